@@ -1,0 +1,23 @@
+"""A fast, exact batch scorer for linguistic minimal pairs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pairscore.errors import PairscoreError
+
+if TYPE_CHECKING:
+    from pairscore.api import Scorer
+
+__version__ = "0.1.0"
+__all__ = ["PairscoreError", "Scorer"]
+
+# Imported on first use, so that `pairscore --help` loads neither torch nor polars.
+_HOMES = {
+    "Scorer": "pairscore.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pairscore' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from pairscore.cli import run
+
+run()

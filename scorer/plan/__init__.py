@@ -1,0 +1,1 @@
+"""Token sequences to a prefix tree, and the tree to batches."""

@@ -1,0 +1,1 @@
+"""Joining, splitting and aligning the text that users wrote."""

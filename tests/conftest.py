@@ -1,0 +1,26 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Tests must neither read nor leave cached verdicts and downloads.
+_CACHE = tempfile.TemporaryDirectory(prefix="pairscore-tests-")
+os.environ["PAIRSCORE_CACHE"] = _CACHE.name
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a random two-layer GPT-2 with a byte-level tokenizer and 512 positions."""
+    from tests.tiny import save_model
+
+    return str(save_model("gpt2", tmp_path_factory.mktemp("tiny-gpt2")))
