@@ -47,7 +47,7 @@ setup(
         "pyarrow>=18",
         "safetensors",
         "scipy>=1.11",
-        "sentencepiece>=0.2.1",
+        "sentencepiece>=0.2.3",
         "torch>=2.6",
         "tqdm",
         "transformers>=5.0,<6",
