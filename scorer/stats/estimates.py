@@ -1,0 +1,210 @@
+"""Statistics of plain arrays, one entry an item. Missing values are left out and noted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from pairscore.errors import PairscoreError
+from pairscore.stats.bootstrap import BLOCKS, DEFAULT, Bootstrap
+
+# Differences smaller than this are float32 rounding, on which a t-test would report nonsense.
+NOISE = 1e-4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A statistic of `n` items. Where it or its interval is None, `note` gives the reason."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+    note: str | None = None
+
+    def columns(self, name: str) -> dict[str, float | None]:
+        """The three columns that a report's table shows as `value [low, high]`."""
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+@dataclass(frozen=True)
+class TTest:
+    """A two-sided t-test of a mean difference. `d_z` is that mean over its standard deviation."""
+
+    difference: Estimate
+    t: float | None = None
+    df: int | None = None
+    p: float | None = None
+    d_z: float | None = None
+    note: str | None = None
+
+
+def notes(*parts: str | None) -> str | None:
+    """Several notes as one."""
+    return "; ".join(dict.fromkeys(part for part in parts if part)) or None
+
+
+def _same_length(*arrays: np.ndarray) -> None:
+    if len({len(array) for array in arrays}) > 1:
+        lengths = " and ".join(str(len(array)) for array in arrays)
+        raise PairscoreError(f"need one value per item on each side, but got {lengths}")
+
+
+def _left_out(keep: np.ndarray) -> str | None:
+    missing = int(len(keep) - keep.sum())
+    return f"{missing} without a value left out" if missing else None
+
+
+def _complete(*columns: ArrayLike) -> tuple[list[np.ndarray], str | None]:
+    arrays = [np.asarray(column, dtype=np.float64) for column in columns]
+    _same_length(*arrays)
+    keep = np.logical_and.reduce([np.isfinite(array) for array in arrays])
+    return [array[keep] for array in arrays], _left_out(keep)
+
+
+def preference_ratio(first: ArrayLike, second: ArrayLike) -> np.ndarray:
+    """P(first) / (P(first) + P(second)) from log probabilities in nats, without underflow.
+
+    On `mean_logprob` this is the ratio of per-token geometric means (Fujihara et al., Equation 3).
+    """
+    return special.expit(np.asarray(first, np.float64) - np.asarray(second, np.float64))
+
+
+def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
+    """The mean, with a bootstrap interval."""
+    (x,), note = _complete(values)
+    if not len(x):
+        return Estimate(None, note=notes("no items", note))
+    if len(x) == 1:
+        return Estimate(float(x[0]), n=1, note=notes("one item gives no interval", note))
+    return Estimate(float(x.mean()), *bootstrap.bounds(bootstrap.means(x)), len(x), note)
+
+
+def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool = True) -> Estimate:
+    """hits / n. Wilson's interval, unlike the bootstrap's, keeps a width at 0 and at 1."""
+    if not n:
+        return Estimate(None, note="no items")
+    share = hits / n
+    if not wilson:
+        replicates = bootstrap.counts(np.array([hits, n - hits]))[:, 0] / n
+        return Estimate(share, *bootstrap.bounds(replicates), n)
+    z = float(special.ndtri((1 + bootstrap.confidence) / 2))
+    centre = (hits + z * z / 2) / (n + z * z)
+    half = z * (n * share * (1 - share) + z * z / 4) ** 0.5 / (n + z * z)
+    return Estimate(share, centre - half if hits else 0.0, centre + half if hits < n else 1.0, n)
+
+
+def paired_t(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> TTest:
+    """The paired t-test of first - second."""
+    (a, b), note = _complete(first, second)
+    differences = a - b
+    n, difference = len(differences), mean(differences, bootstrap)
+    if n < 2:
+        return TTest(difference, note=notes("a t-test needs two items", note))
+    if np.ptp(differences) < NOISE:
+        same = np.abs(differences).max() < NOISE
+        reason = "no item differs" if same else "every item differs by the same amount"
+        return TTest(difference, df=n - 1, note=notes(reason, note))
+    d_z = float(differences.mean() / differences.std(ddof=1))
+    t = d_z * n**0.5
+    return TTest(difference, t, n - 1, float(2 * special.stdtr(n - 1, -abs(t))), d_z, note)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's step-down adjustment. A test that is undefined is no part of the family."""
+    ranked = sorted((p, place) for place, p in enumerate(p_values) if p is not None and p == p)
+    adjusted: list[float | None] = [None] * len(p_values)
+    floor = 0.0
+    for rank, (p, place) in enumerate(ranked):
+        adjusted[place] = floor = max(floor, min(1.0, (len(ranked) - rank) * p))
+    return adjusted
+
+
+def spearman(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
+    """Spearman's rank correlation, with mid-ranks for ties."""
+    (a, b), note = _complete(first, second)
+    n = len(a)
+    if n < 3:
+        return Estimate(None, n=n, note=notes("a correlation needs three items", note))
+    x, y = (np.unique(side, return_inverse=True)[1] for side in (a, b))  # dense ranks
+    if not x.any() or not y.any():
+        return Estimate(None, n=n, note=notes("one side is the same for every item", note))
+    rho = float(_weighted_spearman(x, y, np.ones((1, n)))[0])
+    if n <= BLOCKS:
+        order = np.lexsort((x, y))
+        replicates = _weighted_spearman(x[order], y[order], bootstrap.weights(n))
+    else:
+        replicates = np.clip(rho + bootstrap.means(_spearman_influence(x, y, rho)), -1, 1)
+    return Estimate(rho, *bootstrap.bounds(replicates), n, note)
+
+
+def _centred_ranks(dense: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each item's mid-rank less the mean rank, in each resample: [resamples, n]."""
+    sizes = np.bincount(dense)
+    tied = np.add.reduceat(weights[:, np.argsort(dense)], np.cumsum(sizes) - sizes, axis=1)
+    return (np.cumsum(tied, axis=1) - tied / 2 - len(dense) / 2)[:, dense]
+
+
+def _weighted_spearman(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    u, v = _centred_ranks(x, weights), _centred_ranks(y, weights)
+    uv, uu, vv = (np.einsum("ij,ij,ij->i", weights, *pair) for pair in ((u, v), (u, u), (v, v)))
+    with np.errstate(invalid="ignore"):  # a resample of one repeated value has no correlation
+        return np.clip(uv / np.sqrt(uu * vv), -1, 1)
+
+
+def _spearman_influence(x: np.ndarray, y: np.ndarray, rho: float) -> np.ndarray:
+    """Each item's first-order effect on rho, so that a resample needs no ranking of its own."""
+    n = len(x)
+    u, v = (_centred_ranks(dense, np.ones((1, n)))[0] / n for dense in (x, y))
+
+    def above(dense: np.ndarray, values: np.ndarray) -> np.ndarray:
+        # More weight on an item raises the rank of all above it, and of its ties by half.
+        tied = np.bincount(dense, values)
+        return (tied.sum() - np.cumsum(tied) + tied / 2)[dense] / n
+
+    uu, vv = np.mean(u * u), np.mean(v * v)
+    covariance = (u * v + above(x, v) + above(y, u)) / np.sqrt(uu * vv)
+    spread = (u * u + 2 * above(x, u)) / uu + (v * v + 2 * above(y, v)) / vv
+    influence = covariance - rho / 2 * spread
+    return influence - influence.mean()
+
+
+def f1(
+    gold: ArrayLike, predicted: ArrayLike, classes: Sequence[Any], bootstrap: Bootstrap = DEFAULT
+) -> tuple[dict[Any, Estimate], Estimate]:
+    """F1 for each class (`n` is its gold count), and their unweighted mean, from 0 to 1.
+
+    An item whose gold or predicted label is none of `classes` is left out and noted.
+    """
+    k = len(classes)
+    truth, guess = (_codes(np.asarray(side), classes) for side in (gold, predicted))
+    _same_length(truth, guess)
+    keep = (truth >= 0) & (guess >= 0)
+    note, cells = _left_out(keep), np.bincount((truth * k + guess)[keep], minlength=k * k)
+    if not keep.any():
+        nothing = Estimate(None, note=notes("no items", note))
+        return dict.fromkeys(classes, nothing), nothing
+    confusion = np.vstack([cells, bootstrap.counts(cells)]).reshape(-1, k, k)  # row 0 is the data
+    with np.errstate(invalid="ignore"):
+        scores = 2 * np.einsum("bii->bi", confusion) / (confusion.sum(1) + confusion.sum(2))
+
+    def estimate(values: np.ndarray, n: int, reason: str) -> Estimate:
+        if np.isnan(values[0]):
+            return Estimate(None, n=n, note=notes(reason, note))
+        return Estimate(float(values[0]), *bootstrap.bounds(values[1:]), n, note)
+
+    each = {
+        label: estimate(scores[:, i], int(confusion[0, i].sum()), "neither gold nor predicted")
+        for i, label in enumerate(classes)
+    }
+    return each, estimate(scores.mean(1), int(keep.sum()), "a class has no F1")
+
+
+def _codes(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
+    codes = np.full(len(labels), -1)
+    for code, label in enumerate(classes):
+        codes[labels == label] = code
+    return codes
