@@ -45,14 +45,15 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def names_sentences(names: Sequence[str], layout: Layout) -> bool:
-    """Whether a row with these cells could be the header of a table of stimuli."""
-    found = {plain_name(name) for name in names}
+def header_score(names: Sequence[str], layout: Layout) -> int:
+    """How many of these cells name a column that we know; 0 unless they name the sentences."""
+    found = {plain_name(name) for name in names if len(name) < 200}
+    groups = [{"text"}, {"sentence"}, {"regions"}, *(set(pair.values()) for pair in _KNOWN_PAIRS)]
     if asked := layout.variants + layout.regions:
-        return found.issuperset(map(plain_name, asked))
-    return bool(found & {"text", "sentence", "regions"}) or any(
-        found.issuperset(pair.values()) for pair in _KNOWN_PAIRS
-    )
+        groups = [set(map(plain_name, asked))]
+    if not any(map(found.issuperset, groups)):
+        return 0
+    return len(found & {"item", "condition", "context", "words"}.union(*groups))
 
 
 def find_columns(names: Sequence[str], layout: Layout, source: str) -> Columns:

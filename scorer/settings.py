@@ -9,6 +9,8 @@ DTYPES = ("float32", "bfloat16", "float16")
 METHODS = ("auto", "causal", "pll", "pll-word", "cloze")
 SEGMENTERS = ("juman", "unidic", "unidic-lite", "none")
 WORD_RULES = ("auto", "whitespace", "juman", "unidic", "unidic-lite")
+INPUT_FORMATS = ("csv", "tsv", "jsonl", "txt", "xlsx", "parquet", "arrow")
+QUOTES = ("csv", "literal")
 # Every column that scoring may add, besides `item`, `condition` and `text`.
 RESULT_COLUMNS = (
     *("index", "start", "end", "token", "word", "region", "region_name", "token_id", "piece"),
@@ -45,6 +47,25 @@ class ModelSettings:
             _require("segmenter", self.segmenter, SEGMENTERS)
         if self.batch_tokens is not None and self.batch_tokens < 1:
             raise PairscoreError(f"batch_tokens must be at least 1, not {self.batch_tokens}")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file is written. What is left at None is worked out from the file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    quotes: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.format is not None:
+            _require("format", self.format, INPUT_FORMATS)
+        if self.quotes is not None:
+            _require("quotes", self.quotes, QUOTES)
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise PairscoreError(f"the delimiter must be one character, not {self.delimiter!r}")
 
 
 @dataclass(frozen=True)

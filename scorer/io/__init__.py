@@ -1,0 +1,7 @@
+"""Reading tables from the files people have, and writing results."""
+
+from pairscore.io.read import read_table
+from pairscore.io.results import read_results
+from pairscore.io.write import check_output, write_results
+
+__all__ = ["check_output", "read_results", "read_table", "write_results"]
