@@ -7,13 +7,15 @@ from pairscore.errors import PairscoreError
 
 if TYPE_CHECKING:
     from pairscore.api import Scorer
+    from pairscore.training.job import train
 
 __version__ = "0.1.0"
-__all__ = ["PairscoreError", "Scorer"]
+__all__ = ["PairscoreError", "Scorer", "train"]
 
 # Imported on first use, so that `pairscore --help` loads neither torch nor polars.
 _HOMES = {
     "Scorer": "pairscore.api",
+    "train": "pairscore.training.job",
 }
 
 

@@ -1,0 +1,63 @@
+"""The folder that training writes and scoring reads."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pairscore import __version__
+from pairscore.errors import PairscoreError
+from pairscore.tokenizers.fairseq import SPECIALS
+from pairscore.tokenizers.pieces import PieceTokenizer, read_processor
+
+FORMAT = 1
+MANIFEST = "pairscore.json"  # its `result` is null until the weights are there
+WEIGHTS = "model.safetensors"
+PIECES = "sentencepiece.model"
+WORK = "training"  # a subfolder that only further training needs
+CHECKPOINT = "checkpoint.pt"  # in WORK
+
+EOS = SPECIALS.index("</s>")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `path` only once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    stamped = manifest | {"format": FORMAT, "pairscore": __version__}
+    with replacing(folder / MANIFEST) as path:
+        path.write_text(json.dumps(stamped, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads(path.read_text("utf-8"))
+        if manifest["format"] > FORMAT:
+            raise PairscoreError(
+                f"{path} has format {manifest['format']}, and this pairscore reads up to "
+                f"{FORMAT}: upgrade pairscore"
+            )
+        if not ({"recipe", "data", "result"} <= manifest.keys()):
+            raise ValueError("it lacks a section")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise PairscoreError(f"{path} is not a manifest of `pairscore train`: {error}") from None
+    return manifest
+
+
+def read_tokenizer(path: Path, segmenter: str, name: str) -> PieceTokenizer:
+    """The ids are those of a fairseq dictionary that lists the pieces in order."""
+    processor = read_processor(path)
+    pieces = processor.id_to_piece(list(range(len(processor))))
+    symbols = [*SPECIALS, *(piece for piece in pieces if piece not in SPECIALS)]
+    tokenizer = PieceTokenizer(processor, name, segmenter=segmenter, symbols=symbols)
+    tokenizer.start_id = EOS  # every line of the training stream follows one
+    return tokenizer

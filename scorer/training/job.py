@@ -1,0 +1,168 @@
+"""`pairscore.train`: decides what a folder still needs, and does that."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pairscore.errors import PairscoreError
+from pairscore.text.morphemes import tagger
+from pairscore.training.corpus import Text, prepare, survey
+from pairscore.training.folder import (
+    CHECKPOINT,
+    MANIFEST,
+    PIECES,
+    WEIGHTS,
+    WORK,
+    read_manifest,
+    write_manifest,
+)
+from pairscore.training.recipe import ADJUSTABLE, Recipe, recipe_of
+
+log = logging.getLogger("pairscore")
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_LOCK = ".lock"
+
+
+def train(
+    corpus: Paths,
+    out: str | os.PathLike[str],
+    *,
+    preset: str,
+    valid: Paths | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    overwrite: bool = False,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Train a language model on UTF-8 text, one document a line, into the folder `out`.
+
+    An unfinished run in `out` is resumed, and a finished one is returned as it is. A run with
+    other text or settings is an error, or with `overwrite` is replaced. `overrides` replace the
+    preset's settings. Returns the run's figures, `valid_perplexity` among them.
+    """
+    recipe, folder = recipe_of(preset, overrides), Path(out).expanduser()
+    if not 0 <= seed < 2**63:
+        raise PairscoreError(f"seed must be between 0 and 2**63 - 1, not {seed}")
+    texts = survey(_paths(corpus)), None if valid is None else survey(_paths(valid))
+    if texts[1] is None and texts[0].count < 2:
+        raise PairscoreError("the corpus has one line, so none can be held out for validation")
+    wanted = {
+        "preset": preset,
+        "recipe": dataclasses.asdict(recipe),
+        "data": {"seed": seed, "corpus": texts[0].digest, "valid": texts[1] and texts[1].digest},
+        "result": None,
+    }
+    try:
+        found = _existing(folder)
+        if found and not _differences(found, wanted):
+            result = found["result"]
+            whole = (folder / WEIGHTS).exists() and (folder / PIECES).exists()
+            if result and whole and result["updates"] == recipe.updates:
+                log.info("%s is already trained", folder)
+                return result
+        return _run(folder, recipe, texts, wanted, device, overwrite)
+    except OSError as error:
+        raise PairscoreError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+def _paths(paths: Paths) -> list[Path]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [Path(path).expanduser() for path in listed]
+
+
+def _existing(folder: Path) -> dict[str, Any] | None:
+    if folder.is_file():
+        raise PairscoreError(f"{folder} is a file; a model is written to a folder")
+    names = {path.name for path in folder.glob("*") if not path.name.startswith(".")}
+    if names and MANIFEST not in names:
+        raise PairscoreError(f"{folder} holds other files; choose a new or empty folder")
+    return read_manifest(folder / MANIFEST) if names else None
+
+
+def _differences(found: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    old, new = (manifest["recipe"] | manifest["data"] for manifest in (found, wanted))
+    texts = {"corpus": "another corpus", "valid": "other validation text"}
+    return [
+        texts.get(name, f"{name} {old.get(name)}, not {new[name]}")
+        for name in new
+        if old.get(name) != new[name] and name not in ADJUSTABLE
+    ]
+
+
+def _run(
+    folder: Path,
+    recipe: Recipe,
+    texts: tuple[Text, Text | None],
+    wanted: dict[str, Any],
+    device: str,
+    overwrite: bool,
+) -> dict[str, Any]:
+    from pairscore.training.loop import fit
+    from pairscore.training.team import joined
+
+    if recipe.segmenter != "none":
+        tagger(recipe.segmenter)
+    with joined(device) as team, contextlib.ExitStack() as stack:
+        if recipe.batch_tokens // recipe.block < team.size:
+            raise PairscoreError(
+                f"{team.size} processes need batch_tokens of at least {team.size * recipe.block}"
+            )
+        if team.rank:
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+
+        def begin() -> None:
+            stack.enter_context(_locked(folder))
+            _claim(folder, wanted, overwrite)
+            prepare(*texts, recipe, folder)
+
+        team.lead(begin)
+        result = fit(folder, recipe, wanted["data"]["seed"], team)
+        team.lead(lambda: write_manifest(folder, wanted | {"result": result}))
+    return result
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise PairscoreError(f"another process is training into {folder}") from None
+    with lock:
+        yield
+
+
+def _claim(folder: Path, wanted: dict[str, Any], overwrite: bool) -> None:
+    """Leave `folder` holding nothing but an earlier stage of the wanted run."""
+    found = _existing(folder)
+    conflicts = _differences(found, wanted) if found else []
+    resumable = (folder / WORK / CHECKPOINT).exists() and (folder / PIECES).exists()
+    result = found and found["result"]
+    if result and not conflicts:
+        done, updates = result["updates"], wanted["recipe"]["updates"]
+        if done > updates:
+            conflicts = [f"updates {done}, not {updates}"]
+        elif not resumable:
+            conflicts = ["no checkpoint or SentencePiece model to continue from"]
+    # A run that never reached a checkpoint has nothing to lose.
+    if conflicts and (result or resumable) and not overwrite:
+        raise PairscoreError(
+            f"{folder} holds a run with {'; '.join(conflicts)}. Choose another folder, or replace "
+            "that run with --overwrite"
+        )
+    if conflicts:
+        shutil.rmtree(folder / WORK, ignore_errors=True)
+        for name in (WEIGHTS, PIECES):
+            (folder / name).unlink(missing_ok=True)
+    if conflicts or not result:  # a finished model stays usable while it is trained further
+        write_manifest(folder, wanted)
+    (folder / WORK).mkdir(exist_ok=True)
