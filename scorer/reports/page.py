@@ -60,6 +60,18 @@ def write_page(path: str | Path, title: str, sections: Sequence[Section]) -> Non
     write_file(Path(path), render_page(title, sections).encode())
 
 
+def check_targets(targets: Sequence[Path], inputs: Sequence[object], overwrite: bool) -> None:
+    """Refuse to write over a folder or an input, and over any file unless `overwrite`."""
+    sources = [Path(source) for source in inputs if isinstance(source, str | Path)]
+    for target in filter(os.path.exists, targets):
+        if target.is_dir():
+            raise PairscoreError(f"{target} is a folder")
+        if any(source.exists() and target.samefile(source) for source in sources):
+            raise PairscoreError(f"{target} is an input, and would be overwritten")
+        if not overwrite:
+            raise PairscoreError(f"{target} exists; add --overwrite to replace it")
+
+
 def write_file(path: Path, content: bytes) -> None:
     """Write all of a file or none of it."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")

@@ -1,5 +1,6 @@
 """From stored scores to findings. Nothing here needs a model, or torch."""
 
+from pairscore.stats.analysis import compare
 from pairscore.stats.bootstrap import Bootstrap
 from pairscore.stats.estimates import (
     Estimate,
@@ -17,6 +18,7 @@ __all__ = [
     "Bootstrap",
     "Estimate",
     "TTest",
+    "compare",
     "f1",
     "holm",
     "mean",

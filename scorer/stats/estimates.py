@@ -123,21 +123,35 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
-def spearman(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
-    """Spearman's rank correlation, with mid-ranks for ties."""
-    (a, b), note = _complete(first, second)
+def spearman(
+    first: ArrayLike,
+    second: ArrayLike,
+    bootstrap: Bootstrap = DEFAULT,
+    items: ArrayLike | None = None,
+) -> Estimate:
+    """Spearman's rank correlation, with mid-ranks for ties.
+
+    Entries with the same number in `items` are resampled together.
+    """
+    (a, b, *shared), note = _complete(first, second, *([] if items is None else [items]))
     n = len(a)
     if n < 3:
         return Estimate(None, n=n, note=notes("a correlation needs three items", note))
-    x, y = (np.unique(side, return_inverse=True)[1] for side in (a, b))  # dense ranks
+    x, y, *item = (np.unique(side, return_inverse=True)[1] for side in (a, b, *shared))
     if not x.any() or not y.any():
         return Estimate(None, n=n, note=notes("one side is the same for every item", note))
     rho = float(_weighted_spearman(x, y, np.ones((1, n)))[0])
+    if item and not item[0].any():
+        return Estimate(rho, n=n, note=notes("one item gives no interval", note))
     if n <= BLOCKS:
-        order = np.lexsort((x, y))
-        replicates = _weighted_spearman(x[order], y[order], bootstrap.weights(n))
+        # Numbered by value where they have no number, so that the order of rows has no effect.
+        unit = item[0] if item else np.argsort(np.lexsort((x, y)))
+        replicates = _weighted_spearman(x, y, bootstrap.weights(unit.max() + 1)[:, unit])
     else:
-        replicates = np.clip(rho + bootstrap.means(_spearman_influence(x, y, rho)), -1, 1)
+        influence = _spearman_influence(x, y, rho)
+        if item:
+            influence = np.bincount(item[0], influence) * (item[0].max() + 1) / n
+        replicates = np.clip(rho + bootstrap.means(influence), -1, 1)
     return Estimate(rho, *bootstrap.bounds(replicates), n, note)
 
 
@@ -145,7 +159,8 @@ def _centred_ranks(dense: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each item's mid-rank less the mean rank, in each resample: [resamples, n]."""
     sizes = np.bincount(dense)
     tied = np.add.reduceat(weights[:, np.argsort(dense)], np.cumsum(sizes) - sizes, axis=1)
-    return (np.cumsum(tied, axis=1) - tied / 2 - len(dense) / 2)[:, dense]
+    below = np.cumsum(tied, axis=1)
+    return (below - tied / 2 - below[:, -1:] / 2)[:, dense]
 
 
 def _weighted_spearman(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

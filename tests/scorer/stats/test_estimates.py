@@ -130,3 +130,11 @@ def test_missing_values_are_counted():
     assert estimate.note == "2 without a value left out"
     with pytest.raises(PairscoreError, match="2 and 3"):
         stats.paired_t([1, 2], [1, 2, 3])
+
+
+@pytest.mark.parametrize("n", [50, 900])
+def test_sentences_of_one_item_are_resampled_together(n):
+    x, noise = np.random.default_rng(n).normal(size=(2, n))
+    alone = stats.spearman(x, x + noise)
+    thrice = stats.spearman(x.repeat(3), (x + noise).repeat(3), items=np.arange(n).repeat(3))
+    assert_same_interval(thrice, [alone.low, alone.high])

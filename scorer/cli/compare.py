@@ -1,0 +1,84 @@
+"""`pairscore compare`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pairscore.cli.questions import FILE, question_options
+
+_PROSE = {".txt": "text", ".md": "md", ".tex": "tex"}
+
+
+@click.command()
+@question_options
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "md", "tex", "csv"]),
+    default="text",
+    show_default=True,
+    help="How tables are printed.",
+)
+@click.option(
+    "-o", "--out", type=FILE, help="Also write them: .md, .tex, .txt, .csv, .parquet, ..."
+)
+@click.option("--items", type=FILE, help="Write every item's values and status to this table.")
+@click.option("--overwrite", is_flag=True, help="Replace existing files.")
+def compare(
+    scores: tuple[Path, ...],
+    form: str,
+    out: Path | None,
+    items: Path | None,
+    overwrite: bool,
+    **options: Any,
+) -> None:
+    """Statistics from stored scores; no model is needed.
+
+    Without options: accuracy for good/bad pairs, the preference ratio for TOP/NOM pairs, and
+    paired contrasts for other designs and for region scores.
+    """
+    import polars as pl
+
+    from pairscore import __version__
+    from pairscore.errors import PairscoreError
+    from pairscore.io import check_output, write_results
+    from pairscore.reports.findings import tables
+    from pairscore.reports.page import check_targets, write_file
+    from pairscore.stats.analysis import analyse
+    from pairscore.stats.question import Question
+
+    question = Question(**options)
+    inputs = [*scores, *filter(None, [question.human])]
+    prose = _PROSE.get(out.suffix.lower()) if out else None
+    if out and items and out.resolve() == items.resolve():
+        raise PairscoreError("-o and --items name the same file")
+    check_targets([out] if out else [], inputs, overwrite)
+    for path in filter(None, [None if prose else out, items]):
+        check_output(path, inputs, overwrite)
+
+    findings = analyse(scores, question)
+    named = (
+        frame.select(pl.lit(name).alias("table"), pl.exclude("table"))
+        for name, frame in findings.tables.items()
+    )
+    stacked = pl.concat(named, how="diagonal_relaxed")
+
+    def render(form: str) -> str:
+        if form == "csv":
+            return stacked.write_csv()
+        return "\n".join(table.render(form) for table in tables(findings))
+
+    provenance = {
+        "version": __version__,
+        "scores": {file.where: file.provenance for file in findings.scores.files},
+        "options": {name: str(v) if isinstance(v, Path) else v for name, v in options.items()},
+    }
+    if out and prose:
+        write_file(out, render(prose).encode())
+    elif out:
+        write_results(stacked, out, provenance, overwrite=overwrite)
+    if items:
+        write_results(findings.per_item(), items, provenance, overwrite=overwrite)
+    # As bytes: a redirected stream on Windows cannot encode Japanese.
+    click.echo(render(form).encode(), nl=False)

@@ -1,0 +1,40 @@
+"""`pairscore report`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pairscore.cli.options import comma_list
+from pairscore.cli.questions import FILE, question_options
+
+
+@click.command()
+@click.option("-o", "--out", type=FILE, default="report.html", show_default=True)
+@question_options
+@click.option("--title", default="pairscore report", help="The page's heading.")
+@click.option("--examples", default=3, show_default=True, help="Heat maps at each end, per model.")
+@click.option(
+    "--export",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also write each table and figure as a file in this folder.",
+)
+@click.option(
+    "--formats",
+    default="md,csv,tex,svg,png,pdf",
+    show_default=True,
+    callback=comma_list,
+    help="For --export.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace existing files.")
+def report(scores: tuple[Path, ...], out: Path, export: Path | None, **options: Any) -> None:
+    """One self-contained HTML page from stored scores.
+
+    It has the tables of `compare`, plots by region, heat maps and provenance. Give region scores
+    for the plots and token scores for the heat maps; files of several levels go together.
+    """
+    from pairscore import reports
+
+    written = reports.report(scores, out, export=export, **options)
+    extra = f" and {len(written) - 1} files in {export}" if export else ""
+    click.echo(f"Wrote {out}{extra}", err=True)

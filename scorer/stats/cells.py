@@ -1,0 +1,89 @@
+"""Columns, numbers and identifiers as people and spreadsheets write them."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from pairscore.columns import plain_name
+from pairscore.errors import PairscoreError
+
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
+
+
+def listing(names: Iterable[object]) -> str:
+    """Names for a message."""
+    shown = [str(name)[:40] for name in names]
+    return ", ".join(shown[:30]) + (", ..." if len(shown) > 30 else "") or "none"
+
+
+def match(wanted: str, names: Iterable[str]) -> str | None:
+    """The name that is `wanted`, if need be but for case and spacing."""
+    names = list(names)
+    close = [name for name in names if plain_name(name) == plain_name(wanted)]
+    return wanted if wanted in names else close[0] if len(close) == 1 else None
+
+
+def require(wanted: str, names: Iterable[str], kind: str, where: str) -> str:
+    """As `match`, with a message that lists what there is."""
+    names = list(names)
+    if (found := match(wanted, names)) is None:
+        raise PairscoreError(f"there is no {kind} {wanted!r} in {where}. Found: {listing(names)}")
+    return found
+
+
+def _trimmed(cells: pl.Series, source: str) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
+        raise PairscoreError(f"{source}: the column {cells.name!r} holds {cells.dtype}, not values")
+    return cells.cast(pl.String).str.strip_chars()
+
+
+def labels(cells: pl.Series, source: str) -> pl.Series:
+    """Trimmed text, null where blank."""
+    return _trimmed(cells, source).replace("", None)
+
+
+def join_key(cells: pl.Series, source: str) -> pl.Series:
+    """Text under which 7, "07" and 7.0 meet, as do full-width and half-width forms."""
+    text = labels(cells, source).str.normalize("NFKC")
+    return text.str.replace(r"^0*(\d+)(?:[.,]0+)?$", "${1}")
+
+
+def is_missing(text: pl.Series) -> pl.Series:
+    """Whether each trimmed cell is one of the usual ways to write "no value"."""
+    return text.str.to_lowercase().is_in(_MISSING).fill_null(True)
+
+
+def numbers(cells: pl.Series, source: str) -> pl.Series:
+    """Float64, null where missing. A cell that is no number is an error."""
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Boolean):
+        return cells.cast(pl.Float64).fill_nan(None)
+    text = _trimmed(cells, source).str.normalize("NFKC").str.replace("−", "-", literal=True)
+    text = text.set(is_missing(text), None)
+    commas = text.filter(text.str.contains(",", literal=True))
+    # 1,234 alone could be a thousand; 0,5 or 12,34 beside it settles that the commas are decimal.
+    if not commas.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$").all():
+        text = text.str.replace(",", ".", literal=True)
+    if text.drop_nulls().str.ends_with("%").all():
+        values = text.str.strip_chars_end("% ").cast(pl.Float64, strict=False) / 100
+    else:
+        values = text.cast(pl.Float64, strict=False)
+    for row in (values.is_null() & text.is_not_null()).arg_true().head(1):
+        raise PairscoreError(
+            f"{source}, data row {row + 1}: {cells.name} is {cells[row]!r:.40}. Write a number "
+            "such as 1234.5, or leave the cell empty"
+        )
+    return values.fill_nan(None)
+
+
+def truths(cells: pl.Series, source: str) -> pl.Series:
+    """Boolean, null where missing."""
+    if cells.dtype == pl.Boolean:
+        return cells
+    text = _trimmed(cells, source).str.to_lowercase()
+    known = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+    values = text.replace_strict(known, default=None, return_dtype=pl.Boolean)
+    for row in (values.is_null() & ~is_missing(text)).arg_true().head(1):
+        raise PairscoreError(
+            f"{source}, data row {row + 1}: {cells.name} is {cells[row]!r:.40}, not true or false"
+        )
+    return values

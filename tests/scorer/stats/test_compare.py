@@ -1,0 +1,351 @@
+"""`compare` against sums worked out by hand, plain loops and scipy."""
+
+import io
+import math
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from scipy import stats as scipy_stats
+
+from pairscore import PairscoreError
+from pairscore.io import read_results, write_results
+from pairscore.stats import compare
+from tests.scores import pair_scores, run, sentence_scores, unit_scores
+
+CELLS = ["a", "b", "c", "d"]
+REGIONS = ["start", "verb", "end"]
+
+
+def row(table, **where):
+    return table.filter(**where).row(0, named=True) if where else table.row(0, named=True)
+
+
+def pick(table, *names):
+    return table.select(names).rows()
+
+
+@pytest.fixture
+def design():
+    rng = np.random.default_rng(0)
+    bits, tokens = rng.gamma(8, size=(10, 4, 3)), rng.integers(1, 4, (10, 4, 3))
+    bits[:, :, 0] = bits[:, :1, 0]  # a shared prefix
+    bits[:, 0, 1] += 4
+    return bits, tokens, unit_scores(bits, CELLS, REGIONS, tokens=tokens)
+
+
+def test_every_item_is_accounted_for():
+    scores = sentence_scores(
+        [
+            *[(1, "bad", -6), (1, "good", -5), (2, "good", -7), (2, "bad", -6)],
+            *[(3, "good", -100.1), (3, "bad", -100.2), (4, "good", -3), (4, "bad", -3)],
+            *[(5, "good", -1), (None, "good", -1), (None, "bad", -2)],
+            *[(6, "good", -1), (6, "good", -1), (6, "bad", -2), (7, "good", -1), (7, "bad", None)],
+        ]
+    )
+    found = compare(scores)
+    assert list(found) == ["accuracy", "items"]
+    assert pick(found["accuracy"], "n", "accuracy", "correct", "ties", "wrong") == [
+        (4, 0.5, 2, 1, 1)
+    ]
+    assert pick(found["accuracy"], "unpaired", "duplicated", "unscored") == [(3, 1, 1)]
+    status = dict(pick(found["items"], "item", "status"))
+    assert [status[item] for item in "4567"] == ["ok", "unpaired", "duplicated", "unscored"]
+
+
+def test_equal_tokens_tie_despite_rounding():
+    assert row(compare(pair_scores([2e-5], same_tokens=True))["accuracy"])["ties"] == 1
+    assert row(compare(pair_scores([2e-5], same_tokens=False))["accuracy"])["correct"] == 1
+
+
+def test_length_normalisation_can_reverse_a_pair():
+    scores = sentence_scores([(1, "good", -12, 6), (1, "bad", -9, 3)])
+    assert row(compare(scores)["accuracy"])["accuracy"] == 0
+    assert row(compare(scores, measure="mean")["accuracy"])["accuracy"] == 1
+
+
+def test_the_first_condition_must_beat_all_others():
+    rows = [(1, "x", -1), (1, "y", -2), (1, "z", -3), (2, "x", -2), (2, "y", -3), (2, "z", -1)]
+    table = compare(sentence_scores(rows), conditions=["x", "y", "z"])["accuracy"]
+    assert pick(table, "correct", "wrong") == [(1, 1)]
+
+
+def test_groups_and_models_with_equal_item_ids():
+    scores = [
+        pair_scores([1, 1, -1], field="syntax", model="big"),
+        pair_scores([-1], field="binding", model="big"),
+        pair_scores([1, -1, -1], field="syntax", model="small"),
+    ]
+    assert pick(compare(scores, by="field")["accuracy"], "field", "model", "n", "correct") == [
+        ("syntax", "big", 3, 2),
+        ("syntax", "small", 3, 1),
+        ("binding", "big", 1, 0),
+        ("(all)", "big", 4, 2),
+        ("(all)", "small", 3, 1),
+    ]
+
+
+@pytest.mark.parametrize("scope", ["file", "UID"])
+def test_items_are_numbered_within_an_input_file(scope):
+    scores = pl.concat([pair_scores([1, 1], **{scope: "x"}), pair_scores([-1], **{scope: "y"})])
+    assert pick(compare(scores)["accuracy"], "n", "correct", "duplicated") == [(3, 2, 0)]
+
+
+def test_a_column_of_audio_files_does_not_part_a_pair():
+    scores = pair_scores([1, 1], file=["1.wav", "2.wav", "3.wav", "4.wav"])
+    assert row(compare(scores)["accuracy"])["n"] == 2
+
+
+def test_duplicates_name_the_column_that_parts_them(caplog):
+    scores = pl.concat([pair_scores([1, 1], list="x"), pair_scores([1, -1], list="y")])
+    result = row(compare(scores)["accuracy"])
+    assert (result["accuracy"], result["duplicated"], result["note"]) == (None, 2, "no items")
+    assert "--by list" in caplog.text and "--item list,item" in caplog.text
+    assert row(compare(scores, item=["list", "item"])["accuracy"])["accuracy"] == 0.75
+
+
+def test_preference_is_the_ratio_of_geometric_means():
+    top, nom = [0.2, 0.01, 0.5], [0.1, 0.3]
+    rows = [(1, "NOM", sum(map(math.log, nom)), 2), (1, "TOP", sum(map(math.log, top)), 3)]
+    n_top, n_nom = math.prod(top) ** (1 / 3), math.prod(nom) ** (1 / 2)
+    found = compare(sentence_scores(rows))
+    assert list(found) == ["preference", "items"]
+    assert row(found["preference"])["ratio"] == approx(n_top / (n_top + n_nom))
+    assert row(found["items"])["ratio"] == approx(n_top / (n_top + n_nom))
+    summed = compare(sentence_scores(rows), measure="sum")["preference"]
+    assert row(summed)["ratio"] == approx(0.001 / (0.001 + 0.03))
+
+
+def test_delta_correlation_and_f1_as_in_the_topicalization_study():
+    rng = np.random.default_rng(5)
+    margins, votes = rng.normal(size=(2, 30)), rng.integers(0, 7, (2, 30))
+    gold = rng.choice(["TOP", "NOM"], 30)
+    parts = [
+        pair_scores(
+            4 * margins[k],
+            ("TOP", "NOM"),
+            setting=setting,
+            r=list(np.repeat(votes[k] / 6, 2)),
+            original=np.repeat(gold, 2).tolist(),
+        )
+        for k, setting in enumerate(["C+S+A", "S+A"])
+    ]
+    extra = sentence_scores(
+        [(99, "TOP", -1), (99, "NOM", -2)], setting="S+A", r=None, original=None
+    )
+    scores = pl.concat([*parts, extra], how="vertical_relaxed").sample(
+        fraction=1, shuffle=True, seed=0
+    )
+    found = compare(scores, delta=["C+S+A", "S+A"], ratings="r", gold="original")
+    ratios = np.exp(margins) / (np.exp(margins) + 1)
+
+    delta = row(found["delta"])
+    assert (delta["n"], delta["unpaired"]) == (30, 1)
+    assert delta["delta"] == approx(np.mean(ratios[0] - ratios[1]))
+    assert delta["rho"] == approx(
+        scipy_stats.spearmanr(ratios[0] - ratios[1], votes[0] - votes[1])[0]
+    )
+    rho = row(found["correlation"], setting="S+A")
+    assert (rho["rho"], rho["unrated"]) == (
+        approx(scipy_stats.spearmanr(ratios[1], votes[1])[0]),
+        1,
+    )
+    chosen = np.where(ratios[1] > 0.5, "TOP", "NOM")
+    hits = [np.sum((chosen == c) & (gold == c)) for c in ("TOP", "NOM")]
+    expected = [hit / (hit + np.sum(chosen != gold) / 2) for hit in hits]
+    f1 = found["f1"].filter(setting="S+A")
+    assert f1["f1"].to_list() == approx([*expected, np.mean(expected)])
+    assert pick(f1, "class", "unlabelled")[2] == ("(macro)", 1)
+
+
+def test_a_tie_is_a_choice_of_the_second_condition():
+    scores = pair_scores([0, 1], ("TOP", "NOM"), gold=["NOM", "NOM", "TOP", "TOP"])
+    assert pick(compare(scores, gold="gold")["f1"], "f1", "ties") == [(1, 1)] * 3
+
+
+def test_two_files_of_one_model_are_two_settings(tmp_path):
+    for name, margins in {"with": [4, 4], "without": [0, 0]}.items():
+        write_results(pair_scores(margins, ("TOP", "NOM")), tmp_path / f"{name}.csv", {})
+    found = compare([tmp_path / "with.csv", tmp_path / "without.csv"], delta=["with", "without"])
+    assert found["preference"]["run"].to_list() == ["with", "without"]
+    assert row(found["delta"])["delta"] == approx(math.e / (1 + math.e) - 0.5)
+
+
+def test_ratings_of_sentences_from_a_spreadsheet(tmp_path, caplog):
+    scores = sentence_scores([(i // 2, "ab"[i % 2], -float(i * i % 11)) for i in range(12)])
+    ratings = [3.5, 1, 6, 2, 2, 7, 4.25, 5, 1, 3]
+    lines = [f"0{i // 2};{'ab'[i % 2]};{r + d}" for i, r in enumerate(ratings) for d in (-1, 1)]
+    text = "\r\n".join(["Item;Condition;Rating", *lines, "5;a;NA", "77;a;3"]).replace(".", ",")
+    (tmp_path / "people.csv").write_text(text, "utf-8-sig")
+    result = row(compare(scores, human=tmp_path / "people.csv", ratings="rating")["correlation"])
+    assert result["rho"] == approx(scipy_stats.spearmanr(scores["logprob"][:10], ratings)[0])
+    assert (result["n"], result["unrated"]) == (10, 2)
+    assert "1 of 21 rows match no scored item" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "human, options, message",
+    [
+        ({"item": [0], "r": ["high"]}, {"ratings": "r"}, "data row 1: r is 'high'"),
+        ({"item": [0], "r": ["1,234"]}, {"ratings": "r"}, "r is '1,234'"),
+        ({"item": [0], "r": [1]}, {"ratings": "x"}, "no column 'x'.*item, r"),
+        ({"id": [0], "r": [1]}, {"ratings": "r"}, "needs a column 'item' or 'text'"),
+        ({"item": [9], "r": [1]}, {"ratings": "r"}, "no row matches"),
+        ({"item": [0], "g": ["wa"]}, {"gold": "g"}, "'wa' is none of the conditions"),
+        ({"item": [0, 0], "g": ["good", "bad"]}, {"gold": "g"}, "item 0 has two different gold"),
+    ],
+)
+def test_bad_human_tables(human, options, message):
+    with pytest.raises(PairscoreError, match=message):
+        compare(pair_scores([1, 2, 3]), human=human, **options)
+
+
+def test_ratings_must_say_which_file_an_item_is_from():
+    scores = pl.concat([pair_scores([1], UID="x"), pair_scores([2], UID="y")])
+    with pytest.raises(PairscoreError, match="needs the column 'UID' too"):
+        compare(scores, human={"item": [0], "r": [1]}, ratings="r")
+
+
+def test_region_scores_default_to_every_pair_in_every_region(design):
+    bits, _, scores = design
+    table = compare(scores)["contrasts"]
+    assert len(table) == 18
+    assert pick(table.filter(region="start"), "t", "note") == [(None, "no item differs")] * 6
+    tested = table.drop_nulls("p").sort("p")
+    expected = np.minimum(1, np.maximum.accumulate(tested["p"].to_numpy() * np.arange(12, 0, -1)))
+    assert tested["p_holm"].to_list() == approx(expected)
+    test = scipy_stats.ttest_rel(bits[:, 1, 2], bits[:, 3, 2])
+    assert pick(table.filter(region="end", contrast="b − d"), "t", "p")[0] == approx(tuple(test))
+
+
+def test_mean_surprisal_over_two_regions_weighs_their_tokens(design):
+    bits, tokens, scores = design
+    found = compare(scores, region=["verb", 3], measure="mean", contrasts=["b", "a"])
+    means = bits[:, :, 1:].sum(2) / tokens[:, :, 1:].sum(2)
+    assert found["means"]["surprisal"].to_list() == approx(means.mean(0))
+    assert found["means"]["sd"].to_list() == approx(means.std(0, ddof=1))
+    assert pick(found["contrasts"], "region", "contrast") == [("verb + end", "b − a")]
+    assert row(found["contrasts"])["t"] == approx(
+        scipy_stats.ttest_rel(means[:, 1], means[:, 0])[0]
+    )
+
+
+def test_interaction_equals_the_repeated_measures_anova(design):
+    bits, _, scores = design
+    y = bits[:, :, 1].reshape(10, 2, 2)
+    residual = (
+        y - y.mean(1, keepdims=True) - y.mean(2, keepdims=True) + y.mean((1, 2), keepdims=True)
+    )
+    effect = residual.mean(0)
+    f = 10 * np.sum(effect**2) / (np.sum((residual - effect) ** 2) / 9)
+    named = row(compare(scores, region="verb", interaction=CELLS)["interaction"])
+    assert (named["t"] ** 2, named["p"]) == approx((f, scipy_stats.f.sf(f, 1, 9)))
+    assert named["difference"] == approx(np.mean(y[:, 0, 0] - y[:, 0, 1] - y[:, 1, 0] + y[:, 1, 1]))
+
+    condition = pl.col("condition")
+    crossed = scores.with_columns(x=condition.is_in(["a", "b"]), y=condition.is_in(["a", "c"]))
+    by_factors = compare(crossed.drop("condition"), factors=["x", "y"], region="verb")
+    assert row(by_factors["interaction"])["t"] == approx(named["t"])
+
+
+def test_each_contrast_uses_the_items_that_have_both_conditions(design):
+    _, _, scores = design
+
+    def of(item, condition):
+        return (pl.col("item") == item) & (pl.col("condition") == condition)
+
+    failed = (
+        scores.filter(of(2, "b"))
+        .head(1)
+        .with_columns(index=None, region_name=None, logprob=None, status=pl.lit("too long"))
+    )
+    kept = scores.filter(~of(0, "a"), ~of(2, "b"))
+    broken = pl.concat([kept, scores.filter(of(1, "a")), failed], how="vertical_relaxed")
+    table = compare(broken, region="verb", contrasts=[["a", "b"], ["c", "d"]])["contrasts"]
+    assert pick(table, "n", "unpaired", "duplicated", "unscored") == [(7, 1, 1, 1), (10, 0, 0, 0)]
+
+
+def test_an_empty_region_sums_to_zero_and_has_no_mean():
+    scores = unit_scores(
+        [[[0, 1], [3, 1]], [[0, 1], [5, 1]]], ["a", "b"], ["gap", "end"], tokens=[[0, 1], [1, 1]]
+    )
+    assert row(compare(scores, region="gap")["contrasts"])["difference"] == approx(-4)
+    result = row(compare(scores, region="gap", measure="mean")["contrasts"])
+    assert (result["difference"], result["unscored"]) == (None, 2)
+
+
+def test_files_of_several_levels_count_each_item_once():
+    bits = np.array([[[1.0, 2], [1, 3]], [[1, 5], [1, 4]], [[1, 1], [1, 9]]])
+    finer = [unit_scores(bits, ["good", "bad"], ["x", "y"], level) for level in ("token", "region")]
+    for scores in (finer[:1], finer, [*finer, pair_scores([1, -1, 1])]):
+        assert pick(compare(scores)["accuracy"], "n", "correct") == [(3, 2)]
+    assert compare(finer)["contrasts"]["region"].to_list() == ["x", "y"]
+
+
+def test_a_group_may_be_named_like_a_statistic():
+    table = compare(pair_scores([1, -1], n=[3, 3, 4, 4]), by="n")["accuracy"]
+    assert pick(table, "input_n", "n") == [("3", 1), ("4", 1), ("(all)", 2)]
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["--by", "nope"], "no column 'nope'"),
+        (["--by", "condition"], "cannot be in --by"),
+        (["--region", "verb"], "--level region"),
+        (["--contrast", "good,ugly"], "no condition 'ugly' in the scores. Found: good, bad"),
+        (["--contrast", "good"], "takes 2 names"),
+        (["--contrast", "good,GOOD"], "twice"),
+        (["--delta", "x,y"], "two settings"),
+        (["--confidence", "95"], "between 0 and 1"),
+        (["--stat", "anova"], "is one of"),
+        (["-o", "s.csv", "--overwrite"], "is an input"),
+        (["-o", "old.md"], "--overwrite"),
+        (["s.csv"], "given twice"),
+        (["absent.csv"], "no such file"),
+        (["stimuli.csv"], "holds no scores"),
+    ],
+)
+def test_bad_calls_exit_2(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    pair_scores([1, 2]).write_csv("s.csv")
+    (tmp_path / "old.md").write_text("mine")
+    (tmp_path / "stimuli.csv").write_text("item,text\n1,Owls hunt.\n")
+    result = run("compare", "s.csv", *arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert (tmp_path / "old.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl", "xlsx"])
+def test_command_reads_any_format_and_writes_tables(tmp_path, kind):
+    scores, out, items = tmp_path / f"s.{kind}", tmp_path / "t.parquet", tmp_path / "items.csv"
+    write_results(pair_scores([1, 1, 1, -1]), scores, {"model": "m"})
+    result = run("compare", scores, "-o", out, "--items", items)
+    assert "0.750 [0.301, 0.954]" in result.stdout and "No item was left out" in result.stdout
+    assert pick(read_results(out)[0], "table", "accuracy") == [("accuracy", 0.75)]
+    assert pl.read_csv(items)["margin"].to_list() == [1, 1, 1, -1]
+    assert pl.read_csv(io.StringIO(run("compare", scores, "--format", "csv").stdout))["n"][0] == 4
+
+
+def test_models_stand_side_by_side(tmp_path):
+    for model, margins in {"big": [1, 1], "small": [1, -1]}.items():
+        scores = pair_scores(margins, model=model, field=["x", "x", "y", "y"])
+        scores.write_parquet(tmp_path / f"{model}.parquet")
+    shown = run("compare", *sorted(tmp_path.iterdir()), "--by", "field").stdout.splitlines()
+    assert shown[1].split() == ["field", "big", "small"]
+    assert shown[4].split()[:2] == ["y", "1.000"] and shown[4].split()[4] == "0.000"
+
+
+def test_compare_and_report_never_import_torch(tmp_path):
+    pair_scores([1, 2]).write_csv(tmp_path / "s.csv")
+    script = (
+        "import sys; from pairscore.cli import main\n"
+        "for name in ('compare', 'report'): main([name, 's.csv'], standalone_mode=False)\n"
+        "assert not {'torch', 'transformers'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "report.html").exists()
