@@ -1,0 +1,70 @@
+"""`pairscore suite`"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import click
+
+from pairscore.cli.options import model_options
+from pairscore.cli.questions import FILE
+from pairscore.errors import PairscoreError
+from pairscore.settings import ModelSettings
+
+
+@click.command()
+@click.argument("files", metavar="SUITE.json...", nargs=-1, required=True, type=FILE)
+@model_options
+@click.option("-o", "--out", type=FILE, help="One verdict an item. [default: standard output]")
+@click.option(
+    "--predictions",
+    type=click.Choice(["all", "first"]),
+    default="all",
+    show_default=True,
+    help="Which of a suite's predictions an item must meet.",
+)
+@click.option(
+    "--scores", type=FILE, help="Also write each region's scores, for compare and report."
+)
+@click.option("--overwrite", is_flag=True, help="Replace existing files.")
+def suite(
+    files: tuple[Path, ...],
+    settings: ModelSettings,
+    out: Path | None,
+    predictions: str,
+    scores: Path | None,
+    overwrite: bool,
+) -> None:
+    """Run SyntaxGym test suites, and judge each item by its predictions."""
+    from pairscore.io import check_output, write_results
+    from pairscore.reports.findings import tables
+    from pairscore.stats.analysis import ALL, analyse
+    from pairscore.stats.question import Question
+    from pairscore.suites.running import read_suites, score_suites
+
+    if out and scores and out.resolve() == scores.resolve():
+        raise PairscoreError("-o and --scores name the same file")
+    for path in filter(None, (out, scores)):
+        check_output(path, files, overwrite)
+    suites = read_suites(files, predictions)
+
+    from pairscore.api import Scorer
+
+    scorer = Scorer(**dataclasses.asdict(settings))
+    verdicts, regions = score_suites(suites, scorer, progress=sys.stderr.isatty())
+    provenance = {**scorer.provenance, "predictions": predictions}
+    write_results(verdicts, out, provenance, overwrite=overwrite)
+    if scores:
+        write_results(regions, scores, provenance, overwrite=overwrite)
+
+    findings = analyse(verdicts, Question())
+    click.echo(tables(findings)[0].render("text"), err=True, nl=False)
+    each = findings.tables["suites"].filter(findings.tables["suites"]["suite"] != ALL)["accuracy"]
+    if each.count() > 1:
+        click.echo(
+            f"Mean over {each.count()} suites: {each.drop_nulls().sum() / each.count():.3f}",
+            err=True,
+        )
+    if unscored := verdicts["correct"].null_count():
+        click.echo(f"{unscored} items could not be judged; `status` says why.", err=True)
+        sys.exit(3)
