@@ -1,0 +1,1 @@
+"""Collecting は/が judgments from crowd workers."""

@@ -1,0 +1,1 @@
+"""Relative-clause islands in Japanese (Takahashi)."""

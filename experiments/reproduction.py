@@ -1,0 +1,207 @@
+"""`pairscore reproduce`: gather the data, run each model, and write the report."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from pairscore.errors import PairscoreError
+from pairscore.experiments import models, report, sources
+from pairscore.experiments.crowd import judgments
+from pairscore.experiments.evaluation import Evaluation, author_tokens, evaluate
+from pairscore.experiments.islands import items, released
+from pairscore.experiments.profiles import FULL_SIZE, GPT2, PROFILES, SCALED_DOWN
+from pairscore.experiments.tables import Gap
+from pairscore.experiments.topic import corpora, ntc
+from pairscore.experiments.topic.dataset import NEEDS_VOTES, Dataset, authors_dataset
+
+log = logging.getLogger("pairscore")
+
+Found = dict[str, sources.Copy | Gap]
+
+_VOTES, _ISLANDS = "ntc_topicalization", "lign167_project"
+_NEEDS_GPT2 = Gap(
+    "needs the model", f"Name {GPT2}, or a folder called {Path(GPT2).name}, in MODELS."
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    profile: str = "default"
+    models: tuple[str, ...] = ()  # in place of the profile's; "default" stands for those
+    corpus: Path | None = None
+    ntc_dir: Path | None = None
+    judgments: Path | None = None
+    offline: bool = False
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    page: Path
+    missing: list[str]  # what the report lacks, and how to supply it
+    failed: list[str]  # models that the user named and that could not be run
+
+
+def run(options: Options) -> Outcome:
+    names = _model_names(options)
+    if options.ntc_dir is not None:
+        ntc.article_files(options.ntc_dir)  # a mistyped folder fails before anything is fetched
+    own = [] if options.judgments is None else [judgments.read_dataset(options.judgments)]
+    with _locked(options.out):
+        found = {name: _find(name, options) for name in (_VOTES, *corpora.OPEN_CORPORA, _ISLANDS)}
+        datasets = [authors_dataset(_path(found[_VOTES]), options.ntc_dir), *own]
+        datasets.append(_held_out(found, options))
+        release = _path(found[_ISLANDS])
+        item_sets = [items.bundled(), items.authors(release)]
+        theirs = release if isinstance(release, Gap) else items.released_tokens(release)
+
+        text = None
+        if set(names) & set(models.PRESETS):
+            text = _training_text(found, datasets, options)
+        results: dict[str, Evaluation | Gap] = {}
+        gpt2: tuple[str, pl.DataFrame | Gap] = GPT2, _NEEDS_GPT2
+        for name in names:
+            label, is_gpt2 = models.label_of(name), Path(name).name == Path(GPT2).name
+            result, tokens = _run_model(name, text, datasets, item_sets, options, is_gpt2)
+            results[label] = result
+            if tokens is not None:
+                gpt2 = label, tokens
+
+        page, missing = report.write(
+            options.out,
+            report.Contents(
+                options.profile,
+                found,
+                datasets,
+                item_sets,
+                results,
+                released.section(theirs, *gpt2),
+            ),
+        )
+    asked = [name for name in names if name in options.models]
+    return Outcome(
+        page, missing, [n for n in asked if isinstance(results[models.label_of(n)], Gap)]
+    )
+
+
+def _model_names(options: Options) -> list[str]:
+    defaults = PROFILES[options.profile].models
+    groups = (defaults if name == "default" else (name,) for name in options.models or ("default",))
+    names = list(dict.fromkeys(name for group in groups for name in group))
+    if options.corpus is None and (large := [name for name in names if name in FULL_SIZE]):
+        raise PairscoreError(
+            f"training {', '.join(large)} at full size needs a large corpus: set CORPUS (or "
+            "--corpus) to a UTF-8 text file with one paragraph a line"
+        )
+    if options.corpus is not None and not set(names) & set(models.PRESETS):
+        raise PairscoreError(f"--corpus trains presets, but none of {', '.join(names)} is one")
+    return names
+
+
+@contextlib.contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with FileLock(out / ".lock").acquire(blocking=False):
+            yield
+    except Timeout as error:
+        raise PairscoreError(f"another `pairscore reproduce` is writing to {out}") from error
+    except OSError as error:
+        raise PairscoreError(f"{error.filename or out}: {error.strerror or error}") from error
+
+
+def _find(name: str, options: Options) -> sources.Copy | Gap:
+    try:
+        return sources.locate(name, offline=options.offline)
+    except sources.DataUnavailable as error:
+        return Gap(f"needs {name}", str(error))
+
+
+def _path(copy: sources.Copy | Gap) -> Path | Gap:
+    return copy if isinstance(copy, Gap) else copy.path
+
+
+def _open_corpora(found: Found) -> dict[str, sources.Copy] | Gap:
+    """Those of the two that are at hand."""
+    copies = {name: found[name] for name in corpora.OPEN_CORPORA}
+    remedy = " ".join(copy.remedy for copy in copies.values() if isinstance(copy, Gap))
+    at_hand = {name: copy for name, copy in copies.items() if not isinstance(copy, Gap)}
+    return at_hand or Gap("needs the open corpora", remedy)
+
+
+def _held_out(found: Found, options: Options) -> Dataset:
+    copies = _open_corpora(found)
+    if isinstance(copies, Gap):
+        return Dataset("open", "held-out documents of the open corpora", copies, NEEDS_VOTES)
+    buckets = corpora.HELD_OUT[: PROFILES[options.profile].held_out_percent]
+    return Dataset(
+        "open",
+        f"held-out documents of {' and '.join(copies)}",
+        corpora.open_instances(copies, buckets, options.out / "cache"),
+        NEEDS_VOTES,
+        "These corpora stand in for NTC. They are web and Wikipedia text, not news, so the "
+        "paper's rows are a point of reference and not a target. Models that we train have seen "
+        "none of these documents; a pretrained model may have.",
+    )
+
+
+def _training_text(
+    found: Found, datasets: Sequence[Dataset], options: Options
+) -> models.TrainingText | Gap:
+    evaluated = corpora.evaluated_sentences(
+        data.instances for data in datasets if not isinstance(data.instances, Gap)
+    )
+    folder, valid = options.out / "cache", None
+    if options.corpus is not None:
+        name, lines = options.corpus.name, corpora.user_text(options.corpus)
+    else:
+        copies = _open_corpora(found)
+        if isinstance(copies, Gap):
+            return Gap("needs training text", f"{copies.remedy} Or set CORPUS (or --corpus).")
+        name, lines = " and ".join(copies), corpora.open_text(copies, corpora.TRAINING)
+        path, kept, _ = corpora.write_text(
+            corpora.open_text(copies, corpora.VALIDATION), evaluated, folder
+        )
+        valid = path if kept else None
+    train, kept, dropped = corpora.write_text(lines, evaluated, folder)
+    if not kept:
+        raise PairscoreError(f"{name} has no text to train on, besides evaluated sentences")
+    description = (
+        f"{kept:,} documents or paragraphs of {name}; {dropped:,} more were left out because they "
+        "share a sentence with an evaluated instance"
+    )
+    return models.TrainingText(train, valid, description)
+
+
+def _run_model(
+    name: str,
+    text: models.TrainingText | Gap | None,
+    datasets: Sequence[Dataset],
+    item_sets: Sequence[items.ItemSet],
+    options: Options,
+    with_tokens: bool,
+) -> tuple[Evaluation | Gap, pl.DataFrame | Gap | None]:
+    """A model's results, and if asked its token surprisals on the author's sentences."""
+    subject = None
+    if name in models.PRESETS:
+        if not isinstance(text, models.TrainingText):
+            assert text is not None
+            return text, None
+        # A failure here is a fault in the corpus or the machine, which ends the run.
+        overrides = PROFILES[options.profile].overrides if name in SCALED_DOWN else {}
+        subject = models.train(name, text, overrides, options.out, options.device)
+    try:
+        subject = subject or models.find(name, options.out / "cache", options.device)
+        result = evaluate(subject, datasets, item_sets)
+        return result, author_tokens(subject, item_sets[-1]) if with_tokens else None
+    except PairscoreError as error:
+        if name in models.PRESETS:
+            raise
+        gap = models.unavailable(name, error)
+        return gap, gap if with_tokens else None

@@ -1,0 +1,1 @@
+"""Topicalization: whether people and models choose は or が (Fujihara et al.)."""

@@ -1,0 +1,256 @@
+"""The paper's results on models: Tables 1, 5, 6 and 7, and the ratio by earlier mentions.
+
+A model's `ratios` are one row an instance: `item`, and a column of r for each setting.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pairscore import stats
+from pairscore.experiments.tables import OURS, Gap, Table, percent, published, table
+from pairscore.experiments.topic import votes
+from pairscore.experiments.topic.dataset import Dataset
+from pairscore.experiments.topic.human_tables import MENTION_GROUPS
+from pairscore.experiments.topic.instances import SETTINGS, blanked
+from pairscore.reports import Figure, Section, plot_estimates
+
+Models = Mapping[str, pl.DataFrame | Gap]  # ratios by the model's label
+
+F1 = ("macro F1", "TOP F1", "NOM F1")
+_COLUMNS = ("model", "setting", "n", "ρ_r", "ρ_Δ", *F1)
+_PAPER = {
+    5: [
+        ("TRANS-L", "C+S+A", 311, 0.67, -0.12, 83.5, 88.8, 78.3),
+        ("TRANS-L", "S+A", 311, 0.60, None, 81.7, 87.6, 75.8),
+        ("TRANS-S", "C+S+A", 311, 0.72, -0.07, 85.3, 89.5, 81.1),
+        ("TRANS-S", "S+A", 311, 0.61, None, 83.7, 88.1, 79.3),
+        ("LSTM", "C+S+A", 311, 0.69, -0.20, 81.9, 86.9, 77.0),
+        ("LSTM", "S+A", 311, 0.62, None, 82.3, 87.1, 77.5),
+        ("people", "C+S+A", 311, None, None, 100.0, 100.0, 100.0),
+        ("people", "S+A", 311, None, None, 81.1, 86.5, 75.7),
+    ],
+    6: [
+        ("TRANS-L", "C+S+A", 1355, 0.80, -0.04, 88.1, 89.3, 86.8),
+        ("TRANS-L", "S+A", 1355, 0.78, None, 87.5, 88.8, 86.2),
+        ("TRANS-S", "C+S+A", 1355, 0.80, -0.02, 87.7, 88.8, 86.5),
+        ("TRANS-S", "S+A", 1355, 0.78, None, 87.3, 88.3, 86.3),
+        ("LSTM", "C+S+A", 1355, 0.79, -0.01, 85.2, 86.4, 84.1),
+        ("LSTM", "S+A", 1355, 0.78, None, 85.3, 86.4, 84.2),
+        ("people", "C+S+A", 1355, None, None, 89.7, 91.0, 88.4),
+        ("people", "S+A", 1355, None, None, 89.1, 90.4, 87.8),
+    ],
+    7: [
+        ("TRANS-L", "A", 1355, 0.18, None, 63.8, 71.1, 56.5),
+        ("TRANS-S", "A", 1355, 0.18, None, 65.9, 72.3, 59.4),
+        ("LSTM", "A", 1355, 0.17, None, 65.1, 71.9, 58.4),
+        ("people", "A", 1355, None, None, 36.8, 14.0, 59.3),
+    ],
+}
+_TITLES = {5: "The challenging set", 6: "All instances", 7: "The argument alone"}
+_LENGTHS = {"context": "context", "sentence": "s_ha", "argument": "argument"}
+
+
+def model_ratios(scores: pl.DataFrame) -> pl.DataFrame:
+    """Equation 3 from the scores of `instances.stimuli`. Null where a sentence has no score."""
+    wide = scores.pivot("condition", index=["instance", "setting"], values="mean_logprob")
+    ratio = pl.Series(stats.preference_ratio(wide["TOP"], wide["NOM"]), nan_to_null=True)
+    return (
+        wide.with_columns(ratio=ratio)
+        .pivot("setting", index="instance", values="ratio")
+        .rename({"instance": "item"})
+    )
+
+
+def section(data: Dataset, models: Models) -> Section:
+    blocks: list[str | Table | Figure] = [data.note] if isinstance(data.votes, Gap) else []
+    if isinstance(data.instances, Gap):
+        blocks += [comparison(number, data, models) for number in (5, 6, 7)]
+    else:
+        # Without votes there is no challenging set, so Table 5 has no stand-in.
+        numbers = (6, 7) if isinstance(data.votes, Gap) else (5, 6, 7)
+        blocks += [
+            _sizes(data, data.instances),
+            *(comparison(number, data, models) for number in numbers),
+            *by_mentions(data, data.instances, models),
+            examples(data, data.instances, models),
+        ]
+    return Section(f"Topicalization, models: {data.title}", list(filter(None, blocks)))
+
+
+def _sizes(data: Dataset, instances: pl.DataFrame) -> Table:
+    rows = []
+    for part in instances.partition_by("corpus"):
+        row = {"source": OURS, "corpus": part["corpus"][0], "instances": part.height}
+        row |= {label: part.filter(original=label).height for label in ("TOP", "NOM")}
+        rows.append(row | {name: part[c].str.len_chars().mean() for name, c in _LENGTHS.items()})
+    paper = published(
+        ("corpus", "instances", "TOP", "NOM", *_LENGTHS), [("NTC", 1355, 758, 597, 96.3, 50.1, 4.5)]
+    )
+    return table(
+        f"topic-instances-{data.key}",
+        f"Instances by original particle, and mean lengths in characters: {data.title}",
+        rows + paper,
+        digits=1,
+    )
+
+
+def _f1(original: pl.Series, ratio: pl.Series) -> dict[str, Any]:
+    r = ratio.cast(pl.Float64).to_numpy()
+    choice = np.select([r > 0.5, r <= 0.5], ["TOP", "NOM"], "unscored")
+    each, macro = stats.f1(original.to_numpy(), choice, ("TOP", "NOM"))
+    scores = map(percent, (macro, each["TOP"], each["NOM"]))
+    return {"n": macro.n, **dict(zip(F1, scores, strict=True))}
+
+
+def _with_people(items: pl.DataFrame, data: Dataset, setting: str) -> pl.DataFrame | Gap:
+    counts = data.votes_in(setting)
+    return counts if isinstance(counts, Gap) else items.join(votes.ratios(counts), on="item")
+
+
+def _model_cells(data: Dataset, items: pl.DataFrame, setting: str) -> dict[str, Any]:
+    cells = _f1(items["original"], items[setting])
+    both = _with_people(items, data, setting)
+    cells["ρ_r"] = both if isinstance(both, Gap) else stats.spearman(both["ratio"], both[setting])
+    if setting == "C+S+A":
+        counts = data.votes_in("C+S+A", "S+A")
+        if isinstance(counts, Gap):
+            return cells | {"ρ_Δ": counts}
+        both = items.join(votes.deltas(counts), on="item")
+        cells["ρ_Δ"] = stats.spearman(both["delta"], both["C+S+A"] - both["S+A"])
+    return cells
+
+
+def _items(number: int, data: Dataset) -> pl.DataFrame | Gap:
+    if isinstance(data.instances, Gap):
+        return data.instances
+    items = data.instances.select("item", "original")
+    if number != 5:
+        return items
+    chosen = data.challenging_set()
+    return chosen if isinstance(chosen, Gap) else items.join(chosen, on="item", how="semi")
+
+
+def comparison(number: int, data: Dataset, models: Models) -> Table:
+    """Table 5, 6 or 7."""
+    items, settings = _items(number, data), ("A",) if number == 7 else ("C+S+A", "S+A")
+    columns = [name for name in _COLUMNS if name != "ρ_Δ" or number != 7]
+    rows = []
+
+    def add(model: str, setting: str, cells: dict[str, Any] | Gap, *wanted: str) -> None:
+        values = dict.fromkeys(wanted, cells) if isinstance(cells, Gap) else cells
+        rows.append({"source": OURS, "model": model, "setting": setting, **values})
+
+    for label, ratios in models.items():
+        if isinstance(items, Gap) or isinstance(ratios, Gap):
+            gap = items if isinstance(items, Gap) else ratios
+            assert isinstance(gap, Gap)
+            add(label, ", ".join(settings), gap, *columns[3:])
+            continue
+        for setting in settings:
+            add(label, setting, _model_cells(data, items.join(ratios, on="item"), setting))
+    for setting in settings:
+        both = items if isinstance(items, Gap) else _with_people(items, data, setting)
+        cells = both if isinstance(both, Gap) else _f1(both["original"], both["ratio"])
+        add("people", setting, cells, *F1)
+    if isinstance(items, Gap):
+        add("majority class", "", items, *F1)
+    else:
+        top = 2 * items.filter(original="TOP").height > items.height
+        add("majority class", "", _f1(items["original"], pl.Series([float(top)] * items.height)))
+    rows += published(_COLUMNS, _PAPER[number])
+    return table(
+        f"topic-table{number}-{data.key}",
+        f"Table {number}. {_TITLES[number]}: {data.title}",
+        [{name: row.get(name) for name in ("source", *columns)} for row in rows],
+        "ρ_r and ρ_Δ are Spearman's correlations of r and Δ with people's. F1 is against the "
+        "original particle, with は chosen where r > 0.5; n counts the instances that were scored. "
+        "Brackets hold 95% bootstrap intervals over instances. The paper's rows are its full-size "
+        "models on NTC.",
+        dict.fromkeys(F1, 1),
+    )
+
+
+def by_mentions(data: Dataset, instances: pl.DataFrame, models: Models) -> list[Table | Figure]:
+    """Table 4's counterpart for models: does context move them towards は for a known referent?"""
+    rows: list[dict[str, Any]] = []
+    original = instances.select("mentions", top=pl.col("original") == "TOP")
+    for name, group in MENTION_GROUPS.items():
+        share = stats.mean(original.filter(group)["top"])
+        row = {"model": "original text (share of は)", "mentions": name, "n": share.n}
+        rows.append(row | {"r C+S+A": share})
+    for label, ratios in models.items():
+        if isinstance(ratios, Gap):
+            rows.append({"model": label, **dict.fromkeys(("r C+S+A", "r S+A", "Δ"), ratios)})
+            continue
+        for name, group in MENTION_GROUPS.items():
+            part = instances.join(ratios, on="item").filter(group)
+            delta = stats.mean(part["C+S+A"] - part["S+A"])
+            means = {f"r {setting}": stats.mean(part[setting]) for setting in SETTINGS[:2]}
+            rows.append({"model": label, "mentions": name, "n": delta.n, **means, "Δ": delta})
+    result = table(
+        f"topic-mentions-{data.key}",
+        f"Models' mean ratio and Δ, by earlier mentions: {data.title}",
+        rows,
+        "Equation 3 takes a root of each sentence's probability, so a left-to-right model's r "
+        "stays near 0.5. A masked model's r compares the two particles alone.",
+        4,
+    )
+    if "Δ_low" not in result.frame.columns:
+        return [result]
+    drawn = result.frame.drop_nulls("Δ")
+    figure = Figure(
+        f"topic-mentions-{data.key}",
+        f"How context changes the models' ratio: {data.title}",
+        lambda axes: (
+            axes.axhline(0, color="#999999", linewidth=0.8),
+            plot_estimates(axes, drawn, "mentions", "Δ", "model", label="mean Δ", lines=True),
+            axes.set_xlabel("earlier mentions"),
+        ),
+        "Bars are 95% bootstrap intervals.",
+    )
+    return [result, figure]
+
+
+def examples(data: Dataset, instances: pl.DataFrame, models: Models) -> Table | str:
+    """Table 1: a short は, a short が, and the instance that context moves most towards は."""
+    scored = [(label, ratios) for label, ratios in models.items() if not isinstance(ratios, Gap)]
+    if not scored:
+        return "Table 1, the examples, needs a model that could be run."
+    label, ratios = scored[0]
+    frame, counts = instances.join(ratios, on="item"), data.votes_in("C+S+A", "S+A")
+    if isinstance(counts, Gap):
+        frame = frame.with_columns(delta=pl.col("C+S+A") - pl.col("S+A"))
+    else:
+        frame = frame.join(votes.deltas(counts), on="item")
+    length = pl.col("context").str.len_chars() + pl.col("s_ha").str.len_chars()
+    typical = frame.sort((length - 50).abs(), "item")
+    picks = [
+        typical.filter(pl.col("mentions") > 0, original="TOP"),
+        typical.filter(mentions=0, original="NOM"),
+        frame.sort(-pl.col("delta"), "item", nulls_last=True),
+    ]
+    rows = []
+    for pick in pl.concat(p.head(1) for p in picks).unique(maintain_order=True).to_dicts():
+        people: tuple[Any, Any] = (counts, counts)
+        if not isinstance(counts, Gap):
+            people = (pick["ratio"], pick["ratio"] - pick["delta"])
+        rows.append(
+            {
+                "context": pick["context"],
+                "sentence": blanked(pick["s_ha"], pick["s_ga"], "｛は／が｝"),
+                "original": pick["original"],
+                **dict(zip(("people C+S+A", "people S+A"), people, strict=True)),
+                **{f"model {setting}": pick[setting] for setting in SETTINGS[:2]},
+            }
+        )
+    return table(
+        f"topic-table1-{data.key}",
+        f"Table 1. Examples, with the ratios of {label}: {data.title}",
+        rows,
+        "A は mentioned before and a new が, each about 50 characters with its context, then the "
+        f"instance with {'the model' if isinstance(counts, Gap) else 'people'}'s largest Δ.",
+        3,
+    )

@@ -1,0 +1,254 @@
+"""`pairscore reproduce`, and its subcommands for collecting new は/が judgments."""
+
+import logging
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from pairscore.errors import PairscoreError
+from pairscore.experiments.profiles import PROFILES
+
+if TYPE_CHECKING:
+    import polars as pl
+
+log = logging.getLogger("pairscore")
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+_NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
+_SETTINGS = ("C+S+A", "S+A", "A")
+
+
+def _names(
+    _ctx: click.Context, _param: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Split at spaces and commas, except inside quotes or in the name of an existing folder."""
+    names = []
+    for value in values:
+        words = shlex.shlex(value, posix=True)
+        words.whitespace, words.whitespace_split = " \t\n,", True
+        words.escape = words.commenters = ""
+        try:
+            names += [value] if value and Path(value).is_dir() else list(words)
+        except (ValueError, OSError) as error:
+            raise click.BadParameter(str(error)) from error
+    return tuple(names)
+
+
+@click.group(invoke_without_command=True)
+@click.option(
+    "--profile",
+    type=click.Choice(list(PROFILES)),
+    default="default",
+    show_default=True,
+    help="quick only checks that every step runs; paper trains at full size on --corpus.",
+)
+@click.option("-o", "--out", type=_NEW_FOLDER, default="out/reproduce", show_default=True)
+@click.option(
+    "--models",
+    multiple=True,
+    callback=_names,
+    metavar="'A B'",
+    help="Hub names, folders or presets of `train`, in place of the profile's. "
+    "The word `default` stands for those.",
+)
+@click.option("--corpus", type=_FILE, help="Train on this UTF-8 text, one paragraph a line.")
+@click.option(
+    "--ntc-dir",
+    type=click.Path(path_type=Path),
+    envvar="NTC_DIR",
+    show_envvar=True,
+    help="A copy of the NAIST Text Corpus 1.5.",
+)
+@click.option("--judgments", type=_FILE, help="Votes of your own, from `reproduce import`.")
+@click.option("--offline", is_flag=True, help="Download no data set.")
+@click.option("--device", default="auto", help="cpu, cuda or cuda:N. [default: cuda, else cpu]")
+@click.pass_context
+def reproduce(ctx: click.Context, **options: Any) -> None:
+    """Reproduce two papers on Japanese: は/が topicalization, and relative-clause islands.
+
+    Writes OUT/report.html, with each table also as Markdown, CSV and LaTeX. Public data is taken
+    from the folder that PAIRSCORE_DATA names, or downloaded. A second run redoes only what
+    changed. The subcommands collect new は/が judgments from people.
+    """
+    if ctx.invoked_subcommand:
+        for name in options:
+            if ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE:
+                flag = name.replace("_", "-")
+                raise click.UsageError(f"--{flag} cannot come before {ctx.invoked_subcommand}")
+        return
+    from pairscore.experiments import reproduction
+
+    outcome = reproduction.run(reproduction.Options(**options))
+    for remedy in outcome.missing:
+        log.info(f"missing: {remedy}")
+    click.echo(f"The report is {outcome.page}")
+    if outcome.failed:
+        click.echo(f"pairscore: it lacks {', '.join(outcome.failed)}, which you named", err=True)
+        ctx.exit(3)
+
+
+@reproduce.command("instances")
+@click.argument("folders", nargs=-1, required=True, type=_FOLDER, metavar="FOLDER...")
+@click.option("-o", "--out", type=_NEW_FILE, help="[default: standard output]")
+@click.option("--overwrite", is_flag=True, help="Replace OUT.")
+def instances_(folders: tuple[Path, ...], out: Path | None, overwrite: bool) -> None:
+    """Build は/が instances from folders of .knp or .ntc files."""
+    from pairscore.experiments.topic import corpora
+    from pairscore.io import check_output, write_results
+
+    check_output(out, (), overwrite)
+    frame = corpora.folder_instances(folders)
+    write_results(frame, out, {"corpora": [str(f) for f in folders]}, overwrite=overwrite)
+    log.info(f"{frame.height:,} instances, {frame.filter(original='TOP').height:,} of them with は")
+
+
+@reproduce.command()
+@click.argument("instances", type=_FILE)
+@click.option("-o", "--out", type=_NEW_FOLDER, required=True, help="A new folder.")
+@click.option(
+    "--setting",
+    "settings",
+    type=click.Choice(_SETTINGS),
+    multiple=True,
+    help="May be repeated. [default: all three]",
+)
+@click.option("--sample", type=click.IntRange(1), help="Only this many instances, at random.")
+@click.option(
+    "--page-size",
+    type=click.IntRange(2),
+    default=10,
+    show_default=True,
+    help="Questions on a page, its validation question included.",
+)
+@click.option("--validation", type=_FILE, help="Validation questions. [default: bundled ones]")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+def export(
+    instances: Path,
+    out: Path,
+    settings: tuple[str, ...],
+    sample: int | None,
+    page_size: int,
+    validation: Path | None,
+    seed: int,
+) -> None:
+    """Write the fill-in task: questions.csv for the workers, and key.json for you."""
+    import random
+
+    from pairscore.experiments.crowd import judgments, tasks
+
+    frame = judgments.read_instances(instances)
+    if sample is not None:
+        if sample > frame.height:
+            raise PairscoreError(f"--sample is {sample}, but {instances} has {frame.height} rows")
+        frame = frame[sorted(random.Random(seed).sample(range(frame.height), sample))]
+    checks = tasks.read_validation(validation or tasks.BUNDLED_VALIDATION)
+    chosen = [setting for setting in _SETTINGS if setting in (settings or _SETTINGS)]
+    pages = tasks.make_pages(frame, checks, chosen, page_size, seed)
+    tasks.write(out, pages, frame)
+    log.info(
+        f"{pages.height:,} questions on {pages['page'].n_unique():,} pages are in "
+        f"{out / tasks.QUESTIONS}. Keep {tasks.KEY} from the workers."
+    )
+
+
+def _answer_options(drop: float) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    options = (
+        click.argument("export_folder", type=_FOLDER),
+        click.argument("files", nargs=-1, required=True, type=_FILE, metavar="ANSWERS..."),
+        click.option("-o", "--out", type=_NEW_FILE, help="[default: standard output]"),
+        click.option("--overwrite", is_flag=True, help="Replace the output."),
+        click.option("--encoding", help="Of the answers. [default: detected]"),
+        click.option(
+            "--min-validation",
+            type=click.FloatRange(0, 1),
+            default=0.8,
+            show_default=True,
+            help="The share of validation questions that a worker must get right.",
+        ),
+        click.option(
+            "--drop",
+            type=click.FloatRange(0, 1, max_open=True),
+            default=drop,
+            show_default=True,
+            help="The share of the remaining workers to drop, least competent by MACE first.",
+        ),
+        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+    )
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _log_workers(workers: "pl.DataFrame") -> None:
+    for (session,), part in workers.group_by("session", maintain_order=True):
+        reasons = part["reason"].drop_nulls().value_counts(sort=True).iter_rows()
+        dropped = "".join(f"; {reason}: {count:,}" for reason, count in reasons)
+        log.info(f"{session}: kept {part['kept'].sum():,} of {part.height:,} workers{dropped}")
+
+
+@reproduce.command()
+@_answer_options(drop=0.2)
+def screen(
+    export_folder: Path,
+    files: tuple[Path, ...],
+    out: Path | None,
+    overwrite: bool,
+    encoding: str | None,
+    **rules: Any,
+) -> None:
+    """List the workers of a trial task, and which of them qualify."""
+    from pairscore.experiments.crowd import answers, tasks
+    from pairscore.io import check_output, write_results
+
+    check_output(out, files, overwrite)
+    given = answers.read(files, tasks.read_key(export_folder), encoding)
+    workers = answers.rate_workers(given, **rules)
+    _log_workers(workers)
+    write_results(workers, out, rules, overwrite=overwrite)
+
+
+@reproduce.command("import")
+@_answer_options(drop=0.3)
+@click.option(
+    "--min-votes",
+    type=click.IntRange(1),
+    default=4,
+    show_default=True,
+    help="Drop an instance with fewer votes than this in any setting.",
+)
+def import_(
+    export_folder: Path,
+    files: tuple[Path, ...],
+    out: Path | None,
+    overwrite: bool,
+    encoding: str | None,
+    min_votes: int,
+    **rules: Any,
+) -> None:
+    """Turn answers (columns worker, question, answer) into votes for --judgments."""
+    from pairscore.experiments.crowd import answers, tasks
+    from pairscore.io import check_output, write_results
+
+    check_output(out, files, overwrite)
+    key = tasks.read_key(export_folder)
+    given = answers.read(files, key, encoding)
+    workers = answers.rate_workers(given, **rules)
+    _log_workers(workers)
+    votes = answers.count_votes(given, workers, key, min_votes)
+    if votes.is_empty():
+        raise PairscoreError(
+            f"no instance has {min_votes} votes from kept workers in each setting; collect more "
+            "answers, or lower --min-votes, --drop or --min-validation"
+        )
+    log.info(f"kept {votes['item'].n_unique():,} of {key.instances.height:,} instances")
+    write_results(votes, out, rules | {"min_votes": min_votes}, overwrite=overwrite)
