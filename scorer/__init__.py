@@ -7,13 +7,15 @@ from pairscore.errors import PairscoreError
 
 if TYPE_CHECKING:
     from pairscore.api import Scorer
+    from pairscore.jobs.api import score_files
     from pairscore.training.job import train
 
 __version__ = "0.1.0"
-__all__ = ["PairscoreError", "Scorer", "train"]
+__all__ = ["PairscoreError", "Scorer", "score_files", "train"]
 
 # Imported on first use, so that `pairscore --help` loads neither torch nor polars.
 _HOMES = {
+    "score_files": "pairscore.jobs.api",
     "Scorer": "pairscore.api",
     "train": "pairscore.training.job",
 }

@@ -25,6 +25,7 @@ WORK_SCHEMA: dict[str, Any] = {
     "_status": pl.String,  # why the row must not be scored
 }
 WORK_COLUMNS = tuple(WORK_SCHEMA)
+SCOPED = "\x1f"  # in `_item` only where the user's column made it, so that its rows may lie apart
 MAX_CHARACTERS = 1_000_000  # of a context and its text together
 
 _OURS = frozenset((*RESULT_COLUMNS, *WORK_COLUMNS, "item", "condition", "text"))
@@ -114,8 +115,8 @@ def to_stimuli(
         }
     )
     user = _user_columns(frame, columns, source, quiet)
-    user["item"] = frame[columns.item] if columns.item else number
-    user["condition"] = frame[columns.condition] if columns.condition else cells(None)
+    user["item"] = _trimmed(frame[columns.item]) if columns.item else number
+    user["condition"] = _trimmed(frame[columns.condition]) if columns.condition else cells(None)
     user["text"] = cells(None)
     if columns.context:
         user["context"] = frame[columns.context]
@@ -163,6 +164,10 @@ def _user_columns(
             _log.warning("%s: the column %r is kept as %r, since we add one", source, name, new)
         kept[new] = frame[name]
     return kept
+
+
+def _trimmed(labels: pl.Series) -> pl.Series:
+    return labels.str.strip_chars() if labels.dtype == pl.String else labels
 
 
 def _nulls(count: int, dtype: Any) -> pl.Series:
@@ -249,5 +254,5 @@ def _item_keys(number: pl.Series, items: pl.Series, scope: str) -> pl.Series:
     keys = number.cast(pl.String)
     if items.null_count() == len(items):
         return keys
-    items = items.list.join("\x1f") if is_list(items) else items.str.strip_chars()
-    return (f"{scope}\x1f" + items).zip_with((items != "").fill_null(False), keys)
+    items = items.list.join(SCOPED) if is_list(items) else items.str.strip_chars()
+    return (scope + SCOPED + items).zip_with((items != "").fill_null(False), keys)

@@ -1,6 +1,7 @@
 """Parquet and Arrow files, a slice at a time."""
 
 import contextlib
+import io
 import mmap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -84,7 +85,9 @@ def write_arrow(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, note
     rest = iter(frames)
     held = [frame for frame in (next(rest), next(rest, None)) if frame is not None]
     if kind == "parquet" and len(held) == 1:  # a short run is spared the import of pyarrow
-        held[0].write_parquet(file, metadata={_KEY: notes})
+        buffer = io.BytesIO()  # polars would hide a full disk in an error of its own
+        held[0].write_parquet(buffer, metadata={_KEY: notes})
+        file.write(buffer.getbuffer())
         return
     import pyarrow as pa
     import pyarrow.parquet as pq

@@ -37,7 +37,7 @@ def any_header(rows: Sequence[Sequence[str]]) -> int | None:
 
 
 def grid_frame(header: Sequence[str], rows: Sequence[Sequence[str]], name: str) -> pl.DataFrame:
-    """String columns, null where a cell is empty. Unnamed columns are kept if they hold anything."""
+    """String columns, null where a cell is empty. An unnamed column is kept unless empty."""
     columns: dict[str, pl.Series] = {}
     cells = list(zip_longest(*rows, fillvalue=""))
     for place, (title, values) in enumerate(zip_longest(header, cells), 1):

@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,7 +28,7 @@ from pairscore.io.jsonl import is_array, jsonl_chunks
 from pairscore.io.schema import Schema, conform, widen
 from pairscore.io.text import Text, plain_chunks
 from pairscore.io.workbook import workbook_chunks
-from pairscore.settings import Dialect, Layout
+from pairscore.settings import INPUT_FORMATS, Dialect, Layout
 
 FilePath = str | os.PathLike[str]
 Reader = Callable[[], Iterator[Chunk]]
@@ -43,10 +43,8 @@ _BINARY = {
     rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
     rb"PK\x03\x04": "xlsx",
 }
-_EXTENSIONS = {
-    **{kind: kind for kind in ("csv", "tsv", "jsonl", "txt", "parquet", "arrow", "xlsx")},
-    **{"tab": "tsv", "ndjson": "jsonl", "json": "jsonl", "feather": "arrow", "xlsm": "xlsx"},
-}
+_ALIASES = {"tab": "tsv", "ndjson": "jsonl", "json": "jsonl", "feather": "arrow", "xlsm": "xlsx"}
+_EXTENSIONS = {kind: kind for kind in INPUT_FORMATS} | _ALIASES
 _log = logging.getLogger("pairscore")
 
 
@@ -63,9 +61,17 @@ class Input:
     def unit(self) -> str:
         return "row" if self.format in _BINARY.values() else "line"
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Generator[Chunk, None, None]:
         with _reading(self.name):
             yield from self.reader()
+
+    def sound_frames(self) -> Iterator[pl.DataFrame]:
+        """For callers that have no `status` to give a malformed row, which is then an error."""
+        for chunk in self.chunks():
+            for at in chunk.faults.is_not_null().arg_true().head(1):
+                where = f"{self.name}, {self.unit} {chunk.lines[at]}"
+                raise PairscoreError(f"{where}: {chunk.faults[at]}")
+            yield chunk.frame
 
 
 @contextlib.contextmanager
@@ -162,15 +168,11 @@ def _is_table(shape: delimited.Shape, head: list[str], kind: str | None) -> bool
 
 
 def read_whole(source: Input) -> pl.DataFrame:
-    """All rows, in one schema. Nothing here can carry a status, so a malformed row is an error."""
-    frames = []
+    """All rows, in one schema."""
+    frames = list(source.sound_frames())
     schema: Schema = {}
-    for chunk in source.chunks():
-        for at in chunk.faults.is_not_null().arg_true().head(1):
-            where = f"{source.name}, {source.unit} {chunk.lines[at]}"
-            raise PairscoreError(f"{where}: {chunk.faults[at]}")
-        frames.append(chunk.frame)
-        schema = widen(schema, chunk.frame.schema)
+    for frame in frames:
+        schema = widen(schema, frame.schema)
     if not schema:
         raise PairscoreError(f"{source.name} is empty")
     return pl.concat([conform(frame, schema) for frame in frames], rechunk=True)

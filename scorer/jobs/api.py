@@ -1,0 +1,31 @@
+"""`pairscore.score_files`: the `score` command as a function."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pairscore.io.read import FilePath
+from pairscore.jobs.job import Job, Summary
+from pairscore.jobs.run import run_job
+
+
+def score_files(
+    inputs: FilePath | Iterable[FilePath],
+    output: FilePath,
+    model: FilePath,
+    *,
+    restart: bool = False,
+    **options: Any,
+) -> Summary:
+    """Score files of any length into `output`. The same call resumes a job that was stopped.
+
+    The options are those of `pairscore score`, spelt with underscores: `level="word"`,
+    `variants=["a", "b"]`, `shard=(0, 3)`, `ray="local"`, `overwrite=True`, `progress=True`.
+    """
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    for name in {"variants", "regions"} & options.keys():
+        value = options[name]
+        options[name] = tuple(value.split(",") if isinstance(value, str) else value)
+    job = Job.of(tuple(map(os.fspath, paths)), Path(output), model=os.fspath(model), **options)
+    return run_job(job, restart=restart)

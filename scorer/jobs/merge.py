@@ -1,0 +1,67 @@
+"""Joining the shards of a job into the result that one process would have written."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pairscore.errors import PairscoreError
+from pairscore.io.results import open_results
+from pairscore.io.schema import Schema, conform, widen
+from pairscore.io.write import check_output, write_frames
+from pairscore.jobs.job import differences
+from pairscore.jobs.restore import Tally, in_input_order
+
+
+def merge_shards(shards: Sequence[str], output: Path | None, overwrite: bool) -> Tally:
+    check_output(output, shards, overwrite)
+    provenance = _one_whole_job(shards)
+    schema: Schema = {}
+    for frame in _frames(shards):
+        schema = widen(schema, frame.schema)
+    if "_row" not in schema or "status" not in schema:
+        raise PairscoreError("the shards have lost their column '_row' or 'status'")
+    expected, tally = provenance.pop("sentences"), Tally()
+    beside = output.parent if output else None
+    with tempfile.TemporaryDirectory(prefix=".pairscore-", dir=beside) as scratch:
+        frames = (conform(frame, schema) for frame in _frames(shards))
+        ordered = in_input_order(frames, Path(scratch), expected, tally, "the shards")
+        merged = ordered if expected else [pl.DataFrame(schema=schema)]
+        write_frames((frame.drop("_row") for frame in merged), output, provenance, overwrite)
+    return tally
+
+
+def _frames(shards: Sequence[str]) -> Iterator[pl.DataFrame]:
+    for path in shards:
+        with open_results(path) as (source, _):
+            yield from source.sound_frames()
+
+
+def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
+    """The provenance that the shards share, once each of them is known to be there."""
+    shared: dict[str, Any] = {}
+    found: dict[int, str] = {}
+    for path in shards:
+        with open_results(path) as (_, provenance):
+            shard = provenance.get("options", {}).get("shard")
+        if not shard:
+            raise PairscoreError(
+                f"{path} is not a shard written by `pairscore score --shard`, or has lost its "
+                ".provenance.json"
+            )
+        provenance["options"]["shard"] = None
+        provenance["shards"] = shard[1]
+        shared = shared or provenance
+        if changes := differences(shared, provenance):
+            raise PairscoreError(
+                f"{shards[0]} and {path} are of different jobs: {'; '.join(changes)}"
+            )
+        if shard[0] in found:
+            raise PairscoreError(f"{found[shard[0]]} and {path} are both shard {shard[0]}")
+        found[shard[0]] = path
+    count = shared.pop("shards")
+    if missing := [f"{index}/{count}" for index in range(count) if index not in found]:
+        raise PairscoreError(f"{len(missing)} shard(s) are missing: {', '.join(missing[:20])}")
+    return shared
