@@ -104,11 +104,10 @@ def to_stimuli(
             work = _prefer_regions(cells(columns.region_list), work, layout, separator)
 
     number = pl.int_range(first_item, first_item + count, dtype=pl.Int64, eager=True)
+    labels = frame[columns.item] if columns.item and width == 1 else cells(None)
     shared = pl.DataFrame(
         {
-            "_item": _item_keys(
-                number, cells(columns.item if width == 1 else None), scope or source
-            ),
+            "_item": _item_keys(number, labels, scope or source, source),
             "_context": _context(cells(columns.context), separator),
             "_words": _words(cells(columns.words)),
             "fault": _nulls(count, pl.String) if faults is None else faults,
@@ -249,10 +248,13 @@ def _words(cells: pl.Series) -> pl.Series:
     return cells.str.extract_all(r"\S+").zip_with(spaced, lists)
 
 
-def _item_keys(number: pl.Series, items: pl.Series, scope: str) -> pl.Series:
+def _item_keys(number: pl.Series, labels: pl.Series, scope: str, source: str) -> pl.Series:
     """A row without an `item` is an item of its own, as is every row of a wide table."""
     keys = number.cast(pl.String)
-    if items.null_count() == len(items):
+    if labels.null_count() == len(labels):
         return keys
+    items = as_text(labels, source)
     items = items.list.join(SCOPED) if is_list(items) else items.str.strip_chars()
+    if labels.dtype.is_float():  # another chunk of the file may hold the same item as an integer
+        items = items.str.strip_suffix(".0")
     return (scope + SCOPED + items).zip_with((items != "").fill_null(False), keys)

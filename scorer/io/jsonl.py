@@ -22,7 +22,11 @@ _SCALARS: dict[frozenset[type], Any] = {
     frozenset({float}): pl.Float64,
     frozenset({int, float}): pl.Float64,
 }
-_DECODER = json.JSONDecoder(strict=False)  # a raw tab inside a string is harmless
+# A raw tab inside a string is harmless, and Python writes a missing value as NaN.
+_DECODER = json.JSONDecoder(
+    strict=False, parse_constant=lambda word: None if word == "NaN" else float(word)
+)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 _Record = dict[str, Any]
 
@@ -105,9 +109,6 @@ def _frame(records: list[_Record], names: dict[str, None]) -> pl.DataFrame:
 
 def _column(name: str, values: list[Any]) -> pl.Series:
     kinds = frozenset(map(type, values)) - {_NONE}
-    if float in kinds and kinds - {int, float}:  # Python writes a missing value as NaN
-        values = [None if value != value else value for value in values]
-        kinds = frozenset(map(type, values)) - {_NONE}
     with contextlib.suppress(TypeError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
         if kinds in _SCALARS:
             return pl.Series(name, values, dtype=_SCALARS[kinds])
@@ -119,10 +120,7 @@ def _column(name: str, values: list[Any]) -> pl.Series:
             nested = pl.Series(name, values)
             if nested.dtype != pl.Object and nested.to_list() == values:
                 return nested
-    cells = [
-        value if type(value) in (str, _NONE) else json.dumps(value, ensure_ascii=False)
-        for value in values
-    ]
+    cells = [value if type(value) in (str, _NONE) else _ENCODER.encode(value) for value in values]
     return pl.Series(name, cells, dtype=pl.String)
 
 
@@ -132,7 +130,7 @@ def _flat(lists: list[Any]) -> Iterator[Any]:
 
 def _string_lists(name: str, values: list[Any]) -> pl.Series:
     """By way of JSON: polars takes several times as long over Python's own lists."""
-    whole = pl.Series([json.dumps(values, ensure_ascii=False)])
+    whole = pl.Series([_ENCODER.encode(values)])
     return whole.str.json_decode(pl.List(pl.List(pl.String)))[0].alias(name)
 
 
@@ -145,7 +143,7 @@ def _is_regular(value: Any, depth: int = 0) -> bool:
 
 
 def _encodable(record: _Record, line: int, faults: dict[int, str]) -> _Record:
-    written = json.dumps(record, ensure_ascii=False)
+    written = _ENCODER.encode(record)
     repaired = written.encode(errors="replace").decode()
     if repaired != written:
         faults[line] = "half of a surrogate pair in a \\u escape"

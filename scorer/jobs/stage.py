@@ -22,6 +22,8 @@ from pairscore.stimuli import WORK_COLUMNS, free_name, to_stimuli
 SOURCE_COLUMN = "source_file"
 PLACE = "_status"  # among the staged stimuli this reserved name holds "line 12" or "row 12"
 _LAST = (SOURCE_COLUMN, "item", "condition", "text", "context", "_row", PLACE)
+# What a user cannot see in a sentence, and a tokenizer can.
+_INVISIBLE = r"^\s|\s$|[\x00-\x08\x0b-\x1f\xa0\u200b\ufeff\u0300-\u036f\u3099\u309a]"
 _log = logging.getLogger("pairscore")
 
 
@@ -50,29 +52,37 @@ def fingerprint(source: Input) -> dict[str, str]:
 def stage(sources: Sequence[Input], job: Job, folder: Folder) -> None:
     order = Order(folder.scratch)
     schema: Schema = {}
-    sentences = padded = own = 0
+    sentences = own = invisible = 0
+    first_odd = ""
     with durable(folder.stimuli) as file, Meter("read", None, job.progress) as meter:
-        for stimuli, places in _stimuli(sources, job):
+        for name, stimuli, places in _stimuli(sources, job):
             order.add(stimuli.select(WORK_COLUMNS))
             kept = stimuli.drop(WORK_COLUMNS[1:]).with_columns(places.alias(PLACE))
             write_page(file, kept)
             schema = widen(schema, kept.schema)
             sentences += stimuli.height
-            padded += int((stimuli["_text"] != stimuli["_text"].str.strip_chars()).sum())
+            odd = stimuli["_text"].str.contains(_INVISIBLE).arg_true()
+            if len(odd) and not invisible:
+                first_odd = f"{places[odd[0]]} of {name}"
+            invisible += len(odd)
             meter.advance(stimuli.height)
     with durable(folder.work) as file:
         write_page(file, pl.DataFrame(schema=ORDERED_SCHEMA))
         for page in order.drain(job.shard):
             write_page(file, page)
             own += page.height
-    if padded:
-        _log.warning("%d sentence(s) begin or end with a space, which is scored too", padded)
+    if invisible:
+        _log.warning(
+            "%d sentence(s), the first at %s, have a space at either end, a no-break or zero-width "
+            "space, a control character or a separate accent; they are scored as written",
+            *(invisible, first_odd),
+        )
     names = [name for name in schema if name not in _LAST] + [n for n in _LAST if n in schema]
     folder.mark_staged({name: schema[name] for name in names}, sentences, own)
 
 
-def _stimuli(sources: Sequence[Input], job: Job) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
-    """Each chunk's stimuli, and where in its file each of them is."""
+def _stimuli(sources: Sequence[Input], job: Job) -> Iterator[tuple[str, pl.DataFrame, pl.Series]]:
+    """Each chunk's file, its stimuli, and where in the file each of them is."""
     first_row = first_item = 0
     seen: set[str] = set()
     for number, source in enumerate(sources):
@@ -94,7 +104,8 @@ def _stimuli(sources: Sequence[Input], job: Job) -> Iterator[tuple[pl.DataFrame,
             )
             width = stimuli.height // max(chunk.frame.height, 1)
             rows = pl.int_range(stimuli.height, eager=True) // max(width, 1)
-            yield stimuli, (f"{source.unit} " + chunk.lines.cast(pl.String)).gather(rows)
+            places = f"{source.unit} " + chunk.lines.cast(pl.String)
+            yield source.name, stimuli, places.gather(rows)
             first_row += stimuli.height
             first_item += chunk.frame.height
 

@@ -1,0 +1,118 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pairscore import PairscoreError
+from pairscore.io import read_table
+from pairscore.io.chunk import MAX_COLUMNS, MAX_ROW
+from pairscore.settings import Layout
+
+CLEAN = 'item,text\n007,"Owls, sadly, hunt."\n8,NA\n'
+ROWS = [("007", "Owls, sadly, hunt."), ("8", "NA")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.strip(),
+        "item;text\n007;Owls, sadly, hunt.\n8;NA\n",
+        "sep=;\nitem;text\n007;Owls, sadly, hunt.\n8;NA\n",
+        "item\ttext\n007\tOwls, sadly, hunt.\n8\tNA\n",
+        'item, text\n007, "Owls, sadly, hunt."\n8, NA\n',
+        ' item ,text \n007,"Owls, sadly, hunt."\n8,NA\n',
+        'item,text,\n007,"Owls, sadly, hunt.",\n8,NA\n,,\n',
+        '\nitem,text\n\n007,"Owls, sadly, hunt."\n  \n,\n8,NA\n\n',
+        "Stimuli, second draft\n\n" + CLEAN,
+        ",Sentence\n" + CLEAN,
+        '\ufeffitem,text\n007,"Owls, sadly, hunt."\n\ufeffitem,text\n8,NA\n',
+    ],
+)
+def test_each_form_reads_as_the_clean_file(read, content):
+    frame = read(content)
+    assert frame.columns == ["item", "text", "line", "fault"]
+    assert frame.select("item", "text").rows() == ROWS
+    assert frame["fault"].null_count() == 2
+
+
+def test_text_stays_text(read):
+    cells = ["NA", "null", "1.0", "007", "nan", "TRUE", "1e3", "#N/A", "=1+1", " a "]
+    assert read("item,text\n" + "".join(f"1,{c}\n" for c in cells))["text"].to_list() == cells
+
+
+def test_in_a_single_column_commas_are_text(read):
+    frame = read('text\nOwls, sadly, hunt.\n"Yes, they do."\n""\n')
+    assert frame["text"].to_list() == ["Owls, sadly, hunt.", "Yes, they do.", None]
+
+
+def test_the_header_is_the_row_with_the_columns_asked_for(read):
+    frame = read("Exported;today\nA;B\nx;y\n", layout=Layout(variants=("a", "b")))
+    assert frame.rows() == [("x", "y", 3, None)]
+
+
+def test_any_table_is_read_without_knowing_its_columns(tmp_path):
+    (tmp_path / "r.csv").write_text("Ratings\n\n;id;mean;mean\n0;007;1,5;2\n1;8;2,5;\n")
+    frame = read_table(tmp_path / "r.csv")
+    assert frame.columns == ["column_1", "id", "mean", "mean_4"]
+    assert frame.rows() == [("0", "007", "1,5", "2"), ("1", "8", "2,5", None)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (['"Go," she said.', 'He said "no".', '"Open', "x", 'shut"'], None),
+        (['"Go."', "Plain."], None),
+        (['"Go, now."', "Plain, too."], None),
+        (['"""Go,"" she said."', '"Go, now."'], ['"Go," she said.', "Go, now."]),
+        (['"Two\nlines."', "Plain."], ["Two\nlines.", "Plain."]),
+    ],
+)
+@pytest.mark.parametrize("padding", [0, 300])
+def test_tsv_quotes_are_judged_from_the_whole_file(read, small_blocks, cells, expected, padding):
+    content = "item\ttext\n" + "".join(f"1\t{cell}\n" for cell in ["Plain."] * padding + cells)
+    frame = read(content, "in.tsv")
+    assert frame["text"].to_list()[padding:] == (expected or cells)
+    assert frame["fault"].null_count() == frame.height
+
+
+def test_ambiguous_tsv_quotes_name_the_flag(read):
+    content = 'item\ttext\n1\tPlain.\n2\t"Go, now."\n'
+    with pytest.raises(PairscoreError, match=r"line 3.*--quotes"):
+        read(content, "in.tsv")
+    assert read(content, "in.tsv", quotes="csv")["text"][1] == "Go, now."
+    assert read(content, "in.tsv", quotes="literal")["text"][1] == '"Go, now."'
+
+
+@pytest.mark.parametrize("blocks", ["small", "large"])
+def test_a_malformed_line_costs_one_row(read, request, blocks):
+    if blocks == "small":
+        request.getfixturevalue("small_blocks")
+    lines = ["1,a,fine", '2,a,"never closed', "3,a,fine", '4,a,closes"', '5,a,"two', 'lines"']
+    lines += ["6,a,one,more", "7,short", '8,a,"ends" early', '9,a,"open to the end', "10,a,fine"]
+    frame = read("\n".join(["item,condition,text", *lines]))
+    assert frame["item"].to_list() == [str(n) for n in range(1, 11)]
+    assert frame.drop_nulls("fault")["line"].to_list() == [3, 8, 9, 10, 11]
+    assert frame["text"][4] == "two\nlines"
+    assert frame["fault"][5] == "4 fields where the header has 3"
+
+
+cell = st.text('ab ,;"\t猫', max_size=6).map(lambda text: f"x{text}") | st.just('"q",\nr')
+
+
+@given(st.lists(st.tuples(cell, cell), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_what_the_csv_module_writes_comes_back(read, small_blocks, rows, delimiter):
+    written = io.StringIO()
+    csv.writer(written, delimiter=delimiter).writerows([("item", "text"), *rows])
+    assert read(written.getvalue()).select("item", "text").rows() == rows
+
+
+def test_limits_on_a_row(read):
+    with pytest.raises(PairscoreError, match="line 3: a row is over the limit"):
+        read("text\na\n" + "x" * (2 * MAX_ROW))
+    with pytest.raises(PairscoreError, match="over 2,000 columns"):
+        read("text," + ",".join(f"c{n}" for n in range(MAX_COLUMNS)) + "\n")

@@ -1,0 +1,77 @@
+import pytest
+
+from pairscore import PairscoreError
+
+JAPANESE = ["太郎は表を見た。", "花子がソファで寝た。", "東京都"]
+WESTERN = ["The café isn’t open.", "“Größe” costs €5 – naïve?", "Il va à Nîmes."]
+
+
+def table(sentences):
+    return "item,text\n" + "".join(f"{n},{text}\n" for n, text in enumerate(sentences))
+
+
+@pytest.mark.parametrize(
+    ("codec", "sentences"),
+    [
+        *((codec, JAPANESE + WESTERN) for codec in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
+        *((codec, JAPANESE) for codec in ("utf-16-le", "utf-16-be", "euc_jp", "iso2022_jp")),
+        ("utf-16-le", ["Owls hunt."]),
+        ("cp932", [*JAPANESE, "①㈱のｶﾞｽ～"]),
+        ("cp932", ["猫が"]),
+        ("euc_jp", ["猫が"]),
+        ("cp1252", WESTERN),
+        ("cp1252", ["Owls don’t hunt."]),  # also valid Shift_JIS
+    ],
+)
+def test_the_encoding_is_recognised(read, codec, sentences):
+    frame = read(table(sentences).encode(codec))
+    assert frame["text"].to_list() == sentences
+    assert frame["fault"].null_count() == len(sentences)
+
+
+@pytest.mark.parametrize(("codec", "last"), [("cp932", JAPANESE[0]), ("cp1252", WESTERN[0])])
+def test_the_only_sign_may_be_on_the_last_line(read, small_blocks, codec, last):
+    assert read(table(["Owls hunt."] * 200 + [last]).encode(codec))["text"][-1] == last
+
+
+@pytest.mark.parametrize(
+    ("codec", "sentence"),
+    [
+        ("gbk", "猫在睡觉。"),
+        ("big5", "我們不在一個大學。"),
+        ("cp949", "고양이가 잔다."),
+        ("cp1251", "Кошка спит."),
+        ("cp1250", "Koty śpią na łóżku."),
+        ("mac_roman", "The café sleeps."),
+        ("cp932", "東京都"),
+    ],
+)
+def test_without_evidence_the_flag_is_named_and_settles_it(read, codec, sentence):
+    content = table([sentence]).encode(codec)
+    with pytest.raises(PairscoreError, match=r"line 2.*--encoding"):
+        read(content)
+    assert read(content, encoding=codec)["text"][0] == sentence
+
+
+@pytest.mark.parametrize("sentence", ["Owls hunt.", JAPANESE[0]])
+def test_one_damaged_line_costs_one_row(read, sentence):
+    lines = table([sentence] * 40).encode().splitlines(keepends=True)
+    lines[30] = b"29,\xff\xfe broken\n"
+    frame = read(b"".join(lines))
+    assert frame.drop_nulls("fault").select("line", "item").rows() == [(31, "29")]
+    assert frame["text"].to_list().count(sentence) == 39
+
+
+def test_shift_jis_means_what_windows_means(read):
+    assert read(table(["①"]).encode("cp932"), encoding="Shift_JIS")["text"][0] == "①"
+
+
+def test_a_stray_nul_does_not_make_utf16(read):
+    assert read("item,text\n1,Owls hunt.\0\n")["text"][0] == "Owls hunt.\0"
+
+
+def test_an_unknown_encoding_and_a_binary_file_are_refused(read):
+    with pytest.raises(PairscoreError, match="--encoding klingon"):
+        read("text\na\n", encoding="klingon")
+    with pytest.raises(PairscoreError, match="not text"):
+        read(bytes(range(256)) * 4)

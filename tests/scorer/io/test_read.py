@@ -1,0 +1,77 @@
+import bz2
+import gzip
+import io
+import lzma
+
+import polars as pl
+import pytest
+
+from pairscore import PairscoreError
+from pairscore.io import arrow, read_table
+
+FRAME = pl.DataFrame({"item": ["007", "8", "9"], "text": ["Owls, sadly, hunt.", "NA", "猫が"]})
+
+
+def written(method, **options):
+    buffer = io.BytesIO()
+    getattr(FRAME, method)(buffer, **options)
+    return buffer.getvalue()
+
+
+FORMS = {
+    "csv": written("write_csv"),
+    "tsv": written("write_csv", separator="\t"),
+    "jsonl": written("write_ndjson"),
+    "json": written("write_json"),
+    "parquet": written("write_parquet"),
+    "arrow": written("write_ipc", compression="zstd"),
+    "arrows": written("write_ipc_stream"),
+    "xlsx": written("write_excel"),
+    "txt": FRAME.write_csv(separator="\t").encode("utf-16"),  # Excel's "Unicode text"
+}
+
+
+@pytest.mark.parametrize("kind", FORMS)
+@pytest.mark.parametrize(
+    ("name", "pack"), [("in.{}", bytes), ("in.{}.GZ", gzip.compress), ("in", bytes)]
+)
+def test_every_format_by_name_or_by_content(read, monkeypatch, kind, name, pack):
+    monkeypatch.setattr(arrow, "_ROWS", 2)
+    assert read(pack(FORMS[kind]), name.format(kind)).select(FRAME.columns).equals(FRAME)
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
+def test_other_compressions(read, pack):
+    assert read(pack(FORMS["csv"])).select(FRAME.columns).equals(FRAME)
+
+
+@pytest.mark.parametrize("name", ["in.txt", "in"])
+def test_plain_text_is_a_sentence_a_line(read, name):
+    frame = read('Text, he said. \n\n"Go," she said.\nYes, text\n', name)
+    expected = [("Text, he said.", 1), ('"Go," she said.', 3), ("Yes, text", 4)]
+    assert frame.select("text", "line").rows() == expected
+
+
+def test_format_overrides_the_guess(read):
+    assert read("item,text\n", "in.txt", format="txt")["text"].to_list() == ["item,text"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("in.csv.gz", gzip.compress(FORMS["csv"])[:-12], "cut short"),
+        ("in.parquet", FORMS["parquet"][:-9], "not a readable parquet"),
+        ("in.arrow", FORMS["arrow"][:-9], "not a readable arrow"),
+        ("in.arrow", b"", "not a readable arrow"),
+        ("in.csv", b"", "is empty"),
+        ("in.csv", b"a,b\n1,2\n1,2,3\n", "line 3: 3 fields"),
+        ("absent.csv", None, "no such file"),
+        ("", None, "is a folder"),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(PairscoreError, match=f"{name}.*{message}"):
+        read_table(tmp_path / name)

@@ -1,0 +1,69 @@
+import zipfile
+
+import openpyxl
+import polars as pl
+import pytest
+
+from pairscore import PairscoreError
+from pairscore.io import read_results, workbook, write_results
+
+
+def book(**sheets):
+    made = openpyxl.Workbook()
+    made.remove(made.active)
+    for title, rows in sheets.items():
+        sheet = made.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    return made
+
+
+def test_cells_are_read_as_they_are_shown(read, tmp_path):
+    rows = [["Draft 2"], [], [None, "Item", "Sentence"], [None, 7, 1], [], [None, "008", "NA"]]
+    made = book(notes=[["Ask about item 7"]], data=rows)
+    made["data"]["B4"].number_format = "000"
+    made["data"]["C4"].number_format = "0.0"
+    made.save(tmp_path / "in.xlsx")
+    assert read(None, "in.xlsx").rows() == [("007", "1.0", 4, None), ("008", "NA", 6, None)]
+
+
+def test_a_cell_merged_down_belongs_to_each_of_its_rows(read, tmp_path):
+    made = book(data=[["text", "context"], ["a", "It rained."], ["b"], ["c"]])
+    made["data"].merge_cells("B2:B3")
+    made.save(tmp_path / "in.xlsx")
+    assert read(None, "in.xlsx")["context"].to_list() == ["It rained.", "It rained.", None]
+
+
+def test_two_sheets_of_stimuli_need_the_flag(read, tmp_path):
+    book(one=[["text"], ["a"]], two=[["text"], ["b"]]).save(tmp_path / "in.xlsx")
+    with pytest.raises(PairscoreError, match=r"\['one', 'two'\].*--sheet"):
+        read(None, "in.xlsx")
+    with pytest.raises(PairscoreError, match="no sheet 'three'"):
+        read(None, "in.xlsx", sheet="three")
+    assert read(None, "in.xlsx", sheet="two")["text"].to_list() == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"PK\x03\x04 cut", "not a readable .xlsx"), (b"\xd0\xcf\x11\xe0 old", "save this workbook")],
+)
+def test_what_is_no_workbook_is_refused(read, content, message):
+    with pytest.raises(PairscoreError, match=message):
+        read(content, "in.xlsx")
+
+
+def test_no_cell_becomes_a_formula(tmp_path):
+    cells = ["=1+1", "+1", "-1", "@SUM(A1)", "{=A1}", "https://example.invalid", "<r>a</r>", "007"]
+    write_results(pl.DataFrame({"=A1": cells}), tmp_path / "out.xlsx", {"=model": "=x"})
+    column = openpyxl.load_workbook(tmp_path / "out.xlsx")["scores"]["A"]
+    assert [(cell.value, cell.data_type) for cell in column] == [(c, "s") for c in ["=A1", *cells]]
+    with zipfile.ZipFile(tmp_path / "out.xlsx") as archive:
+        assert not any(b"</f>" in archive.read(n) for n in archive.namelist() if "sheets/" in n)
+
+
+def test_rows_beyond_a_sheet_go_on_in_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "SHEET_ROWS", 2)
+    frame = pl.DataFrame({"text": list("abcde"), "logprob": [-1.0, -2.0, None, -4.0, -5.5]})
+    write_results(frame, tmp_path / "out.xlsx", {})
+    assert len(openpyxl.load_workbook(tmp_path / "out.xlsx").sheetnames) == 4
+    assert read_results(tmp_path / "out.xlsx")[0].equals(frame)

@@ -1,0 +1,74 @@
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pairscore.text.join import join_lists, separators
+
+
+def between(left, right, separator=None):
+    return separators(pl.Series([left]), pl.Series([right]), separator)[0]
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("It rained.", "We left."),
+        ("about", ".5 metres"),
+        ("He said", '"go"'),
+        ("He said", "(quietly)"),
+        ("비가 왔다.", "우리는 떠났다."),
+        ("The word is 猫.", "It means cat."),
+    ],
+)
+def test_one_space(left, right):
+    assert between(left, right) == " "
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("It rained. ", "We left."),
+        ("It rained.", "\nWe left."),
+        ("While Mia ate", ","),
+        ("Mia", "'s soup"),
+        ("go", "”, he said"),
+        ("猫が", "鳴いた。"),
+        ("DVD", "を借りた。"),
+        ("雨だった。", "DVDを借りた。"),
+        ("コーヒー", "2杯"),
+        ("雨です!", "3月に"),
+        ("ｶﾞｽ", "ﾓﾚ"),
+        ("ฝน", "ตก"),
+        ("", "a"),
+        ("a", None),
+    ],
+)
+def test_nothing(left, right):
+    assert between(left, right) == ""
+
+
+def test_a_given_separator_overrides_the_rule_but_needs_two_sides():
+    assert between("猫が", ",", "\n") == "\n"
+    assert between("a", "b", "") == ""
+    assert between(None, "b", "\n") == ""
+
+
+pieces = st.none() | st.text("ab ,猫𩸽😀", max_size=3)
+
+
+@given(
+    st.lists(st.none() | st.lists(pieces, max_size=4), max_size=5), st.sampled_from([None, "--"])
+)
+def test_lists_join_as_a_plain_loop_does(rows, separator):
+    expected = []
+    for row in rows:
+        text, last, starts, ends = "", None, [], []
+        for piece in row or ():
+            if piece:
+                text, last = text + between(last, piece, separator), piece
+            starts.append(len(text))
+            text += piece or ""
+            ends.append(len(text))
+        expected.append((text, starts, ends) if row else (None, None, None))
+    assert join_lists(pl.Series(rows, dtype=pl.List(pl.String)), separator).rows() == expected
