@@ -11,12 +11,6 @@ from pairscore.models.lstm import LstmBody
 from pairscore.models.tree import Body
 from pairscore.networks.lstm import Lstm
 from pairscore.networks.transformer import Transformer
-from pairscore.settings import ModelSettings
-
-
-def require_causal(name: str, settings: ModelSettings) -> None:
-    if settings.method not in ("auto", "causal"):
-        raise PairscoreError(f"method {settings.method} needs a masked LM, and {name} is causal")
 
 
 def body_of(

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from pairscore.errors import PairscoreError
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.head import LinearHead
-from pairscore.models.network import body_of, require_causal
+from pairscore.models.network import body_of
 from pairscore.models.source import Source
 from pairscore.models.tree import TreeModel
 from pairscore.settings import ModelSettings
@@ -19,7 +19,6 @@ from pairscore.training.recipe import Recipe
 def load(
     source: Source, settings: ModelSettings, device: torch.device, dtype: torch.dtype
 ) -> Model:
-    require_causal(source.name, settings)
     manifest = read_manifest(source.file(MANIFEST))
     if manifest["result"] is None:
         raise PairscoreError(
@@ -38,7 +37,7 @@ def load(
         raise PairscoreError(f"{WEIGHTS} of {source.name} is damaged: {error}") from None
 
     segmenter = settings.segmenter or recipe.segmenter
-    tokenizer = read_tokenizer(source.file(PIECES), segmenter, f"{source.name} (SentencePiece)")
+    tokenizer = read_tokenizer(source.file(PIECES), segmenter)
     vocabulary = len(tokenizer.pieces())
     if vocabulary != len(embedding):
         raise PairscoreError(

@@ -37,14 +37,23 @@ def rewritten(texts: list[str], rewrite: Callable[[str], str]) -> Traced:
     lengths = lengths_of(texts)
     bounds = bounds_of(lengths)
     alphabet, letters = np.unique(code_points("".join(texts)), return_inverse=True)
-    widths = lengths_of([rewrite(chr(code)) for code in alphabet.tolist()])[letters]
+    singles = [rewrite(chr(code)) for code in alphabet.tolist()]
+    widths = lengths_of(singles)[letters]
+    marks = np.fromiter(map(_is_mark, singles), bool, len(singles))[letters]
     starts = ranges(np.zeros_like(lengths), lengths)
     ends = starts + 1
-    # Where the characters' own widths do not add up, some of them were composed into one.
-    for i in np.flatnonzero(np.diff(bounds_of(widths)[bounds]) != lengths_of(results)):
+    # Marks may be reordered or composed; and where widths do not add up, something else composed.
+    has_marks = np.diff(bounds_of(marks)[bounds]) > 0
+    for i in np.flatnonzero(
+        has_marks | (np.diff(bounds_of(widths)[bounds]) != lengths_of(results))
+    ):
         here = slice(bounds[i], bounds[i + 1])
         ends[here], widths[here] = _clusters(texts[i], rewrite)
     return Traced(results, np.repeat(np.stack([starts, ends], axis=1), widths, axis=0))
+
+
+def _is_mark(text: str) -> bool:
+    return bool(text) and unicodedata.combining(text[0]) != 0
 
 
 def _clusters(text: str, rewrite: Callable[[str], str]) -> tuple[np.ndarray, np.ndarray]:
@@ -53,8 +62,7 @@ def _clusters(text: str, rewrite: Callable[[str], str]) -> tuple[np.ndarray, np.
     start = 0
     for i, character in enumerate(text):
         alone, width = rewrite(character), len(rewrite(text[start : i + 1]))
-        is_mark = bool(alone) and unicodedata.combining(alone[0]) != 0
-        if not is_mark and width == widths[start] + len(alone):
+        if not _is_mark(alone) and width == widths[start] + len(alone):
             start, width = i, len(alone)
         ends[start], widths[start] = i + 1, width
     return ends, widths

@@ -54,9 +54,7 @@ def fairseq_tokenizer(
     if hashlib.sha256(pieces.read_bytes()).hexdigest() == _KURIBAYASHI_SHA256:
         rewrite, segmenter = _kuribayashi_steps(settings.segmenter)
         if settings.bos == "auto" and not saw_bos:
-            log.info(
-                "starting from </s>, as in training; --bos '<s>' matches its authors' notebook"
-            )
+            log.info("Starting from </s>, as in training; its authors' notebook is --bos '<s>'.")
     tokenizer = PieceTokenizer(
         processor,
         f"dict.txt over {pieces.name}",

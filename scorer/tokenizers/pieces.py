@@ -54,7 +54,7 @@ class PieceTokenizer:
         segmenter: str = "none",
         symbols: Sequence[str] | None = None,
     ) -> None:
-        self.name = name
+        self.name = name if segmenter == "none" else f"{name}, after {segmenter} morphemes"
         self.segmenter = segmenter
         self._processor = processor
         self._steps: list[Callable[[list[str]], Traced]] = []
@@ -149,7 +149,7 @@ def for_hub_model(source: "Source", settings: ModelSettings) -> PieceTokenizer |
 
     tokenizer = PieceTokenizer(
         processor,
-        f"{source.name} (SentencePiece{', lower-cased' if lower else ''})",
+        "SentencePiece, lower-cased" if lower else "SentencePiece",
         rewrite=str.lower if lower else None,
         segmenter=segmenter,
     )
@@ -159,7 +159,7 @@ def for_hub_model(source: "Source", settings: ModelSettings) -> PieceTokenizer |
     tokenizer.start_id = None if no_start else next((i for i in starts if i is not None), None)
     if no_start and settings.bos == "auto":
         log.info(
-            "%s never saw a start token, so a sentence's first token is not scored", source.name
+            "%s never saw a start token, so a sentence's first token is not scored.", source.name
         )
     return tokenizer
 

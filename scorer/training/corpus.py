@@ -94,7 +94,7 @@ def prepare(corpus: Text, valid: Text | None, recipe: Recipe, folder: Path) -> N
         (valid.paths if valid else [work / HELD_OUT], recipe.segmenter, VALID_IDS),
         ([segmented], "none", TRAIN_IDS),
     ):
-        _write_ids(lines_of(paths), read_tokenizer(folder / PIECES, segmenter, ""), work / name)
+        _write_ids(lines_of(paths), read_tokenizer(folder / PIECES, segmenter), work / name)
     segmented.unlink()
 
 
@@ -118,7 +118,7 @@ def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
 def _train_pieces(segmented: Path, recipe: Recipe) -> bytes:
     from sentencepiece import SentencePieceTrainer
 
-    log.info("training a SentencePiece model of %s pieces", f"{recipe.vocab_size:,}")
+    log.info("Training a SentencePiece model of %s pieces.", f"{recipe.vocab_size:,}")
     every = segmented.stat().st_size // _SAMPLE_BYTES + 1
     sample = (line for i, line in enumerate(lines_of([segmented])) if i % every == 0)
     # SentencePiece would drop a line of over 4,192 bytes, so long ones are cut, at spaces if any.

@@ -53,11 +53,11 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_tokenizer(path: Path, segmenter: str, name: str) -> PieceTokenizer:
+def read_tokenizer(path: Path, segmenter: str) -> PieceTokenizer:
     """The ids are those of a fairseq dictionary that lists the pieces in order."""
     processor = read_processor(path)
     pieces = processor.id_to_piece(list(range(len(processor))))
     symbols = [*SPECIALS, *(piece for piece in pieces if piece not in SPECIALS)]
-    tokenizer = PieceTokenizer(processor, name, segmenter=segmenter, symbols=symbols)
+    tokenizer = PieceTokenizer(processor, "SentencePiece", segmenter=segmenter, symbols=symbols)
     tokenizer.start_id = EOS  # every line of the training stream follows one
     return tokenizer

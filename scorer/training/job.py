@@ -66,7 +66,7 @@ def train(
             result = found["result"]
             whole = (folder / WEIGHTS).exists() and (folder / PIECES).exists()
             if result and whole and result["updates"] == recipe.updates:
-                log.info("%s is already trained", folder)
+                log.info("%s is already trained.", folder)
                 return result
         return _run(folder, recipe, texts, wanted, device, overwrite)
     except OSError as error:

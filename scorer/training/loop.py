@@ -144,9 +144,9 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 def fit(folder: Path, recipe: Recipe, seed: int, team: Team) -> dict[str, Any]:
     """Train on a prepared folder, write its weights, and return the figures of the run."""
-    vocabulary = len(read_tokenizer(folder / PIECES, "none", "").pieces())
+    vocabulary = len(read_tokenizer(folder / PIECES, "none").pieces())
     if vocabulary <= recipe.vocab_size:
-        log.info("the corpus yields only %s pieces", f"{vocabulary - 1:,}")
+        log.info("The corpus yields only %s pieces.", f"{vocabulary - 1:,}")
     stream = read_ids(folder, TRAIN_IDS)
     lines = valid_lines(read_ids(folder, VALID_IDS), recipe.max_length)
     checkpoint = folder / WORK / CHECKPOINT
@@ -159,7 +159,7 @@ def fit(folder: Path, recipe: Recipe, seed: int, team: Team) -> dict[str, Any]:
                 raise PairscoreError(
                     f"{folder} has had {trainer.done} updates already, more than {recipe.updates}"
                 )
-            log.info("resuming after update %s", f"{trainer.done:,}")
+            log.info("Resuming after update %s.", f"{trainer.done:,}")
         with _deferred_signals() as signals:
             _advance(trainer, stream, lines, checkpoint, signals)
     if trainer.done < recipe.updates:  # another process got the signal
@@ -208,11 +208,11 @@ def _advance(
                 _require_finite(valid, trainer)
                 entry = {"update": trainer.done, "train_loss": loss, "valid_loss": valid}
                 trainer.history.append(entry)
-                log.info("update %s: validation perplexity %.1f", trainer.done, math.exp(valid))
+                log.info("Update %s: validation perplexity %.1f", trainer.done, math.exp(valid))
             if due or stop:
                 trainer.save(checkpoint)
             if stop:
-                log.warning("stopped after update %s; the same command resumes", trainer.done)
+                log.warning("Stopped after update %s; the same command resumes.", trainer.done)
                 return
 
 

@@ -22,7 +22,7 @@ def valid_lines(stream: np.ndarray, max_length: int | None) -> list[np.ndarray]:
     if len(fitting) < len(lines):
         fate = "left out" if fitting else "cut"
         count = f"{len(lines) - len(fitting):,} of {len(lines):,}"
-        log.info("%s validation lines are longer than the model's block, and are %s", count, fate)
+        log.info("%s validation lines are longer than the model's block, and are %s.", count, fate)
     return sorted(fitting or [line[:max_length] for line in lines], key=len, reverse=True)
 
 

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from pairscore.models.adaptive import AdaptiveHead
+
+
+@pytest.mark.parametrize("targets", [range(37), [0, 9, 3], [36, 21], []])
+@pytest.mark.parametrize("subset_width", [None, 37, 15])
+def test_matches_torchs_adaptive_softmax(targets, subset_width):
+    torch.manual_seed(0)
+    plain = torch.nn.AdaptiveLogSoftmaxWithLoss(16, 37, [10, 20, 21], 2.0).requires_grad_(False)
+    head = AdaptiveHead(plain.head.weight, [(t[0].weight, t[1].weight) for t in plain.tail])
+    hidden, targets = 3 * torch.randn(9, 16), torch.tensor(targets, dtype=torch.int64)
+    rows = torch.randint(9, (len(targets),)).sort().values
+    subsets = None
+    if subset_width:
+        subsets = torch.rand(2, subset_width) < 0.5
+        subsets[1, :10] = False  # nothing of it among the frequent tokens
+
+    logprob, mass = head(hidden, rows, targets, subsets)
+    expected = plain.log_prob(hidden)
+    torch.testing.assert_close(logprob, expected[rows, targets], atol=1e-5, rtol=0)
+    if subset_width:
+        masked = expected[:, None, :subset_width].masked_fill(~subsets, -torch.inf)
+        torch.testing.assert_close(mass, masked.logsumexp(2), atol=1e-5, rtol=0)

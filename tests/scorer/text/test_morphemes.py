@@ -1,0 +1,50 @@
+import sys
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pairscore import PairscoreError
+from pairscore.text.morphemes import morpheme_spans, spaced_morphemes, tagger
+from tests.tiny_japanese import awkward_text
+
+
+def morphemes(texts, dictionary):
+    bounds, spans = morpheme_spans(texts, dictionary)
+    return [
+        [text[start:end] for start, end in spans[low:high]]
+        for text, (low, high) in zip(texts, pairwise(bounds), strict=True)
+    ]
+
+
+def test_each_dictionary_splits_its_own_way():
+    assert morphemes(["猫が鳴いた。"], "juman") == [["猫", "が", "鳴いた", "。"]]
+    assert morphemes(["猫が鳴いた。"], "unidic-lite") == [["猫", "が", "鳴い", "た", "。"]]
+
+
+@pytest.mark.parametrize("dictionary", ["juman", "unidic-lite"])
+@given(st.lists(awkward_text, max_size=4))
+def test_spans_give_mecabs_own_morphemes(dictionary, texts):
+    expected = [tagger(dictionary).parse(" ".join(text.split())).split() for text in texts]
+    assert morphemes(texts, dictionary) == expected
+    assert spaced_morphemes(texts, dictionary).texts == [" ".join(words) for words in expected]
+
+
+@given(st.lists(st.text(max_size=12), max_size=4))
+def test_every_character_but_whitespace_is_in_one_morpheme(texts):
+    found = morphemes(texts, "juman")
+    assert ["".join(words) for words in found] == ["".join(text.split()) for text in texts]
+
+
+def test_text_that_mecab_would_cut_short():
+    texts = ["猫\0が鳴いた", " " * 70_000 + "猫", "猫が鳴いた。" * 3_000]
+    nul, blank, long = morphemes(texts, "juman")
+    assert (nul, blank) == (["猫", "\0", "が", "鳴いた"], ["猫"])
+    assert long == ["猫", "が", "鳴いた", "。"] * 3_000
+
+
+def test_a_missing_dictionary_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "unidic", None)
+    with pytest.raises(PairscoreError, match="python -m unidic download"):
+        tagger.__wrapped__("unidic")

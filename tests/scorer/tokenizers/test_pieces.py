@@ -1,0 +1,85 @@
+import unicodedata
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sentencepiece import SentencePieceProcessor
+
+from pairscore.text.morphemes import tagger
+from pairscore.tokenizers.pieces import PieceTokenizer
+from tests.tiny_japanese import awkward_text, piece_model
+
+
+def nfkc(text):
+    return unicodedata.normalize("NFKC", text)
+
+
+def processor_of(**options):
+    return SentencePieceProcessor(model_proto=piece_model(**options))
+
+
+def spelled(tokenizer, text):
+    tokens = tokenizer.encode([text], True)
+    pairs = zip(tokens.ids, tokens.spans, strict=True)
+    return [(tokenizer.pieces()[i], text[start:end]) for i, (start, end) in pairs]
+
+
+PIPELINES = {
+    "plain": ({}, None, "none"),
+    "bytes": ({"byte_fallback": True}, None, "none"),
+    "no prefix, BPE": ({"add_dummy_prefix": False, "model_type": "bpe"}, None, "none"),
+    "unnormalised": ({"normalization_rule_name": "identity", "byte_fallback": True}, None, "none"),
+    "lower-cased": ({}, str.lower, "none"),
+    "morphemes": ({"byte_fallback": True}, None, "juman"),
+    "NFKC, morphemes": ({}, nfkc, "unidic-lite"),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_offsets_survive(name):
+    options, rewrite, segmenter = PIPELINES[name]
+    processor = processor_of(**options)
+    tokenizer = PieceTokenizer(processor, name, rewrite=rewrite, segmenter=segmenter)
+
+    def plainly(text):
+        text = rewrite(text) if rewrite else text
+        return text if segmenter == "none" else tagger(segmenter).parse(" ".join(text.split()))
+
+    def letters(text):
+        return unicodedata.normalize("NFKD", processor.normalize(text)).replace("▁", "")
+
+    @given(st.lists(awkward_text, max_size=4))
+    def check(texts):
+        tokens = tokenizer.encode(texts, True)
+        assert np.array_equal(tokenizer.encode(texts, False).ids, tokens.ids)
+        for text, (low, high) in zip(texts, pairwise(tokens.bounds), strict=True):
+            ids, spans = tokens.ids[low:high].tolist(), tokens.spans[low:high].tolist()
+            assert ids == processor.encode(plainly(text))
+            assert all(0 <= start < end <= len(text) for start, end in spans)
+            assert all(a[0] <= b[0] for a, b in pairwise(spans))
+            covered = {place for span in spans for place in range(*span)}
+            assert all(i in covered for i, c in enumerate(text) if letters(c).strip())
+            for token, (start, end) in zip(ids, spans, strict=True):
+                piece, source = processor.id_to_piece(token), letters(plainly(text[start:end]))
+                if not processor.is_unknown(token) and not processor.is_byte(token):
+                    assert letters(piece) in source
+
+    check()
+
+
+def test_the_bytes_of_a_character_all_span_it():
+    tokenizer = PieceTokenizer(processor_of(byte_fallback=True, add_dummy_prefix=False), "")
+    assert [source for _, source in spelled(tokenizer, "𩸽ﾊﾟ雨")] == [*"𩸽" * 4, *["ﾊﾟ"] * 3, "雨"]
+
+
+def test_a_bare_prefix_belongs_to_the_morpheme_after_it():
+    tokenizer = PieceTokenizer(processor_of(), "", segmenter="juman")
+    assert spelled(tokenizer, "雨が𩸽")[-2:] == [("▁", "𩸽"), ("<unk>", "𩸽")]
+    assert spelled(tokenizer, "雨が　𩸽")[-2:] == [("▁", "　"), ("<unk>", "𩸽")]
+
+
+def test_the_name_of_a_special_token_is_only_text():
+    tokenizer = PieceTokenizer(processor_of(), "")
+    assert tokenizer.eos_id not in tokenizer.encode(["猫</s>"], False).ids
