@@ -31,7 +31,9 @@ class Tally:
         rows = scores["_row"]
         self.sentences += rows.n_unique()
         for name in FLAGS:
-            if name in scores.columns and (count := rows.filter(scores[name] > 0).n_unique()):
+            if name in scores.columns and (
+                count := rows.filter(scores[name].cast(bool)).n_unique()
+            ):
                 self.flagged[name] += count
         if (failed := scores["status"] != "ok").any():
             statuses = scores.filter(failed).unique("_row", maintain_order=True)["status"]
