@@ -71,7 +71,7 @@ class Figure:
 
 
 def _style(salt: str) -> Any:
-    from matplotlib import cycler, font_manager
+    from matplotlib import font_manager, rcsetup
 
     installed = set(font_manager.get_font_names())
     japanese = [name for name in _JAPANESE_FONTS if name in installed][:1]
@@ -83,7 +83,7 @@ def _style(salt: str) -> Any:
         "text.usetex": False,
         "svg.fonttype": "none",
         "svg.hashsalt": salt,
-        "axes.prop_cycle": cycler(color=COLOURS),
+        "axes.prop_cycle": rcsetup.cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.axisbelow": True,

@@ -19,6 +19,7 @@ from pairscore.stats.items import (
     OK,
     STATES,
     UNSCORED,
+    Row,
     items,
     measured,
     sentences,
@@ -125,38 +126,39 @@ def _choices(findings: Findings) -> None:
     summed = sentences(scores.pick(levels), keys, question.region)
 
     def paired(measure: str) -> pl.DataFrame:
-        table = items(measured(summed, question.measure or measure), keys, conditions)
+        table = items(measured(summed, measure), keys, conditions)
         return choices.with_margin(table, len(conditions))
 
     if "accuracy" in question.stats:
-        findings.items["accuracy"] = paired("sum")
+        findings.items["accuracy"] = paired(question.measure or "sum")
         tables["accuracy"] = _with_total(findings.items["accuracy"], findings)
-    if question.ratings and (len(conditions) != 2 or _rated_by_sentence(summed, keys)):
+    if question.ratings and (len(conditions) != 2 or _rated_by_sentence(summed)):
         findings.rated = "sentence"
         table = findings.items["correlation"] = measured(summed, question.measure or "mean")
-        rows_of = partial(choices.correlation, score="_value", identity=keys, bootstrap=bootstrap)
+        rows_of = partial(choices.correlation, score="_value", bootstrap=bootstrap)
         tables["correlation"] = tabulate(table, groups, rows_of)
     by_item = question.ratings and findings.rated == "item"
     if not ("preference" in question.stats or question.gold or by_item):
         return
     if len(conditions) < 2:
         raise PairscoreError("--gold needs at least two conditions to choose from")
-    table = paired("mean") if by_item else paired("mean").drop("_rating", strict=False)
+    table = paired(question.measure or "mean")
+    table = table if by_item else table.drop("_rating", strict=False)
     findings.items["preference" if len(conditions) == 2 else "f1"] = table
     if "preference" in question.stats:
         tables["preference"] = tabulate(table, groups, lambda t: choices.preference(t, bootstrap))
     if question.delta:
         _delta(findings, table)
     if by_item:  # the margin ranks as the ratio does, but never rounds to 0 or 1
-        rows_of = partial(choices.correlation, score="_margin", identity=(), bootstrap=bootstrap)
+        rows_of = partial(choices.correlation, score="_margin", bootstrap=bootstrap)
         tables["correlation"] = tabulate(table, groups, rows_of)
     if question.gold:
         tables["f1"] = tabulate(table, groups, lambda t: choices.f1(t, conditions, bootstrap))
 
 
-def _rated_by_sentence(summed: pl.DataFrame, keys: list[str]) -> bool:
-    ratings = summed.filter(pl.col("_state") != DUPLICATED).drop_nulls("_rating")
-    return ratings.n_unique([*keys, "_rating"]) > ratings.n_unique(keys)
+def _rated_by_sentence(summed: pl.DataFrame) -> bool:
+    rating = pl.col("_rating").filter(pl.col("_state") != DUPLICATED)
+    return summed.group_by("_id").agg(rating.min() < rating.max())["_rating"].any()
 
 
 def _delta(findings: Findings, table: pl.DataFrame) -> None:
@@ -182,9 +184,12 @@ def _contrasts(findings: Findings) -> None:
     parts = rows.partition_by(scores.groups, as_dict=True)
     done = {group: contrasts.analyse(part, scores.keys, question) for group, part in parts.items()}
     labels = rows.select(scores.groups).unique(maintain_order=True)
+
+    def rows_of(label: pl.DataFrame, name: str) -> list[Row]:
+        return done[label.row(0)][0].get(name, [])
+
     for name in ("means", "contrasts", "interaction"):
-        found = {group: tables.get(name, []) for group, (tables, _) in done.items()}
-        findings.tables[name] = tabulate(labels, scores.groups, lambda t, f=found: f[t.row(0)])
+        findings.tables[name] = tabulate(labels, scores.groups, partial(rows_of, name=name))
     if tested := [table for _, tables in done.values() for table in tables]:
         findings.items["contrasts"] = pl.concat(tested, how="diagonal_relaxed")
     if "crosses_boundary" in rows.columns and (rows["_level"] == "region").any():
@@ -199,9 +204,9 @@ def _explain_duplicates(findings: Findings) -> None:
     scores = findings.scores
     if not any((table["_state"] == DUPLICATED).any() for table in findings.items.values()):
         return
-    unit = [*scores.keys, "_level", "_condition", "_index"]
+    unit = ["_id", "_level", "_condition", "_index"]
     rows = scores.frame.filter(scores.frame.select(unit).is_duplicated()).head(20_000)
-    ours = {*unit, "text", "condition", "_file", *RESULT_COLUMNS}
+    ours = {*unit, *scores.keys, "text", "condition", "_file", *RESULT_COLUMNS}
     apart = [
         name
         for name, dtype in rows.schema.items()

@@ -54,9 +54,9 @@ def is_missing(text: pl.Series) -> pl.Series:
 
 
 def numbers(cells: pl.Series, source: str) -> pl.Series:
-    """Float64, null where missing. A cell that is no number is an error."""
+    """Float64, null where missing or infinite. A cell that is no number is an error."""
     if cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Boolean):
-        return cells.cast(pl.Float64).fill_nan(None)
+        return _finite(cells.cast(pl.Float64))
     text = _trimmed(cells, source).str.normalize("NFKC").str.replace("−", "-", literal=True)
     text = text.set(is_missing(text), None)
     commas = text.filter(text.str.contains(",", literal=True))
@@ -72,7 +72,11 @@ def numbers(cells: pl.Series, source: str) -> pl.Series:
             f"{source}, data row {row + 1}: {cells.name} is {cells[row]!r:.40}. Write a number "
             "such as 1234.5, or leave the cell empty"
         )
-    return values.fill_nan(None)
+    return _finite(values)
+
+
+def _finite(values: pl.Series) -> pl.Series:
+    return values.set(~values.is_finite().fill_null(True), None)
 
 
 def truths(cells: pl.Series, source: str) -> pl.Series:

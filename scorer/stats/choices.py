@@ -89,13 +89,11 @@ def delta(changed: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
     yield {**row, **counts, "note": note}
 
 
-def correlation(
-    table: pl.DataFrame, score: str, identity: Sequence[str], bootstrap: Bootstrap
-) -> Iterator[Row]:
-    """Spearman's rho between `score` and the ratings. Sentences are resampled by `identity`."""
+def correlation(table: pl.DataFrame, score: str, bootstrap: Bootstrap) -> Iterator[Row]:
+    """Spearman's rho between `score` and the ratings, of items or of their sentences."""
     good, counts = usable(table)
     rated = good.drop_nulls("_rating")
-    item = rated.select(pl.struct(identity).rank("dense")).to_series() if identity else None
+    item = rated["_id"] if rated["_id"].is_duplicated().any() else None
     rho = estimates.spearman(rated[score], rated["_rating"], bootstrap, item)
     unrated = len(good) - len(rated)
     yield {"n": rho.n, **rho.columns("rho"), "unrated": unrated, **counts, "note": rho.note}

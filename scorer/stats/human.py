@@ -27,6 +27,8 @@ def with_human(scores: Scores, question: Question, conditions: Sequence[str]) ->
         where, table = str(question.human), read_table(Path(question.human))
     else:
         where, table = "the human table", as_frame(question.human)
+    if table.is_empty():
+        raise PairscoreError(f"{where} has no rows")
     given = []
     if question.ratings:
         name = cells.require(question.ratings, table.columns, "column", where)
@@ -39,7 +41,7 @@ def with_human(scores: Scores, question: Question, conditions: Sequence[str]) ->
     else:
         frame = _joined(scores, table, pl.DataFrame(given), question, where)
     if question.gold:
-        _refuse_conflicts(frame, scores.keys, where)
+        _refuse_conflicts(frame, ["_id"], scores.keys, where)
     return replace(scores, frame=frame)
 
 
@@ -55,10 +57,12 @@ def _gold(column: pl.Series, conditions: Sequence[str], where: str) -> pl.Series
     return gold
 
 
-def _refuse_conflicts(frame: pl.DataFrame, keys: list[str], where: str) -> None:
-    labelled = frame.select(*keys, "_gold").drop_nulls("_gold").unique(maintain_order=True)
-    for row in labelled.filter(labelled.select(keys).is_duplicated()).head(1).to_dicts():
-        item = ", ".join(f"{key.lstrip('_')} {row[key]}" for key in keys if key != "model")
+def _refuse_conflicts(frame: pl.DataFrame, on: list[str], keys: list[str], where: str) -> None:
+    labelled = frame.drop_nulls("_gold")
+    for row in (
+        labelled.filter(pl.col("_gold") != pl.col("_gold").first().over(on)).head(1).to_dicts()
+    ):
+        item = ", ".join(f"{key.removeprefix('_by ')} {row[key]}" for key in keys if key != "model")
         raise PairscoreError(f"{where}: {item} has two different gold labels")
 
 
@@ -94,7 +98,7 @@ def _joined(
     left, right = (pl.DataFrame(dict(zip(on, side, strict=True))) for side in (ours, theirs))
     answers = right.hstack(values).filter(pl.any_horizontal(pl.col(values.columns).is_not_null()))
     if question.gold:
-        _refuse_conflicts(answers.rename(dict(zip(on, shared, strict=True))), list(shared), where)
+        _refuse_conflicts(answers, on, on, where)
     merged = answers.group_by(on).agg(
         # Rounded, so that equal means share a rank whatever the order of their ratings.
         pl.col(name).mean().round(12) if name == "_rating" else pl.col(name).max()

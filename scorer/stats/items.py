@@ -28,10 +28,10 @@ def sentences(rows: pl.DataFrame, keys: Sequence[str], region: Sequence[str] = (
         pl.when("_in").then(name).alias(name) for name in ("_logprob", "_tokens")
     )
     carried = [name for name in HUMAN if name in rows.columns]
-    summed = rows.group_by(*keys, "_condition", maintain_order=True).agg(
+    summed = rows.group_by("_id", "_condition", maintain_order=True).agg(
         pl.col("_logprob", "_tokens").sum(),
         pl.col("_same", "_in").max(),
-        pl.col(carried).first(),
+        pl.col(*keys, *carried).first(),
         _scored=pl.col("_logprob").count(),
         _rows=pl.len(),
         _units=pl.col("_index").n_unique(),
@@ -49,7 +49,7 @@ def sentences(rows: pl.DataFrame, keys: Sequence[str], region: Sequence[str] = (
         .otherwise(OK)
     )
     return summed.select(
-        *keys, "_condition", "_logprob", "_tokens", "_same", *carried, _state=state
+        *keys, "_id", "_condition", "_logprob", "_tokens", "_same", *carried, _state=state
     )
 
 
@@ -72,9 +72,9 @@ def items(table: pl.DataFrame, keys: Sequence[str], conditions: Sequence[str]) -
         for name in ("_value", "_state", "_same")
     }
     carried = [name for name in HUMAN if name in table.columns]
-    wide = table.with_columns(**spread).group_by(keys, maintain_order=True)
+    wide = table.with_columns(**spread).group_by("_id", maintain_order=True)
     states = pl.col(f"_state{place}" for place in range(len(conditions))).fill_null(UNPAIRED)
-    merged = wide.agg(pl.col(*spread, *carried).max()).with_columns(states)
+    merged = wide.agg(pl.col(keys).first(), pl.col(*spread, *carried).max()).with_columns(states)
     return merged.with_columns(_state=pl.max_horizontal(states))
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.io import read_results
+from pairscore.settings import RESULT_COLUMNS
 from pairscore.stats import cells
 from pairscore.stats.question import Question
 from pairscore.stimuli import as_frame
@@ -17,8 +18,9 @@ from pairscore.stimuli import as_frame
 COARSE_FIRST = ("sentence", "region", "word", "token")
 # Item numbers start again in each input file and BLiMP paradigm. So they do in each suite and
 # setting, which are reported apart.
-_SCOPES = ("file", "UID")
+_SCOPES = ("source_file", "UID")
 _GROUPS = ("suite", "setting")
+_READ = ("item", "condition", "text", "suite", "correct", *RESULT_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Stored:
 class Scores:
     """All rows of all files. `groups` split every table; with `identity` they name an item.
 
-    The statistics read the frame's `_level`, `_condition`, `_index`, `_label` (a region's name),
-    `_unit` (its text), `_logprob` (null if unscored), `_tokens` and `_same`.
+    The statistics read the frame's `_id` (one for each item), `_level`, `_condition`, `_index`,
+    `_label` (a region's name), `_unit` (its text), `_logprob` (null if unscored), `_tokens` and
+    `_same`.
     """
 
     files: list[Stored]
@@ -90,7 +93,15 @@ def load(sources: Any, question: Question) -> Scores:
     groups = [*dict.fromkeys(groups), "model"]
     if len(files) > 1 and "run" not in groups and _files_overlap(frame, groups + identity):
         groups.append("run")
-    return Scores(files, frame, groups, identity)
+    # One integer is far quicker to group by than several strings, most of which never vary.
+    varying = [name for name in dict.fromkeys(groups + identity) if _varies(frame[name])]
+    first_row = pl.col("_id").min().over(varying or identity)
+    frame = frame.with_columns(_id=pl.int_range(pl.len(), dtype=pl.UInt32))
+    return Scores(files, frame.with_columns(first_row), groups, identity)
+
+
+def _varies(column: pl.Series) -> bool:
+    return column.ne_missing(column[0]).any()
 
 
 def _read(source: Any, place: int, short: bool) -> Stored:
@@ -101,9 +112,7 @@ def _read(source: Any, place: int, short: bool) -> Stored:
     else:
         name = where = f"table {place}"
         frame, provenance = as_frame(source), {}
-    ours = ("item", "condition", "index", "logprob", "surprisal", "n_tokens", "status", "model")
-    ours += ("correct", "suite", "region_name", "same_tokens", "text", *COARSE_FIRST[1:])
-    found = {cells.match(wanted, frame.columns): wanted for wanted in ours}
+    found = {cells.match(wanted, frame.columns): wanted for wanted in _READ}
     frame = frame.rename({old: new for old, new in found.items() if old})
     if not {"logprob", "surprisal"} & set(frame.columns):
         if "correct" not in frame.columns:
@@ -148,7 +157,7 @@ def _prepare(
         *map(key, dict.fromkeys(keys)),
         _level=pl.lit(file.level),
         _condition=pl.concat_str(parts, separator="/"),
-        _logprob=logprob.set(unscored | logprob.is_infinite(), None),
+        _logprob=logprob.set(unscored, None),
         _tokens=tokens.fill_null(1) if file.level == "token" else tokens,
         _same=cells.truths(column("same_tokens"), where).fill_null(False),
         _unit=column(file.level).cast(pl.String) if file.level in COARSE_FIRST[1:] else None,
@@ -202,13 +211,15 @@ def _stack(frames: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _holds_items(frame: pl.DataFrame, column: str, identity: list[str]) -> bool:
-    """False for a column that parts every item's conditions, such as each sentence's audio file."""
-    firsts = frame.filter(pl.col("_index").fill_null(0) == 0)
+    """False for a column that parts every item's conditions, such as an id for each sentence."""
 
-    def some_pair(keys: list[str]) -> bool:
-        return firsts.n_unique([*keys, "_condition"]) > firsts.n_unique(keys)
+    def some_pair(rows: pl.DataFrame, keys: list[str]) -> bool:
+        return rows.n_unique([*keys, "_condition"]) > rows.n_unique(keys)
 
-    return some_pair([column, *identity]) or not some_pair(identity)
+    within = [column, *identity]
+    if some_pair(frame.head(1000), within):  # nearly always, which saves a pass over all rows
+        return True
+    return some_pair(frame, within) or not some_pair(frame, identity)
 
 
 def _files_overlap(frame: pl.DataFrame, keys: list[str]) -> bool:

@@ -37,6 +37,7 @@ def read_suite(source: str | Path | Mapping[str, Any], first_only: bool = False)
     metric = meta.get("metric") or "sum"
     if isinstance(metric, list) and len(metric) == 1:
         metric = metric[0]
+    metric = str(metric).strip().lower()
     if metric not in METRICS:
         raise PairscoreError(f"{where}: the metric is one of {', '.join(METRICS)}, not {metric!r}")
     labels = _field(data, "region_meta", Mapping, where) if data.get("region_meta") else {}
@@ -80,7 +81,7 @@ def _field(record: Any, key: str, kind: type, where: str) -> Any:
     if record.get(key) is None:
         raise PairscoreError(f"{where} has no {key!r}")
     if not isinstance(record[key], kind):
-        wanted = {str: "a string", list: "a list"}.get(kind, "an object")
+        wanted = {"str": "a string", "list": "a list"}.get(kind.__name__, "an object")
         raise PairscoreError(f"{where}: {key!r} should be {wanted}, not {record[key]!r:.40}")
     return record[key]
 

@@ -72,7 +72,8 @@ def score_suites(
     suites: Sequence[Suite], scorer: "Scorer", progress: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The verdict on each item, and the scores of each region."""
-    table = stimuli(suites, scorer.provenance.get("separator"))
+    separator = scorer.provenance["separator"]
+    table = stimuli(suites, None if separator == "auto" else separator)
     scores = _named(scorer.score(table, level="region", progress=progress), suites)
     tokens: dict[tuple[Key, int], list[float]] = defaultdict(list)
     if by_token := [suite.name for suite in suites if suite.metric != "sum"]:
@@ -162,7 +163,7 @@ def _named(scores: pl.DataFrame, suites: Sequence[Suite]) -> pl.DataFrame:
                     label = name if name and uses[name] == 1 else f"{name} {number}".strip()
                     rows.append((suite.name, item, condition, index, label))
     keys = ["suite", "item", "condition", "index"]
-    schema = {**scores.select(keys).schema, "region_name": pl.String}
+    schema: dict[str, Any] = {**scores.select(keys).schema, "region_name": pl.String}
     names = pl.DataFrame(rows, schema=schema, orient="row")
     bare = scores.drop("regions", "region_name", strict=False)
     return bare.join(names, on=keys, how="left", maintain_order="left")

@@ -14,6 +14,7 @@ from scipy import stats as scipy_stats
 from pairscore import PairscoreError
 from pairscore.io import read_results, write_results
 from pairscore.stats import compare
+from tests.data import public_data
 from tests.scores import pair_scores, run, sentence_scores, unit_scores
 
 CELLS = ["a", "b", "c", "d"]
@@ -88,14 +89,14 @@ def test_groups_and_models_with_equal_item_ids():
     ]
 
 
-@pytest.mark.parametrize("scope", ["file", "UID"])
+@pytest.mark.parametrize("scope", ["source_file", "UID"])
 def test_items_are_numbered_within_an_input_file(scope):
     scores = pl.concat([pair_scores([1, 1], **{scope: "x"}), pair_scores([-1], **{scope: "y"})])
     assert pick(compare(scores)["accuracy"], "n", "correct", "duplicated") == [(3, 2, 0)]
 
 
-def test_a_column_of_audio_files_does_not_part_a_pair():
-    scores = pair_scores([1, 1], file=["1.wav", "2.wav", "3.wav", "4.wav"])
+def test_an_id_for_each_sentence_does_not_part_a_pair():
+    scores = pair_scores([1, 1], UID=["s1", "s2", "s3", "s4"])
     assert row(compare(scores)["accuracy"])["n"] == 2
 
 
@@ -349,3 +350,14 @@ def test_compare_and_report_never_import_torch(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
     assert (tmp_path / "report.html").exists()
+
+
+def test_the_island_studys_own_token_surprisals():
+    path = public_data("lign167_project") / "data/result/result_GPT2_pretrained.csv"
+    tokens = pl.read_csv(path).with_columns(item=pl.col("sent_number") % 8)
+    found = compare(tokens, factors="island", by="critical", measure="mean")
+    assert found["means"].filter(critical=1)["surprisal"].to_list() == approx(
+        [7.550, 9.040], abs=5e-4
+    )
+    test = row(found["contrasts"], critical=1)
+    assert (test["t"], test["df"], test["p"]) == approx((-4.455, 7, 0.003), abs=5e-4)
