@@ -1,4 +1,4 @@
-"""Where pairscore keeps what it can make again, and yes-or-no verdicts kept there."""
+"""Where pairscore keeps what it can make again, and short answers kept there."""
 
 import contextlib
 import hashlib
@@ -15,13 +15,18 @@ def cache_dir() -> Path:
     return Path(os.environ.get("PAIRSCORE_CACHE") or base / "pairscore")
 
 
-def cached_verdict(key: tuple[object, ...], check: Callable[[], bool]) -> bool:
-    """The result of `check`, run once for each key and version of pairscore."""
-    path = cache_dir() / "verdicts" / hashlib.sha256(repr((__version__, key)).encode()).hexdigest()
-    with contextlib.suppress(OSError, KeyError):
-        return {b"yes": True, b"no": False}[path.read_bytes()]
-    verdict = check()
-    with contextlib.suppress(OSError):  # a read-only home only costs the check next time
+def cached_answer(key: tuple[object, ...], ask: Callable[[], str]) -> str:
+    """The one-line result of `ask`, which runs once for each key and version of pairscore."""
+    path = cache_dir() / "answers" / hashlib.sha256(repr((__version__, key)).encode()).hexdigest()
+    with contextlib.suppress(OSError, UnicodeError):
+        if (kept := path.read_text("utf-8")).endswith("\n"):  # else it was cut short
+            return kept[:-1]
+    answer = ask()
+    with contextlib.suppress(OSError):  # a read-only home only costs the work next time
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"yes" if verdict else b"no")
-    return verdict
+        path.write_text(answer + "\n", "utf-8")
+    return answer
+
+
+def cached_verdict(key: tuple[object, ...], check: Callable[[], bool]) -> bool:
+    return cached_answer(key, lambda: str(check())) == "True"

@@ -2,11 +2,14 @@ import os
 import tempfile
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 # Tests must neither read nor leave cached verdicts and downloads.
 _CACHE = tempfile.TemporaryDirectory(prefix="pairscore-tests-")
 os.environ["PAIRSCORE_CACHE"] = _CACHE.name
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
     "seeded",

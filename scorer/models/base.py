@@ -19,6 +19,7 @@ class ModelInfo:
     parameters: int
     max_length: int | None  # tokens in a sequence, the start token included
     masked: bool = False
+    vocabulary: int | None = None  # where the tokenizer may know more tokens than the model
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,173 @@
+"""Runs a Transformer over a prefix tree, pack by pack, keeping keys and values between packs."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pairscore.kernels import reference
+from pairscore.kernels.attention_cpu import KeyValueStack
+from pairscore.kernels.reference import BLOCK, Blocks
+from pairscore.models import device as devices
+from pairscore.models.linear import pack_linears
+from pairscore.plan.packs import pack_blocks, tree_packs
+from pairscore.plan.sequences import Sequences
+from pairscore.plan.tree import Tree, build_tree
+
+Triple = tuple[Tensor, Tensor, Tensor]
+Options = tuple[float, int | None, float | None]  # scale, window, soft cap
+
+
+class Attend(Protocol):
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        scale: float,
+        window: int | None = None,
+        softcap: float | None = None,
+    ) -> Tensor:
+        """One layer's attention. Tensors are [nodes, heads, size]."""
+
+
+class _Stacks:
+    """The numba kernel's cache: a stack by depth for each layer."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree, self._levels = tree, int(tree.depth.max(initial=0)) + 1
+        self._stacks: dict[int, KeyValueStack] = {}
+
+    def begin(self, pack: slice) -> None:
+        self._depth, self._predicts = self._tree.depth[pack], self._tree.predicts[pack]
+
+    def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
+        if layer not in self._stacks:
+            self._stacks[layer] = KeyValueStack(qkv[0].shape[1], qkv[0].shape[2], self._levels)
+        return self._stacks[layer].attend(qkv, self._depth, self._predicts | (not last), *options)
+
+
+class _Carried:
+    """The tensor kernels' cache: for each layer, the path that the next pack starts under."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        device: torch.device,
+        choose: Callable[[Triple, Options], Callable[..., Tensor]],
+    ) -> None:
+        self._tree, self._device, self._choose = tree, device, choose
+        self._paths: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def begin(self, pack: slice) -> None:
+        arrays, keep = pack_blocks(self._tree, pack, BLOCK)
+        self._blocks = Blocks(*(devices.upload(array, self._device) for array in arrays))
+        self._keep = devices.upload(keep, self._device)
+
+    def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
+        q, k, v = qkv
+        if layer in self._paths:
+            k, v = torch.cat([self._paths[layer][0], k]), torch.cat([self._paths[layer][1], v])
+        self._paths[layer] = k.index_select(0, self._keep), v.index_select(0, self._keep)
+        return self._choose(qkv, options)(q, k, v, self._blocks, *options)
+
+
+def sample_blocks(items: int, device: torch.device) -> Blocks:
+    """A pack shaped like real stimuli: pairs that share 70 tokens, then run on for 15 each."""
+    ids = np.repeat(np.arange(items, dtype=np.int32), 2)[:, None].repeat(86, 1)
+    ids[1::2, 70:] += 1
+    tree = build_tree(
+        Sequences(ids.ravel(), np.arange(len(ids) + 1) * 86, np.ones(len(ids), np.int64))
+    )
+    arrays, _ = pack_blocks(tree, slice(0, len(tree)), BLOCK)
+    return Blocks(*(devices.upload(array, device) for array in arrays))
+
+
+def _best_kernel(qkv: Triple, options: Options) -> Callable[..., Tensor]:
+    """Triton's tree attention if it proves itself on tensors like these, else the plain one."""
+    device, dtype = qkv[0].device, qkv[0].dtype
+    if devices.backend(device) != "triton":
+        return reference.tree_attention
+    from pairscore.kernels.attention_triton import tree_attention
+
+    blocks = sample_blocks(80 if device.type == "cuda" else 1, device)
+    random = torch.Generator().manual_seed(0)
+    case = [torch.randn(len(blocks.depth), *t.shape[1:], generator=random).to(t) for t in qkv]
+    sample = (qkv[0].shape[2] ** -0.5, *options[1:])
+    wins = devices.earns_its_place(
+        ("tree attention", qkv[0].shape[1:], qkv[1].shape[1:], dtype, options),
+        lambda: tree_attention(*case, blocks, *sample),
+        lambda: reference.tree_attention(*case, blocks, *sample),
+        max(2e-5, 8 * torch.finfo(dtype).eps),
+        device,
+    )
+    return tree_attention if wins else reference.tree_attention
+
+
+class AttentionBody:
+    """A `tree.Body` for any network whose only exchange between tokens is attention.
+
+    `forward(tokens, positions, attend)` returns hidden states, and calls `attend` once a layer.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        forward: Callable[[Tensor, Tensor, Attend], Tensor],
+        batch_tokens: int | None,
+    ) -> None:
+        self.device = next(module.parameters()).device
+        self.budget = devices.fit_budget(module, batch_tokens)
+        self.layers: int | None = None  # known once a pack has run
+        self._forward, self._live = forward, pack_linears(module)
+        self._kernels: dict[tuple[object, ...], Callable[..., Tensor]] = {}
+
+    def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:
+        on_cpu = devices.backend(self.device) == "numba"
+        cache = _Stacks(tree) if on_cpu else _Carried(tree, self.device, self._kernel)
+        for pack in tree_packs(tree, self.budget.tokens):
+            cache.begin(pack)
+            rows = np.flatnonzero(tree.predicts[pack])
+            yield rows + pack.start, self._run(tree, pack, cache, devices.upload(rows, self.device))
+
+    def _kernel(self, qkv: Triple, options: Options) -> Callable[..., Tensor]:
+        key = (qkv[0].shape[1:], qkv[1].shape[1:], options[1:])
+        if key not in self._kernels:
+            self._kernels[key] = _best_kernel(qkv, options)
+        return self._kernels[key]
+
+    def _run(self, tree: Tree, pack: slice, cache: _Stacks | _Carried, rows: Tensor) -> Tensor:
+        inputs = devices.upload(
+            np.stack([tree.token[pack], tree.depth[pack]]).astype(np.int64), self.device
+        )
+        prunes, done = len(rows) < inputs.shape[1], 0
+
+        def attend(
+            q: Tensor,
+            k: Tensor,
+            v: Tensor,
+            scale: float,
+            window: int | None = None,
+            softcap: float | None = None,
+        ) -> Tensor:
+            nonlocal done
+            if (
+                k.shape != v.shape
+                or (len(q), q.shape[2]) != (inputs.shape[1], k.shape[2])
+                or len(k) != len(q)
+            ):
+                raise NotImplementedError("its queries, keys and values differ in shape")
+            done += 1
+            last = done == self.layers
+            if last and prunes:
+                self._live.rows = rows
+            return cache.attend(done, (q, k, v), (scale, window, softcap), last)
+
+        try:
+            hidden = self._forward(inputs[0], inputs[1], attend)
+        finally:
+            self._live.rows = None
+        self.layers = done
+        return hidden.index_select(0, rows) if prunes else hidden

@@ -1,0 +1,120 @@
+"""Choosing a device and its kernels, and working within its memory."""
+
+import importlib.util
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from pairscore.cache import cached_verdict
+from pairscore.errors import PairscoreError
+
+log = logging.getLogger("pairscore")
+T = TypeVar("T")
+_CPU_TOKENS = 768  # enough rows to hide reading the weights, few enough to stay in cache
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, number = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (colon and not number.isdecimal()):
+        raise PairscoreError(f"unknown device {name!r}; use cpu, cuda, cuda:N or mps")
+    if kind == "cpu":
+        return torch.device("cpu")
+    found = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+    if int(number or 0) >= found:
+        raise PairscoreError(
+            f"device {name!r} is not available: torch {torch.__version__} sees {found} {kind} "
+            "devices. Use --device cpu"
+        )
+    return torch.device(kind, int(number or 0))
+
+
+def backend(device: torch.device) -> str:
+    """Whose kernels run on this device: `numba`, `triton`, or plain `torch`."""
+    if device.type == "cpu":
+        return "numba"
+    return "triton" if device.type == "cuda" and importlib.util.find_spec("triton") else "torch"
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy to the device without waiting for it."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@dataclass
+class Budget:
+    """Tokens per batch. It halves, for good, whenever the device runs out of memory."""
+
+    tokens: int
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if self.tokens == 1:
+                    raise PairscoreError(
+                        "the device has too little memory for this model and its longest "
+                        "sentence; try --dtype bfloat16 or --device cpu"
+                    ) from None
+            self.tokens //= 2
+            torch.cuda.empty_cache()
+            log.warning("Out of memory; trying again with %d tokens a batch.", self.tokens)
+
+
+def fit_budget(module: torch.nn.Module, asked: int | None) -> Budget:
+    """The budget asked for, or a power of two whose activations fit in half the free memory."""
+    weight = next(module.parameters())
+    if asked or weight.device.type != "cuda":
+        return Budget(asked or _CPU_TOKENS)
+    table = next((m for m in module.modules() if isinstance(m, torch.nn.Embedding)), None)
+    # A layer holds about 32 vectors of the model's width for each token, some in float32.
+    per_token = 32 * 4 * (table.embedding_dim if table else 4096)
+    fits = torch.cuda.mem_get_info(weight.device)[0] // 2 // per_token
+    return Budget(2 ** min(max(fits.bit_length() - 1, 6), 16))
+
+
+def elapsed(work: Callable[[], object], device: torch.device, repeats: int = 5) -> float:
+    """The median time of `work` on the device, in seconds, after one warm-up call."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return float(np.median(times[1:]))
+
+
+def earns_its_place(
+    key: tuple[object, ...],
+    fast: Callable[[], torch.Tensor],
+    simple: Callable[[], torch.Tensor],
+    tolerance: float,
+    device: torch.device,
+) -> bool:
+    """Whether a Triton kernel is right, and faster than the simple path, on this very device."""
+    import triton
+
+    def check() -> bool:
+        expected = simple().float()
+        try:
+            correct = bool((fast().float() - expected).abs().max() <= tolerance)
+        except torch.OutOfMemoryError:
+            raise  # says nothing of the kernel, so no verdict is kept
+        except Exception as error:  # a compiler or launch failure, of any of Triton's types
+            log.info("The Triton %s kernel does not run here (%s).", key[0], type(error).__name__)
+            return False
+        return correct and elapsed(fast, device) < elapsed(simple, device)
+
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return cached_verdict((*key, name, torch.__version__, triton.__version__), check)

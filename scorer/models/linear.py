@@ -1,0 +1,87 @@
+"""Inference-only linear layers, swapped into a network in place of its own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from pairscore.kernels.linear import linear, pack
+from pairscore.kernels.simd import HAS_AVX2
+from pairscore.models import device as devices
+
+# Sibling modules, where the first is a linear layer that feeds only the second.
+_FEEDS = (
+    ("c_fc", "act"),
+    ("dense_h_to_4h", "act"),
+    ("gate_proj", "act_fn"),
+    ("dense", "intermediate_act_fn"),
+)
+_ACTIVATIONS = {
+    "GELUActivation": "gelu",
+    "NewGELUActivation": "gelu_tanh",
+    "GELUTanh": "gelu_tanh",
+    "SiLUActivation": "silu",
+    "SiLU": "silu",
+}
+
+
+@dataclass
+class LiveRows:
+    """The rows whose final state is needed. Past the last attention, no other row is computed."""
+
+    rows: Tensor | None = None
+
+
+class FastLinear(nn.Module):
+    def __init__(self, weight: Tensor, bias: Tensor | None, live: LiveRows) -> None:
+        super().__init__()
+        self.live = live
+        self.activation: str | None = None
+        # Without AVX2, as on Apple's chips, the vendor's BLAS has better instructions than ours.
+        packs = devices.backend(weight.device) == "numba" and HAS_AVX2
+        self.packed = pack(weight, bias) if packs and weight.dtype == torch.float32 else None
+        self._plain = () if self.packed else (weight, bias)
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        if self.packed:
+            return linear(x, self.packed, self.activation)
+        return nn.functional.linear(x, *self._plain)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = self.live.rows
+        if rows is None:
+            return self._multiply(x)
+        lines = x.flatten(0, -2)
+        some = self._multiply(lines.index_select(0, rows))
+        out = some.new_zeros(len(lines), some.shape[1]).index_copy_(0, rows, some)
+        return out.unflatten(0, x.shape[:-1])
+
+
+def pack_linears(module: nn.Module) -> LiveRows:
+    """Swap the module's linear layers, fusing the activations that follow them where possible."""
+    live = LiveRows()
+    # Only parents are listed, so that each original weight is freed as soon as it is packed.
+    parents = [
+        (path, m) for path, m in module.named_modules() if next(m.children(), None) is not None
+    ]
+    for path, parent in parents:
+        # An expert sees only its own tokens, so row numbers mean nothing to it.
+        _swap_children(parent, LiveRows() if "expert" in path else live)
+    return live
+
+
+def _swap_children(parent: nn.Module, live: LiveRows) -> None:
+    for name, child in list(parent.named_children()):
+        if type(child) is nn.Linear:
+            setattr(parent, name, FastLinear(child.weight, child.bias, live))
+        elif type(child).__name__ == "Conv1D":  # GPT-2's linear layer, stored transposed
+            weight = child.get_parameter("weight").T
+            setattr(parent, name, FastLinear(weight, child.get_parameter("bias"), live))
+    for first, second in _FEEDS:
+        layer, kind = getattr(parent, first, None), type(getattr(parent, second, None)).__name__
+        if isinstance(layer, FastLinear) and kind in _ACTIVATIONS:
+            if layer.packed:
+                layer.activation = _ACTIVATIONS[kind]
+                setattr(parent, second, nn.Identity())
+            elif kind == "NewGELUActivation":  # eight element-wise passes become one
+                setattr(parent, second, nn.GELU("tanh"))

@@ -1,0 +1,135 @@
+"""Masked LMs: masked copies in length buckets, with the head run only where a mask is read."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairscore.cache import cached_verdict
+from pairscore.errors import PairscoreError
+from pairscore.models.base import Model, ModelInfo, Progress, Scores
+from pairscore.models.device import fit_budget, upload
+from pairscore.models.linear import pack_linears
+from pairscore.models.readout import Readout, agree
+from pairscore.models.tree import scatter
+from pairscore.plan.masks import MaskPlan, plan_masks
+from pairscore.plan.packs import length_buckets
+from pairscore.plan.sequences import Sequences, ranges
+from pairscore.tokenizers.base import Tokenizer
+from pairscore.tokenizers.hub import HubTokenizer
+
+log = logging.getLogger("pairscore")
+
+
+class MaskedModel:
+    def __init__(
+        self, module: Any, info: ModelInfo, tokenizer: HubTokenizer, batch_tokens: int | None
+    ) -> None:
+        room = info.max_length and info.max_length - sum(map(len, tokenizer.frame))
+        self.info = dataclasses.replace(info, max_length=room)
+        self.tokenizer: Tokenizer = tokenizer
+        self._frame, self._mask_id = tokenizer.frame, tokenizer.mask_id
+        self.readout, self._budget = Readout(module), fit_budget(module, batch_tokens)
+        self._narrowed = False
+
+    def narrow(self) -> None:
+        """Compute only the rows that are read, from the last attention on."""
+        base = self.readout.module.base_model
+        live = pack_linears(base)
+
+        def after_attention(*_: Any) -> None:
+            live.rows = self._rows
+
+        def before_body(*_: Any) -> None:
+            live.rows = None
+
+        def after_body(_module: Any, _inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output[0].flatten(0, 1).index_select(0, self._rows)[None]
+
+        last = getattr(getattr(base, "encoder", None), "layer", [None])[-1]
+        if (projection := getattr(getattr(last, "attention", None), "output", None)) is not None:
+            projection.register_forward_pre_hook(after_attention)
+        base.register_forward_pre_hook(before_body)
+        base.register_forward_hook(after_body)
+        self._narrowed = True
+
+    def states(self, ids: Tensor, rows: Tensor) -> Tensor:
+        """The head's input at `rows` of the flattened ids."""
+        self._rows = rows
+        found = self.readout.states(ids)
+        return found if self._narrowed else found.index_select(0, rows)
+
+    def plan(self, sequences: Sequences, subsets: np.ndarray | None) -> MaskPlan:
+        return plan_masks(sequences)
+
+    def run(self, plan: MaskPlan, progress: Progress) -> Scores:
+        return self._budget.attempt(lambda: self._run(plan, progress))
+
+    @torch.inference_mode()
+    def _run(self, plan: MaskPlan, progress: Progress) -> Scores:
+        (opening, closing), device = self._frame, self.readout.module.device
+        lengths, extra = plan.stop - plan.start, len(opening) + len(closing)
+        logprobs = []
+        # A head call reads the whole vocabulary's weights, so it waits for many masks.
+        waiting: list[tuple[np.ndarray, Tensor]] = []
+
+        def read_masks() -> None:
+            copies = np.concatenate([copies for copies, _ in waiting])
+            counts = plan.edge_bounds[copies + 1] - plan.edge_bounds[copies]
+            scored = plan.scored[ranges(plan.edge_bounds[copies], counts)]
+            pairs = np.stack([np.repeat(np.arange(len(copies)), counts), plan.ids[scored]])
+            rows, targets = upload(pairs, device)
+            hidden = torch.cat([states for _, states in waiting])
+            logprobs.append((scored, self.readout.head(hidden, rows, targets, None)[0]))
+            waiting.clear()
+
+        for copies in length_buckets(lengths + extra, self._budget.tokens):
+            tokens = plan.start[copies, None] + np.arange(lengths[copies[0]])
+            hidden = (tokens >= plan.low[copies, None]) & (tokens < plan.high[copies, None])
+            edges = [np.tile(np.array(ids, np.int64), (len(copies), 1)) for ids in self._frame]
+            ids = np.hstack([edges[0], np.where(hidden, self._mask_id, plan.ids[tokens]), edges[1]])
+            rows = np.arange(len(copies)) * ids.shape[1] + len(opening) + hidden.argmax(1)
+            waiting.append((copies, self.states(upload(ids, device), upload(rows, device))))
+            if sum(len(copies) for copies, _ in waiting) >= self._budget.tokens // 2:
+                read_masks()
+            progress(tokens.size / plan.n_forward)
+        if waiting:
+            read_masks()
+        return Scores(scatter(logprobs, (len(plan.ids),)))
+
+
+def masked_model(
+    module: Any,
+    fresh: Callable[[], Any],
+    info: ModelInfo,
+    tokenizer: Tokenizer,
+    batch_tokens: int | None,
+) -> Model:
+    """The narrowed model if that matches its own forward. `fresh` loads another copy."""
+    if not isinstance(tokenizer, HubTokenizer) or tokenizer.mask_id is None:
+        raise PairscoreError(f"{info.name} is a masked LM, but its tokenizer has no mask token")
+    model = MaskedModel(module, info, tokenizer, batch_tokens)
+    ids = torch.arange(5, 17, device=module.device).view(2, 6)
+    rows, checked = torch.tensor([1, 9], device=module.device), False
+
+    def check() -> bool:
+        nonlocal checked
+        with torch.inference_mode():
+            expected, checked = model.states(ids, rows), True
+        model.narrow()
+        try:
+            with torch.inference_mode():
+                return agree(model.states(ids, rows), expected, module.dtype)
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+            return False
+
+    if not cached_verdict(("masked", *model.readout.identity(info)), check):
+        log.warning("%s is run in full at every position, which is slower.", info.name)
+        return MaskedModel(fresh(), info, tokenizer, batch_tokens) if checked else model
+    if not checked:
+        model.narrow()
+    return model

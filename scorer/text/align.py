@@ -1,0 +1,88 @@
+"""Places tokens in the text, and in the words or regions that it is divided into."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numba import njit
+
+from pairscore.plan.sequences import bounds_of
+
+_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
+
+
+@dataclass(frozen=True)
+class Units:
+    """Words or regions, flat. Row i has the spans `bounds[i]:bounds[i + 1]`, in order."""
+
+    bounds: np.ndarray  # int64 [rows + 1]
+    spans: np.ndarray  # [units, 2], code points of the row's text
+
+
+def blanks(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each code point of the texts is a space, end to end, and the texts' bounds."""
+    codes = np.frombuffer(texts.str.join("").item().encode("utf-32-le"), np.uint32)
+    return _SPACE.take(codes, mode="clip"), bounds_of(texts.str.len_chars().to_numpy())
+
+
+@njit(nogil=True, cache=True)
+def trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
+    """Token spans without their outer spaces. A blank token gets an empty span at its start."""
+    cores = np.empty_like(spans)
+    for row in range(len(bounds) - 1):
+        size = origins[row + 1] - origins[row]
+        for token in range(bounds[row], bounds[row + 1]):
+            start, end = spans[token, 0], min(spans[token, 1], size)
+            while start < end and blank[origins[row] + start]:
+                start += 1
+            while start < end and blank[origins[row] + end - 1]:
+                end -= 1
+            cores[token, 0] = start if start < end else spans[token, 0]
+            cores[token, 1] = end if start < end else spans[token, 0]
+    return cores
+
+
+@njit(nogil=True, cache=True)
+def context_tokens(spans: Any, bounds: Any, context_end: Any, text_start: Any) -> Any:
+    """How many tokens of each row are context. One that reaches into the text is not."""
+    counts = np.zeros(len(context_end), np.int64)
+    for row in range(len(counts)):
+        for token in range(bounds[row], bounds[row + 1]):
+            if spans[token, 0] >= context_end[row] or spans[token, 1] > text_start[row]:
+                break
+            counts[row] += 1
+    return counts
+
+
+@njit(nogil=True, cache=True)
+def _assign(cores: Any, bounds: Any, spans: Any, unit_bounds: Any) -> tuple[Any, Any, Any]:
+    unit_of = np.full(len(cores), -1, np.int64)
+    crosses, crossed = np.zeros(len(cores), np.bool_), np.zeros(len(spans), np.bool_)
+    for row in range(len(bounds) - 1):
+        unit, last = unit_bounds[row], unit_bounds[row + 1] - 1
+        if last < unit:
+            continue
+        while last > unit and spans[last, 0] == spans[last, 1]:
+            last -= 1
+        for token in range(bounds[row], bounds[row + 1]):
+            while unit < last and spans[unit, 1] <= max(cores[token, 0], spans[unit, 0]):
+                unit += 1
+            unit_of[token] = unit
+            for later in range(unit + 1, last + 1):
+                if spans[later, 0] >= cores[token, 1]:
+                    break
+                if spans[later, 0] < spans[later, 1]:
+                    crosses[token] = crossed[unit] = crossed[later] = True
+    return unit_of, crosses, crossed
+
+
+def assign(
+    cores: np.ndarray, bounds: np.ndarray, units: Units
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give each token to the unit that holds its first non-space character, or else the next one.
+
+    Returns each token's unit (-1 in a row without units), which tokens reach into a later unit,
+    and which units such tokens touch.
+    """
+    return _assign(cores.astype(np.int64), bounds, units.spans.astype(np.int64), units.bounds)

@@ -1,0 +1,74 @@
+"""Finds the slot in which an item's variants differ, and tokenizes around it."""
+
+from os.path import commonprefix
+
+import numpy as np
+import polars as pl
+
+from pairscore.plan.sequences import bounds_of
+from pairscore.text.join import UNSPACED
+from pairscore.tokenizers.base import Tokens
+from pairscore.tokenizers.hub import HubTokenizer
+
+
+def _slot(texts: list[str], letters: set[str]) -> tuple[int, int]:
+    """How many characters all texts share before and after the slot, which holds whole words."""
+    shortest = min(map(len, texts))
+    before = len(commonprefix(texts))
+    after = min(len(commonprefix([text[::-1] for text in texts])), shortest - before)
+
+    def splits_word(text: str, at: int) -> bool:
+        return 0 < at < len(text) and text[at - 1] in letters and text[at] in letters
+
+    while True:
+        if any(splits_word(text, before) for text in texts):
+            before -= 1
+        elif any(splits_word(text, len(text) - after) for text in texts):
+            after -= 1
+        elif all(text[before : len(text) - after].strip() for text in texts):
+            return before, after
+        elif after:  # a variant with nothing in the slot would have nothing to score
+            after -= 1
+        else:
+            before -= 1
+
+
+def find_slots(rows: pl.DataFrame) -> np.ndarray:
+    """Each row's slot [rows, 2] in its `_text`; (0, 0) if nothing differs from it.
+
+    An item's variants are its rows with one context.
+    """
+    characters = pl.Series(list(set(rows["_text"].str.join("").item())), dtype=pl.String)
+    is_letter = characters.str.contains(r"[\w'’]") & ~characters.str.contains(UNSPACED)
+    letters = set(characters.filter(is_letter))
+    slots = np.zeros((len(rows), 2), np.int64)
+    sets = rows.with_row_index().group_by("_item", "_context").agg("index", "_text")
+    for places, texts in sets.select("index", "_text").iter_rows():
+        if len(set(texts)) > 1:
+            before, after = _slot(texts, letters)
+            slots[places] = [(before, len(text) - after) for text in texts]
+    return slots
+
+
+def encode_around(
+    tokenizer: HubTokenizer, texts: list[str], slots: np.ndarray
+) -> tuple[Tokens, np.ndarray]:
+    """Tokenize with a token boundary at both ends of each slot, and say which tokens fill it."""
+    fragments, shifts, hidden = [], [], []
+    for text, (start, end) in zip(texts, slots.tolist(), strict=True):
+        start, end = len(text[:start].rstrip()), len(text[:end].rstrip())  # spaces lead a token
+        for low, high in ((0, start), (start, end), (end, len(text))):
+            lead = tokenizer.barrier if 0 < low < high and not text[low].isspace() else ""
+            fragments.append(lead + text[low:high])
+            shifts.append(low - len(lead))
+            hidden.append(len(lead))
+    tokens = tokenizer.encode(fragments, spans=True)
+    assert tokens.spans is not None
+    fragment = np.repeat(np.arange(len(fragments)), np.diff(tokens.bounds))
+    lead_size = np.array(hidden, np.int32)[fragment]
+    kept = (tokens.spans[:, 1] > lead_size) | (lead_size == 0)
+    spans = (
+        np.maximum(tokens.spans, lead_size[:, None]) + np.array(shifts, np.int32)[fragment, None]
+    )
+    bounds = bounds_of(np.bincount(fragment[kept] // 3, minlength=len(texts)))
+    return Tokens(tokens.ids[kept], bounds, spans[kept]), fragment[kept] % 3 == 1

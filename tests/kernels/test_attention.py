@@ -1,0 +1,58 @@
+"""Every tree attention, run pack by pack, against a dense mask over the whole tree."""
+
+import pytest
+import torch
+
+from pairscore.kernels import reference
+from pairscore.kernels.attention_cpu import KeyValueStack
+from pairscore.plan.packs import pack_blocks, tree_packs
+from pairscore.plan.tree import build_tree
+from tests.tiny_trees import branching, dense_attention, sequences_of
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def with_stack(tree, budget, q, k, v, *options):
+    stack = KeyValueStack(*q.shape[1:], tree.depth.max() + 1)
+    for pack in tree_packs(tree, budget):
+        yield stack.attend(
+            (q[pack], k[pack], v[pack]), tree.depth[pack], tree.predicts[pack], *options
+        )
+
+
+def with_blocks(tree, budget, q, k, v, *options, kernel=reference.tree_attention):
+    q, k, v = (t.to(DEVICE) for t in (q, k, v))
+    path = torch.empty(0, dtype=torch.int64)
+    for pack in tree_packs(tree, budget):
+        arrays, keep = pack_blocks(tree, pack, reference.BLOCK)
+        blocks = reference.Blocks(*(torch.from_numpy(array).to(DEVICE) for array in arrays))
+        slots = torch.cat([path, torch.arange(pack.start, pack.stop)])
+        yield kernel(q[pack], k[slots], v[slots], blocks, *options).cpu()
+        path = slots[keep]
+
+
+def with_triton(*case):
+    return with_blocks(
+        *case, kernel=pytest.importorskip("pairscore.kernels.attention_triton").tree_attention
+    )
+
+
+@pytest.mark.parametrize("attend", [with_stack, with_blocks, with_triton])
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "size", "window", "softcap", "budget", "dtype"),
+    [
+        (2, 2, 64, None, None, 1000, torch.float32),
+        (3, 1, 20, None, None, 100, torch.float32),
+        (4, 2, 8, 19, 3.0, 65, torch.float32),
+        (1, 1, 33, 1, None, 31, torch.float32),
+        (2, 1, 32, None, None, 150, torch.float16),
+    ],
+)
+def test_matches_a_dense_mask(attend, heads, kv_heads, size, window, softcap, budget, dtype):
+    torch.manual_seed(0)
+    tree = build_tree(sequences_of(branching(size, 12, 90)))
+    fused = torch.randn(len(tree), heads + 2 * kv_heads, size).to(dtype)
+    case = (*fused.split([heads, kv_heads, kv_heads], 1), size**-0.5, window, softcap)
+    ours = torch.cat(list(attend(tree, budget, *case)))
+    tolerance = 5e-6 if dtype == torch.float32 else 4e-3
+    torch.testing.assert_close(ours.double(), dense_attention(tree, *case), atol=tolerance, rtol=0)

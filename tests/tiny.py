@@ -1,0 +1,165 @@
+"""Tiny random transformers models with toy tokenizers, and the plain pass that they are held to."""
+
+import torch
+import transformers
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+
+_COMMON = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.2,
+}
+_GROUPED = _COMMON | {"intermediate_size": 56, "num_key_value_heads": 2}
+_LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0] * 4,
+    "long_factor": [3.0] * 4,
+    "original_max_position_embeddings": 20,
+}
+TREE_FAMILIES = {
+    "gpt2": _COMMON,
+    "gpt_neox": _COMMON | {"intermediate_size": 56},
+    "llama": _GROUPED,
+    "qwen2": _GROUPED | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
+    "qwen3": _GROUPED | {"head_dim": 12},
+    "mistral": _GROUPED | {"sliding_window": 5},
+    "gemma2": _GROUPED
+    | {
+        "head_dim": 8,
+        "sliding_window": 7,
+        "query_pre_attn_scalar": 4,
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 3.0,
+    },
+    "opt": _COMMON | {"ffn_dim": 56, "word_embed_proj_dim": 24, "init_std": 0.2},
+    "cohere": _GROUPED | {"logit_scale": 0.5},
+    "granite": _GROUPED | {"logits_scaling": 2.0},
+    "phi": _GROUPED,
+    "phi3": _GROUPED | {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 20},
+    "mixtral": _GROUPED | {"num_local_experts": 3},
+}
+PLAIN_FAMILIES = {
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+    "gpt_neo": {
+        "hidden_size": 32,
+        "num_layers": 2,
+        "num_heads": 4,
+        "window_size": 5,
+        "attention_types": [[["global", "local"], 1]],
+        "initializer_range": 0.2,
+    },
+    "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"]},
+    "gpt_oss": _GROUPED | {"head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 1},
+}
+MASKED_FAMILIES = {
+    "bert": _COMMON | {"intermediate_size": 56},
+    "xlm-roberta": _COMMON | {"intermediate_size": 56},
+    "distilbert": {
+        "dim": 32,
+        "n_layers": 2,
+        "n_heads": 4,
+        "hidden_dim": 56,
+        "initializer_range": 0.2,
+    },
+}
+FAMILIES = TREE_FAMILIES | PLAIN_FAMILIES | MASKED_FAMILIES
+_SPECIAL = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "mask_token": "<mask>"}
+_TEXT = [
+    "the cat sleeps on the mat. The cats sleep, and the owls hunt.",
+    "猫が鳴いた。猫は寝た。雨が降った。",
+]
+
+
+def byte_tokenizer(template="$A"):
+    """Byte-level BPE, as GPT-2's. `template` says what it adds by default, such as `<s> $A </s>`."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=301,
+        special_tokens=[*_SPECIAL.values()],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    backend.train_from_iterator(_TEXT, trainer)
+    return _wrapped(backend, template)
+
+
+def unigram_tokenizer(template="$A"):
+    """As a converted SentencePiece model: NFKC, a dummy prefix, and an unknown token."""
+    longer = ["った", "猫が", "▁猫は", "▁the", "▁cat", "▁sleep", "ガス", "株式"]
+    single = "▁猫雨降鳴寝食漏花子笑会社株式ガスのをがはったいれべ。☃.,abcdefghijklmnopqrstuvwxyzT"
+    pieces = [(piece, -1.0) for piece in [*_SPECIAL.values(), "<unk>", *longer, *single]]
+    backend = Tokenizer(models.Unigram(pieces, 4, False))
+    backend.normalizer = normalizers.Sequence(
+        [normalizers.NFKC(), normalizers.Replace(Regex(r"\s+"), " ")]
+    )
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    return _wrapped(backend, template, unk_token="<unk>")
+
+
+def _wrapped(backend, template, **more):
+    backend.post_processor = processors.TemplateProcessing(
+        template, special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **_SPECIAL, **more)
+
+
+def save_model(family, folder, tokenizer=None, **changes):
+    masked = family in MASKED_FAMILIES
+    tokenizer = tokenizer or byte_tokenizer("<s> $A </s>" if masked else "$A")
+    ids = {
+        "vocab_size": len(tokenizer) + 3,
+        "bos_token_id": 0,
+        "pad_token_id": 1,
+        "eos_token_id": 2,
+    }
+    config = transformers.AutoConfig.for_model(family, **ids | FAMILIES[family] | changes)
+    torch.manual_seed(0)
+    auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    model = auto.from_config(config)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):  # they start at zero, which would hide a dropped one
+            parameter.data.normal_(std=0.1)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+class Reference:
+    """One unpadded, uncached float32 pass of the model's own forward."""
+
+    def __init__(self, name, auto=transformers.AutoModelForCausalLM, **loading):
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self.model = auto.from_pretrained(name, dtype=torch.float32, **loading).eval()
+
+    def ids(self, text):
+        return self.tokenizer(text, add_special_tokens=False).input_ids
+
+    @torch.inference_mode()
+    def distributions(self, ids):
+        return self.model(torch.tensor([ids])).logits[0].double().log_softmax(-1)
+
+    def token_scores(self, ids):
+        return self.distributions(ids)[range(len(ids) - 1), ids[1:]].tolist()
+
+    def score(self, text, context=""):
+        """`text` brings its own leading space, and must begin at a token boundary."""
+        scores = self.token_scores([self.tokenizer.bos_token_id, *self.ids(context + text)])
+        return sum(scores[len(self.ids(context)) :])
