@@ -50,8 +50,12 @@ def piece_model(extra="", **options):
 
 
 COLORFULSCOOP = {
-    "pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3,
-    "add_dummy_prefix": False, "control_symbols": ("<cls>", "<sep>"),
+    "pad_id": 0,
+    "unk_id": 1,
+    "bos_id": 2,
+    "eos_id": 3,
+    "add_dummy_prefix": False,
+    "control_symbols": ("<cls>", "<sep>"),
 }
 RINNA = {"pad_id": 3, "pad_piece": "[PAD]", "control_symbols": ("[CLS]", "[SEP]", "[MASK]")}
 

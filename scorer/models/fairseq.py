@@ -95,7 +95,7 @@ def _files(source: Source) -> tuple[Path, Path, Path]:
                 f"-m {Path(source.name) / checkpoints[-1]}"
             )
         log.info("Of the %d checkpoints in %s, using %s.", len(checkpoints), source.name, usual[0])
-        checkpoints = usual
+        checkpoints = [usual[0]]
     return source.file(checkpoints[0]), source.file("dict.txt"), source.file(pieces[0])
 
 

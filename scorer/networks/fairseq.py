@@ -100,6 +100,8 @@ def translate(options: dict[str, Any], state: dict[str, Tensor]) -> Translation:
             f"its output layer is {rows} × {output.shape[1]}, and should be "
             f"{len(embedding)} × {width}"
         )
+    if any(projection.shape != (layer.shape[1], width) for projection, layer in tails):
+        raise PairscoreError("the tails of its adaptive softmax do not fit their projections")
     weights["embedding.weight"] = embedding
     return Translation(shape, weights, output, bias, tails, max_length)
 
@@ -133,6 +135,9 @@ def _transformer(
             "pairscore does not support a decoder_input_dim or decoder_output_dim that differs "
             "from decoder_embed_dim"
         )
+    # The named architectures force pre-norm, and only a pre-norm model has a final norm.
+    if options.get("decoder_normalize_before") is False and "layer_norm.weight" not in tensors:
+        raise PairscoreError("pairscore does not support decoder_normalize_before being off")
     activation, heads = options.get("activation_fn"), options.get("decoder_attention_heads")
     if activation not in ACTIVATIONS:
         raise PairscoreError(f"its activation_fn is {activation}, not {' or '.join(ACTIVATIONS)}")

@@ -54,6 +54,9 @@ def train(
     texts = survey(_paths(corpus)), None if valid is None else survey(_paths(valid))
     if texts[1] is None and texts[0].count < 2:
         raise PairscoreError("the corpus has one line, so none can be held out for validation")
+    for path in (path for text in texts if text for path in text.paths):
+        if path.resolve().is_relative_to((folder / WORK).resolve()):
+            raise PairscoreError(f"{path} is among the files that training rewrites; copy it out")
     wanted = {
         "preset": preset,
         "recipe": dataclasses.asdict(recipe),

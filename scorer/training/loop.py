@@ -123,7 +123,9 @@ def _deferred_signals() -> Iterator[list[int]]:
     numbers = (signal.SIGINT, signal.SIGTERM)
     in_main = threading.current_thread() is threading.main_thread()
     before = {
-        n: signal.getsignal(n) for n in numbers if in_main and signal.getsignal(n) is not None
+        n: signal.getsignal(n)
+        for n in numbers
+        if in_main and signal.getsignal(n) not in (None, signal.SIG_IGN)
     }
 
     def note(number: int, _frame: object) -> None:
@@ -165,11 +167,13 @@ def fit(folder: Path, recipe: Recipe, seed: int, team: Team) -> dict[str, Any]:
     if trainer.done < recipe.updates:  # another process got the signal
         raise KeyboardInterrupt
 
+    # Not validated yet if `updates` was lowered to where an interrupted run stopped.
+    latest = [entry["valid_loss"] for entry in trainer.history if entry["update"] == trainer.done]
+    loss = latest[0] if latest else trainer.validate(lines)
     weights = {k: v.cpu().contiguous() for k, v in trainer.model.network.state_dict().items()}
     if team.rank == 0:
         with replacing(folder / WEIGHTS) as path:
             path.write_bytes(save(weights))
-    loss = trainer.history[-1]["valid_loss"]
     return {
         "valid_loss": loss,
         "valid_perplexity": math.exp(loss),
@@ -196,7 +200,13 @@ def _advance(
     )
     with bar, contextlib.nullcontext() if bar.disable else logging_redirect_tqdm([log]):
         while trainer.done < recipe.updates:
-            share = trainer.update(stream)
+            try:
+                share = trainer.update(stream)
+            except torch.OutOfMemoryError:
+                raise PairscoreError(
+                    f"the device is out of memory: set micro_tokens below {recipe.micro_tokens}, "
+                    "which leaves the batch size as it is"
+                ) from None
             # The processes must all stop after the same update, whichever of them was told to.
             loss, stop = team.add_up(torch.stack([share, share.new_tensor(len(signals))])).tolist()
             _require_finite(loss, trainer)

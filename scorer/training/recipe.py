@@ -1,6 +1,7 @@
 """What a training run is: sizes, vocabulary, optimiser and schedule. Imports nothing heavy."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from pairscore.settings import DTYPES, SEGMENTERS
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are what the three models of Fujihara et al. (2022), Table 9, have in common."""
+    """The defaults are what the three models of Fujihara et al., Table 9, have in common."""
 
     architecture: str
     width: int
@@ -92,35 +93,20 @@ _SMALL: dict[str, Any] = {
     "clip_norm": 1.0,
     "save_every": 400,
 }
+_small_transformer = functools.partial(Recipe, "transformer", block=256, **_SMALL)
 PRESETS = {
     "trans-l": Recipe("transformer", width=1024, layers=24, ffn=4096, heads=16),
     "trans-s": Recipe("transformer", width=384, layers=8, ffn=2048, heads=6),
     "lstm": Recipe(
         "lstm", width=400, layers=2, hidden=1024, lr=1e-3, batch_tokens=20_480, block=512
     ),
-    "trans-l-small": Recipe(
-        "transformer",
-        width=128,
-        layers=4,
-        ffn=512,
-        heads=4,
-        block=256,
-        lr=6e-3,
-        updates=1200,
-        **_SMALL,
+    "trans-l-small": _small_transformer(
+        width=128, layers=4, ffn=512, heads=4, lr=6e-3, updates=1200
     ),
-    "trans-s-small": Recipe(
-        "transformer",
-        width=96,
-        layers=2,
-        ffn=384,
-        heads=3,
-        block=256,
-        lr=1e-2,
-        updates=2000,
-        **_SMALL,
+    "trans-s-small": _small_transformer(
+        width=96, layers=2, ffn=384, heads=3, lr=1e-2, updates=2000
     ),
-    # A second layer this narrow learns too slowly to pay within a few thousand updates.
+    # A second layer this narrow learns much more slowly.
     "lstm-small": Recipe(
         "lstm", width=96, layers=1, hidden=256, block=64, lr=1e-2, updates=2000, **_SMALL
     ),

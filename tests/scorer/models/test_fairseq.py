@@ -11,6 +11,7 @@ import torch
 from pairscore import PairscoreError, Scorer
 from pairscore.models.load import load_model
 from pairscore.settings import ModelSettings
+from pairscore.text.morphemes import tagger
 from tests.data import public_data
 from tests.tiny_fairseq import checkpoint_of, ids_of, save_folder, token_logprobs
 
@@ -165,6 +166,12 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, options, tensors, me
         Scorer(str(tmp_path))
 
 
+def test_a_post_norm_transformer_is_refused(tmp_path):
+    save_folder(tmp_path, GPT, {"decoder_normalize_before": False}, extras=["no final norm"])
+    with pytest.raises(PairscoreError, match="decoder_normalize_before"):
+        Scorer(str(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
@@ -210,8 +217,6 @@ def test_kuribayashis_ids_and_preprocessing(kuribayashi):
 
 
 def test_unidic_lite_is_never_substituted_silently(kuribayashi, monkeypatch):
-    from pairscore.text.morphemes import tagger
-
     tagger.cache_clear()
     monkeypatch.setitem(sys.modules, "unidic", None)
     with pytest.raises(PairscoreError, match=r"unidic download.*--segmenter unidic-lite"):

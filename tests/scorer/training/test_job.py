@@ -124,6 +124,13 @@ def test_interrupted_and_resumed_equals_uninterrupted(corpus, tmp_path, monkeypa
     assert_same_weights(out, tmp_path / "whole")
 
 
+def test_an_interrupted_run_can_be_ended_where_it_stopped(corpus, finished, tmp_path, monkeypatch):
+    after_update(monkeypatch, 8, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus, tmp_path, updates=100)
+    assert train(corpus, tmp_path)["valid_loss"] == train(corpus, finished)["valid_loss"]
+
+
 def test_more_updates_continue_a_finished_run(corpus, finished, tmp_path):
     train(corpus, tmp_path, updates=5)
     train(corpus, tmp_path)
@@ -202,6 +209,8 @@ def test_a_run_that_failed_early_can_be_tried_with_other_settings(corpus, tmp_pa
 def test_it_keeps_out_of_folders_that_are_not_its_own(corpus, copy, tmp_path):
     with pytest.raises(PairscoreError, match="holds other files"):
         train(corpus, tmp_path, overwrite=True)
+    with pytest.raises(PairscoreError, match="copy it out"):
+        train(corpus, copy, valid=copy / "training/valid.txt", overwrite=True)
     with FileLock(copy / ".lock"), pytest.raises(PairscoreError, match="another process"):
         train(corpus, copy, updates=9)
 
