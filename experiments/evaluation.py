@@ -8,6 +8,7 @@ import polars as pl
 
 from pairscore.experiments.islands.items import ItemSet
 from pairscore.experiments.models import Subject
+from pairscore.experiments.steps import Result
 from pairscore.experiments.tables import Gap
 from pairscore.experiments.topic import instances
 from pairscore.experiments.topic.dataset import Dataset
@@ -22,7 +23,7 @@ class Evaluation:
     training: dict[str, Any]
     topic: dict[str, pl.DataFrame] = field(default_factory=dict)  # ratios
     islands: dict[str, pl.DataFrame] = field(default_factory=dict)  # region-level scores
-    scores: dict[str, pl.DataFrame] = field(default_factory=dict)  # as scored, by a file's stem
+    scores: dict[str, Result] = field(default_factory=dict)  # as scored, by a file's stem
 
 
 def evaluate(
@@ -32,7 +33,8 @@ def evaluate(
     for items in item_sets:
         if not isinstance(items.frame, Gap):
             scores = _regions(model, items, items.frame)
-            result.islands[items.key] = result.scores[f"islands-{items.key}"] = scores
+            result.scores[f"islands-{items.key}"] = scores
+            result.islands[items.key] = scores[0]
     for data in datasets:
         if not isinstance(data.instances, Gap):
             # A masked model fills in the particle, as people did.
@@ -40,7 +42,7 @@ def evaluate(
             stimuli = instances.stimuli(data.instances)
             scores = model.score(data.title, stimuli, settings, truncate=True)
             result.scores[f"topic-{data.key}"] = scores
-            result.topic[data.key] = model_ratios(scores)
+            result.topic[data.key] = model_ratios(scores[0])
     return result
 
 
@@ -50,10 +52,10 @@ def author_tokens(model: Subject, items: ItemSet) -> pl.DataFrame | Gap:
         return items.frame
     text = pl.concat_str(*items.lead, *items.critical)
     stimuli = items.frame.select("item", "condition", text=text)
-    return model.score(items.title, stimuli, {"bos": "none"}, level="token")
+    return model.score(items.title, stimuli, {"bos": "none"}, level="token")[0]
 
 
-def _regions(model: Subject, items: ItemSet, frame: pl.DataFrame) -> pl.DataFrame:
+def _regions(model: Subject, items: ItemSet, frame: pl.DataFrame) -> Result:
     regions = (*items.lead, *items.critical)
     if model.masked:
         # Each scored token costs a masked model a pass, so only the critical ones are scored.

@@ -61,18 +61,16 @@ class Subject:
 
     def score(
         self, task: str, stimuli: pl.DataFrame, settings: dict[str, Any], **request: Any
-    ) -> pl.DataFrame:
-        """`settings` are `Scorer`'s arguments, and `request` those of its `score`."""
+    ) -> steps.Result:
+        """Scores and provenance. `settings` go to `Scorer`, and `request` to its `score`."""
 
         def run() -> steps.Result:
             log.info(f"scoring {task} with {self.label}: {stimuli.height:,} sentences")
-            return self._scorer(settings).score(stimuli, progress=True, **request), {}
+            scorer = self._scorer(settings)
+            return scorer.score(stimuli, progress=True, **request), scorer.provenance
 
         inputs = (*self._identity, stimuli, settings, request)
-        return steps.cached(self.cache, "scores", inputs, run)[0]
-
-    def unload(self) -> None:
-        self._loaded = None
+        return steps.cached(self.cache, "scores", inputs, run)
 
     @property
     def _identity(self) -> tuple[object, ...]:
@@ -80,7 +78,7 @@ class Subject:
 
     def _scorer(self, settings: dict[str, Any]) -> Any:
         if self._loaded is None or self._loaded[0] != settings:
-            self.unload()  # first, so that two copies are never in memory
+            self._loaded = None  # first, so that two copies are never in memory
             scorer = pairscore.Scorer(self.location, device=self.device, separator="", **settings)
             self._loaded = settings, scorer
         return self._loaded[1]
@@ -108,7 +106,7 @@ def train(
     # The text files are named by their content.
     identity = steps.key(recipe, text.train.name, text.valid and text.valid.name)
     folder = out / "models" / f"{preset}-{identity}"
-    log.info(f"training {label_of(preset)} into {folder}")
+    log.info(f"{label_of(preset)}: {folder}")
     result = pairscore.train(
         text.train, folder, preset=preset, valid=text.valid, device=device, **overrides
     )

@@ -107,7 +107,7 @@ def _models(results: Mapping[str, Evaluation | Gap]) -> Table:
         if isinstance(result, Gap):
             rows.append({"model": label, "revision": result})
             continue
-        facts, scores = result.provenance, result.scores.values()
+        facts, scores = result.provenance, [frame for frame, _ in result.scores.values()]
         rows.append(
             {
                 "model": label,
@@ -183,9 +183,9 @@ def _write_scores(folder: Path, results: Mapping[str, Evaluation | Gap]) -> list
         if isinstance(result, Gap):
             continue
         model = re.sub(r"\W+", "-", Path(label).name.lower()).strip("-")
-        for stem, frame in result.scores.items():
+        for stem, (frame, provenance) in result.scores.items():
             written.append(folder / f"{stem}-{number}-{model}.parquet")
-            write_results(frame, written[-1], result.provenance, overwrite=True)
+            write_results(frame, written[-1], provenance, overwrite=True)
     return written
 
 

@@ -24,8 +24,14 @@ log = logging.getLogger("pairscore")
 Found = dict[str, sources.Copy | Gap]
 
 _VOTES, _ISLANDS = "ntc_topicalization", "lign167_project"
+_NEEDS_TEXT = Gap(
+    "needs training text",
+    "Put KWDLC or WikipediaAnnotatedCorpus in PAIRSCORE_DATA, or set CORPUS (or --corpus) to a "
+    "Japanese text file.",
+)
 _NEEDS_GPT2 = Gap(
-    "needs the model", f"Name {GPT2}, or a folder called {Path(GPT2).name}, in MODELS."
+    "needs the model",
+    f"To compare token surprisals, name {GPT2}, or a folder called {Path(GPT2).name}, in MODELS.",
 )
 
 
@@ -163,7 +169,7 @@ def _training_text(
     else:
         copies = _open_corpora(found)
         if isinstance(copies, Gap):
-            return Gap("needs training text", f"{copies.remedy} Or set CORPUS (or --corpus).")
+            return _NEEDS_TEXT
         name, lines = " and ".join(copies), corpora.open_text(copies, corpora.TRAINING)
         path, kept, _ = corpora.write_text(
             corpora.open_text(copies, corpora.VALIDATION), evaluated, folder

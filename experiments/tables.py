@@ -36,12 +36,20 @@ class Table(reports.Table):
         rows = [
             [
                 row.get(f"{name}_missing")
+                or _quoted(row, name)
                 or forms[self.column_digits.get(name, self.digits)][1][i][j]
                 for j, name in enumerate(header)
             ]
             for i, row in enumerate(self.frame.iter_rows(named=True))
         ]
         return header, rows, numeric
+
+
+def _quoted(row: Mapping[str, Any], name: str) -> str | None:
+    """A paper's figure, without the further zeros that our own precision would give it."""
+    if row.get("source") != PAPER or not isinstance(value := row[name], float):
+        return None
+    return f"{value:.2f}" if abs(value) < 1 and value == round(value, 2) else str(value)
 
 
 def table(

@@ -45,6 +45,13 @@ def critical_means(scores: pl.DataFrame, critical: tuple[str, ...]) -> pl.DataFr
     )
 
 
+def unevenly_tokenized(scores: pl.DataFrame, critical: tuple[str, ...]) -> int:
+    """Items whose critical region, the same text throughout, varies in its number of tokens."""
+    regions = scores.filter(pl.col("region_name").is_in(critical))
+    sizes = regions.group_by("item", "condition").agg(pl.sum("n_tokens"))
+    return sizes.filter(pl.col("n_tokens").n_unique().over("item") > 1)["item"].n_unique()
+
+
 def contrasts(means: pl.DataFrame) -> list[dict[str, Any]]:
     """Paired t-tests by item, with Holm's correction over them."""
     pairs = [pair for pair in CONTRASTS if set(pair) <= set(means.columns)]
@@ -78,7 +85,8 @@ def section(items: ItemSet, models: Models) -> Section:
             continue
         wide = critical_means(scores, items.critical)
         cells = {c: stats.mean(wide[c]) if c in wide.columns else _NO_KOTO for c in CONDITIONS}
-        means.append(row | cells | {"items": wide.drop_nulls().height})
+        uneven = unevenly_tokenized(scores, items.critical)
+        means.append(row | cells | {"items": wide.drop_nulls().height, "uneven": uneven})
         results = contrasts(wide)
         tests += [row | result for result in results]
         patterns.append(row | {"pattern": pattern(results)})
@@ -89,7 +97,9 @@ def section(items: ItemSet, models: Models) -> Section:
             means + _PAPER_TABLE_1,
             f"{_LEGEND} The critical region runs from the head noun to the end. Ours are bits per "
             "token, averaged over items, with 95% bootstrap intervals; compare conditions, not "
-            "models, since tokens differ. The paper's rows are on its own, unreleased items.",
+            "models, since tokens differ. “uneven” counts items whose critical region has more "
+            "tokens in one condition than in another. The paper's rows are on its own, "
+            "unreleased items.",
         ),
         table(
             f"islands-tests-{items.key}",

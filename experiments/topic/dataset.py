@@ -15,9 +15,9 @@ NEEDS_NTC = Gap(
 )
 NEEDS_VOTES = Gap(
     "needs votes",
-    "Nobody has judged these instances in this setting. The authors released votes on NTC, in "
-    "C+S+A and S+A only (set NTC_DIR). For others, collect votes with `pairscore reproduce export` "
-    "and `import`, and pass the result as --judgments.",
+    "The authors released votes only on NTC, and only in C+S+A and S+A. For the setting A or other "
+    "text, collect votes with “pairscore reproduce export” and “import”, and pass the result as "
+    "--judgments.",
 )
 
 

@@ -47,8 +47,9 @@ _PAPER_CONTEXT = published(_CONTEXT, [(1355, None, 53.0, 209, 102)])
 
 
 def section(data: Dataset) -> Section:
-    blocks = [data.note, table_3(data), table_4(data), figure_2(data), context_effect(data)]
-    return Section(f"Topicalization, people: {data.title}", [*filter(None, blocks), table_8(data)])
+    blocks: list[str | Table | Figure] = [data.note] if data.note else []
+    blocks += [table_3(data), table_4(data), figure_2(data), context_effect(data), table_8(data)]
+    return Section(f"Topicalization, people: {data.title}", blocks)
 
 
 def _distribution(counts: pl.DataFrame | Gap) -> dict[str, Any]:

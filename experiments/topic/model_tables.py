@@ -4,7 +4,7 @@ A model's `ratios` are one row an instance: `item`, and a column of r for each s
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -12,16 +12,19 @@ import polars as pl
 from pairscore import stats
 from pairscore.experiments.tables import OURS, Gap, Table, percent, published, table
 from pairscore.experiments.topic import votes
-from pairscore.experiments.topic.dataset import Dataset
+from pairscore.experiments.topic.dataset import NEEDS_VOTES, Dataset
 from pairscore.experiments.topic.human_tables import MENTION_GROUPS
 from pairscore.experiments.topic.instances import SETTINGS, blanked
 from pairscore.reports import Figure, Section, plot_estimates
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Models = Mapping[str, pl.DataFrame | Gap]  # ratios by the model's label
 
 F1 = ("macro F1", "TOP F1", "NOM F1")
 _COLUMNS = ("model", "setting", "n", "ρ_r", "ρ_Δ", *F1)
-_PAPER = {
+_PAPER: dict[int, list[tuple[Any, ...]]] = {
     5: [
         ("TRANS-L", "C+S+A", 311, 0.67, -0.12, 83.5, 88.8, 78.3),
         ("TRANS-L", "S+A", 311, 0.60, None, 81.7, 87.6, 75.8),
@@ -141,6 +144,8 @@ def comparison(number: int, data: Dataset, models: Models) -> Table:
 
     def add(model: str, setting: str, cells: dict[str, Any] | Gap, *wanted: str) -> None:
         values = dict.fromkeys(wanted, cells) if isinstance(cells, Gap) else cells
+        if number == 7 and data.votes_in("A") is NEEDS_VOTES:  # text alone would not supply these
+            values |= dict.fromkeys(F1 if model == "people" else {"ρ_r"} & set(wanted), NEEDS_VOTES)
         rows.append({"source": OURS, "model": model, "setting": setting, **values})
 
     for label, ratios in models.items():
@@ -200,18 +205,15 @@ def by_mentions(data: Dataset, instances: pl.DataFrame, models: Models) -> list[
     )
     if "Δ_low" not in result.frame.columns:
         return [result]
-    drawn = result.frame.drop_nulls("Δ")
-    figure = Figure(
-        f"topic-mentions-{data.key}",
-        f"How context changes the models' ratio: {data.title}",
-        lambda axes: (
-            axes.axhline(0, color="#999999", linewidth=0.8),
-            plot_estimates(axes, drawn, "mentions", "Δ", "model", label="mean Δ", lines=True),
-            axes.set_xlabel("earlier mentions"),
-        ),
-        "Bars are 95% bootstrap intervals.",
-    )
-    return [result, figure]
+
+    def draw(axes: "Axes") -> None:
+        axes.axhline(0, color="#999999", linewidth=0.8)
+        drawn = result.frame.drop_nulls("Δ")
+        plot_estimates(axes, drawn, "mentions", "Δ", "model", label="mean Δ", lines=True)
+        axes.set_xlabel("earlier mentions")
+
+    title = f"How context changes the models' ratio: {data.title}"
+    return [result, Figure(result.name, title, draw, "Bars are 95% bootstrap intervals.")]
 
 
 def examples(data: Dataset, instances: pl.DataFrame, models: Models) -> Table | str:
@@ -226,24 +228,25 @@ def examples(data: Dataset, instances: pl.DataFrame, models: Models) -> Table | 
     else:
         frame = frame.join(votes.deltas(counts), on="item")
     length = pl.col("context").str.len_chars() + pl.col("s_ha").str.len_chars()
-    typical = frame.sort((length - 50).abs(), "item")
+    moved = frame.sort(-pl.col("delta"), "item", nulls_last=True)
+    typical = moved.slice(1).sort((length - 50).abs(), "item")
     picks = [
         typical.filter(pl.col("mentions") > 0, original="TOP"),
         typical.filter(mentions=0, original="NOM"),
-        frame.sort(-pl.col("delta"), "item", nulls_last=True),
+        moved,
     ]
     rows = []
-    for pick in pl.concat(p.head(1) for p in picks).unique(maintain_order=True).to_dicts():
+    for pick in pl.concat(p.head(1) for p in picks).to_dicts():
         people: tuple[Any, Any] = (counts, counts)
         if not isinstance(counts, Gap):
             people = (pick["ratio"], pick["ratio"] - pick["delta"])
         rows.append(
             {
-                "context": pick["context"],
-                "sentence": blanked(pick["s_ha"], pick["s_ga"], "｛は／が｝"),
                 "original": pick["original"],
                 **dict(zip(("people C+S+A", "people S+A"), people, strict=True)),
                 **{f"model {setting}": pick[setting] for setting in SETTINGS[:2]},
+                "sentence": blanked(pick["s_ha"], pick["s_ga"], "｛は／が｝"),
+                "context": pick["context"],
             }
         )
     return table(

@@ -64,6 +64,9 @@ def test_the_critical_mean_is_over_tokens_not_regions():
     names = ["item", "condition", "region_name", "surprisal", "n_tokens"]
     scores = pl.DataFrame(rows, names, orient="row")
     assert tables.critical_means(scores, ("head", "main")).rows() == [("1", 3.0)]
+    more = scores.with_columns(pl.col("n_tokens") + pl.Series([1, 0, 1]), condition=pl.lit("b"))
+    assert tables.unevenly_tokenized(pl.concat([scores, more]), ("head",)) == 0
+    assert tables.unevenly_tokenized(pl.concat([scores, more]), ("head", "main")) == 1
 
 
 def test_tokens_are_compared_where_their_spans_agree():

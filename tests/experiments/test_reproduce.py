@@ -16,6 +16,7 @@ import pairscore
 from pairscore.experiments import profiles
 from pairscore.experiments.islands import items
 from pairscore.experiments.topic import corpora
+from pairscore.io import read_results
 from tests.data import public_data
 from tests.experiments import made_up
 from tests.experiments.made_up import INSTANCES, read_csv, reproduce
@@ -220,6 +221,15 @@ def test_without_data_the_bundled_items_run_and_the_rest_is_listed(tmp_path):
         assert needed in result.stderr
 
 
+def test_a_masked_model_fills_in_the_particle(run, tmp_path):
+    root, masked = run[0], save_model("bert", tmp_path / "bert")
+    reproduce("-o", tmp_path, "--models", masked, "--ntc-dir", root / "ntc", data=root / "data")
+    scores, provenance = read_results(tmp_path / "scores/topic-ntc-1-bert.parquet")
+    assert provenance["method"] == "cloze"
+    assert scores["n_tokens"].max() <= len("は".encode())
+    assert [row["n"] for row in ours(tmp_path, "topic-table6-ntc", model=str(masked))] == ["16"] * 2
+
+
 def test_token_surprisals_are_compared_with_a_release(tiny_model, plain, tmp_path):
     """A stand-in for the author's GPT-2, and a release of its surprisals, one of them off by 1."""
     stand_in = shutil.copytree(tiny_model, tmp_path / "gpt2-small-ja")
@@ -255,7 +265,7 @@ def test_a_preset_trains_on_no_evaluated_document(tmp_path, monkeypatch):
     reproduce("-o", tmp_path, "--profile", "quick", data=os.environ["PAIRSCORE_DATA"])
     with_context, _ = ours(tmp_path, "topic-table6-open", model="LSTM (scaled down)")
     (path,) = tmp_path.glob("scores/topic-open-*")
-    scores = pairscore.io.read_results(path)[0].filter(setting="S+A")
+    scores = read_results(path)[0].filter(setting="S+A")
     assert int(with_context["n"]) == scores.height / 2 > 20
     text = "".join(path.read_text("utf-8") for path in tmp_path.glob("cache/text-*.txt"))
     assert len(text) > 30_000
