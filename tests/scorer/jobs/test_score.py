@@ -1,0 +1,187 @@
+import gzip
+import io
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import polars as pl
+import pytest
+
+import pairscore
+from pairscore.io import read_results, text
+from pairscore.io.write import OUTPUT_FORMATS
+from pairscore.jobs import feed, progress, restore, run
+from pairscore.settings import Request
+from pairscore.stimuli import WORK_SCHEMA
+
+
+@pytest.mark.parametrize("kind", OUTPUT_FORMATS)
+def test_a_job_gives_what_the_scorer_gives(score, small_chunks, same, expected, scorer, kind):
+    result = score("in.csv", "-o", f"out.{kind}")
+    frame, provenance = read_results(f"out.{kind}")
+    assert result.exit_code == 0
+    same(frame, expected)
+    assert provenance.items() >= (scorer.provenance | {"level": "sentence"}).items()
+    assert set(os.listdir()) <= {"in.csv", f"out.{kind}", f"out.{kind}.provenance.json"}
+
+
+@pytest.mark.parametrize("level", ["word", "region", "token"])
+def test_finer_levels_keep_their_order(
+    score, small_chunks, monkeypatch, same, scorer, table, level
+):
+    monkeypatch.setattr(restore, "_GROUP_BYTES", 9_000)
+    monkeypatch.setattr(text, "BLOCK", 4_000)
+    assert not score("in.csv", "-o", "o.arrow", "--level", level, "--region-marker", "寝").exit_code
+    same(pl.read_ipc("o.arrow"), scorer.score(table, level=level, region_marker="寝"))
+
+
+def test_sharing_survives_rows_that_lie_far_apart(cli, tiny_model, table, monkeypatch):
+    whole = pairscore.score_files("in.csv", "whole.parquet", tiny_model)
+    monkeypatch.setattr(feed, "MAX_ROWS", 20)
+    monkeypatch.setattr(text, "BLOCK", 2_000)
+    chunked = pairscore.score_files(["in.csv"], "chunked.parquet", tiny_model)
+    assert chunked.sentences == table.height
+    assert 0.7 < whole.reuse - 0.05 < chunked.reuse < whole.reuse
+
+
+def test_standard_input_to_standard_output(score, same, expected):
+    result = score("-", input=gzip.compress(Path("in.csv").read_bytes()))
+    same(pl.read_csv(io.StringIO(result.stdout), separator="\t", schema=expected.schema), expected)
+    assert re.search(r"240 of 240 sentences.*\n.*reuse saved \d\d\.\d%\n.*revision", result.stderr)
+
+
+def test_several_inputs_may_differ_in_columns(score, scorer):
+    Path("a.jsonl").write_text('{"sentence_good":"Owls hunt.","sentence_bad":"Owls hunts.","n":1}')
+    Path("b.txt").write_text("Cats sleep.\n")
+    Path("c.tsv").write_text("Sentence\titem\tstatus\tsource_file\nNA\t007\tdraft\tmine\n")
+    result = score("a.jsonl", "b.txt", "c.tsv", "-o", "out.parquet")
+    frame = pl.read_parquet("out.parquet")
+    assert frame[:, :7].rows() == [
+        (1, None, None, "a.jsonl", "0", "good", "Owls hunt."),
+        (1, None, None, "a.jsonl", "0", "bad", "Owls hunts."),
+        (None, None, None, "b.txt", "1", None, "Cats sleep."),
+        (None, "draft", "mine", "c.tsv", "007", None, "NA"),
+    ]
+    assert list(frame["logprob"]) == pytest.approx(list(scorer.score(frame["text"])["logprob"]))
+    assert "'status' is kept as 'input_status'" in result.stderr
+
+
+def test_bad_rows_deep_in_a_file_get_their_line_and_the_run_goes_on(score, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 200)
+    lines = [json.dumps({"text": f"Owl {n}.", "n": n}) for n in range(1, 61)]
+    lines[39], lines[44], lines[49] = '{"text": "cut', '{"text": null}', '{"text": "a ", "n": "x"}'
+    Path("in.jsonl").write_text("\n".join(lines))
+    result = score("in.jsonl", "-o", "out.parquet")
+    frame = pl.read_parquet("out.parquet")
+    assert result.exit_code == 3
+    assert frame["logprob"].is_null().arg_true().to_list() == [39, 44]
+    assert frame["status"][39] == "malformed JSON (line 40)"
+    assert frame["status"][44].endswith("(line 45)")
+    assert frame["n"][48:51].to_list() == ["49", "x", "51"]
+    assert "1 × malformed JSON\n" in result.stderr
+    assert "line 50 of in.jsonl, have a space at either end" in result.stderr
+
+
+def test_a_table_without_rows_gives_a_result_without_rows(score, expected):
+    Path("none.csv").write_text("item,condition,text,context\n")
+    assert score("none.csv", "-o", "out.parquet").exit_code == 0
+    assert pl.read_parquet("out.parquet").equals(expected.clear())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.csv"], "absent.csv: no such file"),
+        (["in.csv", "--variants", "a,b"], "no column 'a'"),
+        (["in.csv", "--level", "region"], "no regions"),
+        (["in.csv", "-o", "absent/out.csv"], "does not exist"),
+        (["in.csv", "-o", "in.csv", "--overwrite"], "is an input"),
+        (["in.csv", "--shard", "3/3"], "count from 0"),
+        (["in.csv", "--workers", "2"], "needs --ray"),
+    ],
+)
+def test_a_typo_fails_before_the_model_loads(score, monkeypatch, words, message):
+    monkeypatch.delattr(run, "Local")
+    result = score("-o", "out.csv", *words)
+    assert (result.exit_code, os.listdir()) == (2, ["in.csv"])
+    assert message in result.stderr
+
+
+def test_a_typo_and_help_import_no_torch(cli):
+    code = (
+        "import sys; from pairscore.cli import main\n"
+        "main(['score', '--help'], standalone_mode=False); assert 'polars' not in sys.modules\n"
+        "assert main('score in.csv -m x --variants a,b'.split(), standalone_mode=False) == 2\n"
+        "assert not {'torch', 'pyarrow', 'openpyxl', 'ray', 'pandas'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_a_fault_found_late_in_the_input_leaves_nothing(score, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 100)
+    lines = "".join(f"Sentence {n}.\n" for n in range(30_000))
+    Path("cut.txt.gz").write_bytes(gzip.compress(lines.encode())[:-9])
+    monkeypatch.setattr(text, "BLOCK", 50_000)
+    result = score("cut.txt.gz", "-o", "out.csv", "--encoding", "utf-8")
+    assert (result.exit_code, sorted(os.listdir())) == (2, ["cut.txt.gz", "in.csv"])
+    assert "cut short" in result.stderr
+
+
+def test_a_finished_output_is_replaced_only_on_request(score):
+    Path("out.csv").write_text("old")
+    assert score("in.csv", "-o", "out.csv").exit_code == 2
+    assert Path("out.csv").read_text() == "old"
+    assert score("in.csv", "-o", "out.csv", "--overwrite").exit_code == 0
+    assert pl.read_csv("out.csv").height == 240
+
+
+def test_a_dry_run_counts_what_the_run_does_and_writes_nothing(score):
+    dry = score("in.csv", "-o", "out.csv", "--dry-run").stdout.splitlines()
+    assert os.listdir() == ["in.csv"]
+    assert dry[0].startswith("240 rows")
+    assert dry[1] in score("in.csv", "-o", "out.csv").stderr
+    assert re.fullmatch(r"Estimated time: \d+\.\d s on cpu.*", dry[2])
+
+
+def test_progress_is_a_line_now_and_then_without_a_terminal(monkeypatch, caplog):
+    clock = iter([0, 10, 40, 50])
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with caplog.at_level(logging.INFO, "pairscore"), progress.Meter("scored", 900, True, 100) as m:
+        for _ in range(3):
+            m.advance(40)
+    assert caplog.messages == ["scored 180 of 900 sentences, 2.0 a second, 6 min left"]
+
+
+def test_progress_is_a_bar_on_a_terminal(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", terminal := io.StringIO())
+    terminal.isatty = lambda: True
+    with progress.Meter("scored", 10, True) as meter:
+        meter._bar.delay = meter._bar.mininterval = 0
+        meter.advance(4.2)
+    assert re.search(r"4/10 \[\S+<\S+, +[\d.]+ sentences/s", terminal.getvalue())
+
+
+def test_chunks_stay_short_when_the_same_bytes_become_far_more_work():
+    """A model of 100 tokens a second; in the second half a byte is 100 times as many tokens."""
+
+    def prepare(work, _):
+        return SimpleNamespace(n_forward=len(work) + 99 * (work["_row"] >= 20_000).sum())
+
+    model = SimpleNamespace(info=SimpleNamespace(parameters=10**9))
+    engine = SimpleNamespace(provenance={"device": "cpu"}, model=model, prepare=prepare)
+    work = pl.DataFrame(schema=WORK_SCHEMA).clear(21_000)
+    work = work.with_columns(_row=pl.int_range(21_000), _cost=10, _first=True)
+    source, pace, seconds = feed.Feed([work], ()), feed.Pace(engine, Request(), 15), []
+    while piece := source.take(pace.cost):
+        count, batch = pace.prepare(piece)
+        source.keep(piece, count)
+        seconds.append(batch.n_forward / 100)
+        pace.record(batch.n_forward, seconds[-1])
+    assert sum(seconds) == pytest.approx(1_200)
+    assert max(seconds) <= 30
+    assert len(seconds) < 90
