@@ -78,27 +78,25 @@ def _sections(contents: Contents) -> list[Section]:
     sections = [human_tables.section(data) for data in judged]
     # Tables with figures in them come before those that only say what they need.
     for data in sorted(contents.datasets, key=lambda data: isinstance(data.instances, Gap)):
-        ratios = {
-            label: data.instances
-            if isinstance(data.instances, Gap)
-            else result
-            if isinstance(result, Gap)
-            else result.topic[data.key]
-            for label, result in results.items()
-        }
+        ratios = _by_model(results, data.instances, "topic", data.key)
         sections.append(model_tables.section(data, ratios))
     for items in contents.item_sets:
-        regions = {
-            label: items.frame
-            if isinstance(items.frame, Gap)
-            else result
-            if isinstance(result, Gap)
-            else result.islands[items.key]
-            for label, result in results.items()
-        }
+        regions = _by_model(results, items.frame, "islands", items.key)
         sections.append(island_tables.section(items, regions))
     provenance = [_models(results), *_training(results), _data(contents.found)]
     return [*sections, contents.released, Section("Models and data", provenance)]
+
+
+def _by_model(
+    results: Mapping[str, Evaluation | Gap], stimuli: pl.DataFrame | Gap, paper: str, key: str
+) -> Mapping[str, pl.DataFrame | Gap]:
+    """Each model's results on some stimuli, or else what lacks: the stimuli, then the model."""
+    if isinstance(stimuli, Gap):
+        return dict.fromkeys(results, stimuli)
+    return {
+        label: result if isinstance(result, Gap) else getattr(result, paper)[key]
+        for label, result in results.items()
+    }
 
 
 def _models(results: Mapping[str, Evaluation | Gap]) -> Table:

@@ -165,17 +165,18 @@ def _training_text(
     )
     folder, valid = options.out / "cache", None
     if options.corpus is not None:
-        name, lines = options.corpus.name, corpora.user_text(options.corpus)
+        name = options.corpus.name
+        train, kept, dropped = corpora.write_user_text(options.corpus, evaluated, folder)
     else:
         copies = _open_corpora(found)
         if isinstance(copies, Gap):
             return _NEEDS_TEXT
-        name, lines = " and ".join(copies), corpora.open_text(copies, corpora.TRAINING)
-        path, kept, _ = corpora.write_text(
-            corpora.open_text(copies, corpora.VALIDATION), evaluated, folder
+        name = " and ".join(copies)
+        (train, kept, dropped), (valid, n_valid, _) = (
+            corpora.write_text(corpora.open_text(copies, part), evaluated, folder)
+            for part in (corpora.TRAINING, corpora.VALIDATION)
         )
-        valid = path if kept else None
-    train, kept, dropped = corpora.write_text(lines, evaluated, folder)
+        valid = valid if n_valid else None
     if not kept:
         raise PairscoreError(f"{name} has no text to train on, besides evaluated sentences")
     description = (

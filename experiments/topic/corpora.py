@@ -68,7 +68,23 @@ def open_text(corpora: Mapping[str, Copy], buckets: range) -> Iterator[str]:
     return ("".join(knp.plain_sentences(path)) for _, path in documents(corpora, buckets))
 
 
-def user_text(path: Path) -> Iterator[str]:
+def write_user_text(corpus: Path, evaluated: set[str], folder: Path) -> tuple[Path, int, int]:
+    """`write_text` of a file. It may take gigabytes, so an unchanged file is not read again."""
+
+    def write() -> steps.Result:
+        log.info(f"copying {corpus} without the evaluated sentences")
+        path, kept, dropped = write_text(_lines(corpus), evaluated, folder)
+        return pl.DataFrame({"file": [path.name], "kept": [kept], "dropped": [dropped]}), {}
+
+    stat = corpus.stat()
+    inputs = (str(corpus.resolve()), stat.st_size, stat.st_mtime_ns, sorted(evaluated))
+    name, kept, dropped = steps.cached(folder, "corpus", inputs, write)[0].row(0)
+    if not (folder / name).exists():  # deleted to free space
+        name, kept, dropped = write()[0].row(0)
+    return folder / name, kept, dropped
+
+
+def _lines(path: Path) -> Iterator[str]:
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:

@@ -86,6 +86,23 @@ def test_training_text_leaves_out_evaluated_sentences(tmp_path):
     assert corpora.write_text(clean, set(), tmp_path)[0] == path
 
 
+def test_a_users_corpus_is_filtered_again_only_when_something_changed(tmp_path, caplog):
+    caplog.set_level("INFO", "pairscore")
+    corpus = tmp_path / "corpus.txt"
+    corpus.write_text("猫が来た。\r\n犬が来た。\r\n", "utf-8-sig")
+
+    def lines(*evaluated):
+        path = corpora.write_user_text(corpus, set(evaluated), tmp_path / "cache")[0]
+        return path.read_text("utf-8").splitlines()
+
+    assert lines() == lines() == ["猫が来た。", "犬が来た。"]
+    assert len(caplog.records) == 1
+    assert lines("猫が来た") == ["犬が来た。"]
+    corpus.write_text("鳥が来た。", "cp932")
+    with pytest.raises(PairscoreError, match="line 1: the corpus must be UTF-8"):
+        lines()
+
+
 def test_wikipedia_gives_the_independently_counted_instances():
     found = corpora.folder_instances([public_data("WikipediaAnnotatedCorpus")])
     assert Counter(found["original"]) == {"TOP": 755, "NOM": 544}

@@ -1,5 +1,6 @@
 """The whole command, on made-up NTC files and a tiny model, against plain computations."""
 
+import dataclasses
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from pairscore.experiments import profiles
 from pairscore.experiments.islands import items
 from pairscore.experiments.topic import corpora
 from pairscore.io import read_results
+from pairscore.training.recipe import PRESETS
 from tests.data import public_data
 from tests.experiments import made_up
 from tests.experiments.made_up import INSTANCES, read_csv, reproduce
@@ -272,6 +274,19 @@ def test_a_preset_trains_on_no_evaluated_document(tmp_path, monkeypatch):
     assert [
         sentence for sentence in scores["text"] if len(sentence) > 10 and sentence in text
     ] == []
+
+
+def test_the_paper_profile_trains_on_the_given_corpus(run, tmp_path, monkeypatch):
+    """With the LSTM's preset shrunk to a size that trains at once."""
+    sizes = {"width": 8, "hidden": 8, "block": 16, "batch_tokens": 32, "updates": 2}
+    monkeypatch.setitem(PRESETS, "lstm", dataclasses.replace(PRESETS["lstm"], **sizes))
+    lines = [f"{noun}が{place}にある。" for noun, *_ in INSTANCES for place in ("家", "店")]
+    (tmp_path / "news.txt").write_text("\n".join([*lines, "今朝、自転車が届いた。"]), "utf-8")
+    arguments = ("--profile", "paper", "--models", "lstm", "--corpus", tmp_path / "news.txt")
+    reproduce("-o", tmp_path, *arguments, "--ntc-dir", run[0] / "ntc", data=run[0] / "data")
+    assert [row["n"] for row in ours(tmp_path, "topic-table5-ntc", model="LSTM")] == ["6", "6"]
+    note = (tmp_path / "tables/topic-table9.md").read_text("utf-8")
+    assert "32 documents or paragraphs of news.txt; 1 more" in note
 
 
 @pytest.mark.parametrize(
