@@ -22,6 +22,7 @@ import click
 import numpy as np
 import polars as pl
 
+from pairscore import __version__
 from pairscore.io.write import write_frames
 from pairscore.jobs.folder import Folder
 from pairscore.jobs.job import Job, unfinished
@@ -85,9 +86,8 @@ def save_tiny_model(folder: Path) -> None:
     transformers.GPT2LMHeadModel(config).save_pretrained(folder)
 
 
-def launch(*words: object) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-m", "pairscore", "score", "--quiet", *map(str, words)]
-    return subprocess.Popen(command)
+def command(*words: object) -> list[str]:
+    return [sys.executable, "-m", "pairscore", "score", "--quiet", *map(str, words)]
 
 
 def measured(*words: object) -> dict[str, float]:
@@ -97,9 +97,8 @@ def measured(*words: object) -> dict[str, float]:
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    command = [sys.executable, "-m", "pairscore", "score", "--quiet", *map(str, words)]
     began = time.perf_counter()
-    peak = int(subprocess.check_output([sys.executable, "-c", report, *command]))
+    peak = int(subprocess.check_output([sys.executable, "-c", report, *command(*words)]))
     megabytes = peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
     return {"seconds": round(time.perf_counter() - began, 1), "peak_mb": round(megabytes)}
 
@@ -124,7 +123,7 @@ def kills(scratch: Path, scale: float, wanted: int = 20) -> dict[str, Any]:
     def started() -> subprocess.Popen[bytes]:
         """The job, once it has loaded its model and has something to lose."""
         before = folder.scratch.exists() and folder.scratch.stat().st_ctime_ns
-        child = launch(*words)
+        child = subprocess.Popen(command(*words))
         while child.poll() is None:
             try:
                 if folder.scratch.stat().st_ctime_ns != before:
@@ -232,8 +231,8 @@ def host(scratch: Path, scale: float, shapes: tuple[str, ...]) -> list[dict[str,
 @click.option("--formats", nargs=2, default=("csv", "parquet"), help="In and out, for memory.")
 @click.option("--shape", "shapes", type=click.Choice(["short", "topic"]), multiple=True)
 def main(parts: tuple[str, ...], scale: float, formats: tuple[str, str], shapes: Any) -> None:
-    libraries = ("pairscore", "polars", "tokenizers", "torch", "transformers")
-    machine = {"system": platform.platform(), "cores": os.cpu_count()}
+    libraries = ("polars", "tokenizers", "torch", "transformers")
+    machine = {"system": platform.platform(), "cores": os.cpu_count(), "pairscore": __version__}
     machine |= {name: version(name) for name in libraries}
     for part in parts or ("memory", "kills", "host"):
         with tempfile.TemporaryDirectory(prefix="pairscore-bench-") as name:

@@ -62,7 +62,7 @@ def as_frame(table: Any) -> pl.DataFrame:
 
 def _from_pandas(name: str, cells: Any) -> pl.Series:
     try:
-        return pl.from_pandas(cells).alias(name)
+        return pl.from_pandas(cells.to_frame(name)).to_series()
     except (TypeError, ValueError):  # an object column of several types
         values = zip(cells, cells.isna(), strict=True)
         return pl.Series(name, [None if gap else str(cell) for cell, gap in values], pl.String)

@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import gzip
+import io
 import logging
 import lzma
 import os
@@ -107,14 +108,15 @@ def open_input(path: FilePath, dialect: Dialect, layout: Layout | None) -> Itera
                 raise PairscoreError(f"{name} is a folder; name the files in it")
             if not local.is_file():
                 local = spool(stack.enter_context(local.open("rb")))
-            opener = partial(_match(partial(open, local, "rb"), _COMPRESSIONS) or open, local, "rb")
+            unpack = _match(partial(io.FileIO, local), _COMPRESSIONS)
+            opener: Callable[[], Any] = partial(unpack or open, local, "rb")
             extension = re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).rpartition(".")[2]
             if _match(opener, {rb"\xd0\xcf\x11\xe0": True}) or extension in ("ods", "numbers"):
                 raise PairscoreError(f"{name}: save this workbook as .xlsx without a password")
             kind = dialect.format or _match(opener, _BINARY) or _EXTENSIONS.get(extension)
             reader: Reader
-            if kind in _BINARY.values():
-                if opener.func is not open:
+            if kind and kind in _BINARY.values():
+                if unpack:
                     local = spool(stack.enter_context(opener()))
                 if kind == "xlsx":
                     reader = partial(workbook_chunks, local, name, dialect.sheet, layout)

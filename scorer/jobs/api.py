@@ -27,5 +27,7 @@ def score_files(
     for name in {"variants", "regions"} & options.keys():
         value = options[name]
         options[name] = tuple(value.split(",") if isinstance(value, str) else value)
-    job = Job.of(tuple(map(os.fspath, paths)), Path(output), model=os.fspath(model), **options)
+    job = Job.of(
+        tuple(os.fspath(path) for path in paths), Path(output), model=os.fspath(model), **options
+    )
     return run_job(job, restart=restart)

@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import re
 import signal
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -88,6 +90,8 @@ def ray_session(address: str) -> Iterator[Any]:
             _keep_to_this_machine(stack)
             # A count of TPUs spares Ray asking a cloud's metadata service about them.
             options |= {"include_dashboard": False, "resources": {"TPU": 0}}
+        else:
+            _check_reachable(address)
         stack.callback(ray.shutdown)
         try:
             ray.init(address, **options)
@@ -96,6 +100,15 @@ def ray_session(address: str) -> Iterator[Any]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put in its own
         yield ray
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself keeps trying a mistyped address for minutes."""
+    if found := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d+)", address):
+        try:
+            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise PairscoreError(f"cannot reach Ray at {address}: {error}") from error
 
 
 def _keep_to_this_machine(stack: contextlib.ExitStack) -> None:

@@ -37,7 +37,7 @@ class Tally:
                 self.flagged[name] += count
         if (failed := scores["status"] != "ok").any():
             statuses = scores.filter(failed).unique("_row", maintain_order=True)["status"]
-            causes = statuses.str.replace(r" \((line|row) \d+\)$", "")
+            causes = statuses.str.replace(r": \d.*| \((line|row) \d+\)$", "")
             for cause, count in Counter(causes.to_list()).items():
                 known = cause in self.unscored or len(self.unscored) < _MAX_CAUSES
                 self.unscored[cause if known else "other causes"] += count

@@ -1,4 +1,5 @@
 import ipaddress
+import socket
 from types import SimpleNamespace
 
 import polars as pl
@@ -45,6 +46,14 @@ def test_two_workers_of_which_one_is_killed(score, monkeypatch, same, expected):
     assert result.exit_code == 0, result.stderr
     same(pl.read_parquet("out.parquet"), expected)
     assert not any("dashboard.py" in line for line in seen.values())  # it calls cloud addresses
+
+
+def test_an_address_where_no_ray_listens_fails_at_once(score):
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        result = score("in.csv", "--ray", f"127.0.0.1:{taken.getsockname()[1]}")
+    assert result.exit_code == 2
+    assert "cannot reach Ray" in result.stderr
 
 
 def share_out(nodes, device="auto", workers=None):
