@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +11,9 @@ from pairscore.cli.options import model_options
 from pairscore.cli.questions import FILE
 from pairscore.errors import PairscoreError
 from pairscore.settings import ModelSettings
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @click.command()
@@ -27,6 +31,7 @@ from pairscore.settings import ModelSettings
     "--scores", type=FILE, help="Also write each region's scores, for compare and report."
 )
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
+@click.option("-q", "--quiet", is_flag=True, help="Show neither progress nor the summary.")
 def suite(
     files: tuple[Path, ...],
     settings: ModelSettings,
@@ -34,12 +39,10 @@ def suite(
     predictions: str,
     scores: Path | None,
     overwrite: bool,
+    quiet: bool,
 ) -> None:
     """Run SyntaxGym test suites, and judge each item by its predictions."""
     from pairscore.io import check_output, write_results
-    from pairscore.reports.findings import tables
-    from pairscore.stats.analysis import ALL, analyse
-    from pairscore.stats.question import Question
     from pairscore.suites.running import read_suites, score_suites
 
     if out and scores and out.resolve() == scores.resolve():
@@ -51,20 +54,26 @@ def suite(
     from pairscore.api import Scorer
 
     scorer = Scorer(**dataclasses.asdict(settings))
-    verdicts, regions = score_suites(suites, scorer, progress=sys.stderr.isatty())
+    verdicts, regions = score_suites(suites, scorer, progress=not quiet)
     provenance = {**scorer.provenance, "predictions": predictions}
     write_results(verdicts, out, provenance, overwrite=overwrite)
     if scores:
         write_results(regions, scores, provenance, overwrite=overwrite)
 
-    findings = analyse(verdicts, Question())
-    click.echo(tables(findings)[0].render("text"), err=True, nl=False)
-    each = findings.tables["suites"].filter(findings.tables["suites"]["suite"] != ALL)["accuracy"]
-    if each.count() > 1:
-        click.echo(
-            f"Mean over {each.count()} suites: {each.drop_nulls().sum() / each.count():.3f}",
-            err=True,
-        )
+    if not quiet:
+        click.echo(_summary(verdicts), err=True, nl=False)
     if unscored := verdicts["correct"].null_count():
         click.echo(f"{unscored} items could not be judged; `status` says why.", err=True)
         sys.exit(3)
+
+
+def _summary(verdicts: "pl.DataFrame") -> str:
+    from pairscore.reports.findings import tables
+    from pairscore.stats.analysis import analyse
+    from pairscore.stats.question import Question
+
+    text = tables(analyse(verdicts, Question()))[0].render("text")
+    each = verdicts.select("suite", "correct").group_by("suite").mean()["correct"].drop_nulls()
+    if len(each) > 1:
+        text += f"Mean over {len(each)} suites: {each.sum() / len(each):.3f}\n"
+    return text

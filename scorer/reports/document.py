@@ -72,7 +72,7 @@ def report(
 
 
 def _results(findings: Findings) -> Section:
-    blocks: list[Table | Figure] = []
+    blocks: list[str | Table | Figure] = [*findings.notices]
     for table in tables(findings):
         blocks.append(table)
         if table.name in findings.tables and (figure := summary_figure(findings, table.name)):
@@ -96,10 +96,12 @@ def _regions(findings: Findings) -> Iterator[Section]:
 def _left_out(findings: Findings) -> Iterator[Section]:
     problems = findings.per_item().filter(pl.col("status") != "ok")
     keys = [key for key in findings.scores.keys if key in problems.columns]
-    listed = problems.select(*dict.fromkeys([*keys, "status"])).unique(maintain_order=True)
+    listed = problems.group_by(*dict.fromkeys([*keys, "status"]), maintain_order=True).agg(
+        tables=pl.col("table").unique(maintain_order=True).str.join(", ")
+    )
     if len(listed):
-        note = f"{len(listed):,} in all. `pairscore compare --items FILE` lists every item."
-        title = "Items missing from at least one statistic"
+        note = f"{len(listed):,} in all. The option --items of pairscore compare lists every item."
+        title = "Items missing from a table, or from some of its rows"
         yield Section("Left out", [Table("left-out", title, listed.head(_MAX_LISTED), note)])
 
 

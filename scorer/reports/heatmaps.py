@@ -1,8 +1,8 @@
 """The items at both ends of the effect, token by token."""
 
 from collections.abc import Iterator
-from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pairscore.reports.page import HeatLine, HeatMap, Section
@@ -31,11 +31,7 @@ def example_sections(findings: Findings, count: int) -> Iterator[Section]:
         top = min(count, (len(table) + 1) // 2)
         halves = table.head(top), table.slice(top).tail(count).reverse()
         own = fine.join(pl.concat(halves), on=scores.keys, how="semi", nulls_equal=True)
-        ceiling: Any = (own["_logprob"] * BITS).quantile(0.98) or 1.0
-        blocks: list[str | HeatMap] = [
-            f"Each {own['_level'][0]} is shown over its surprisal in bits. The shade deepens up to "
-            f"{ceiling:.0f} bits."
-        ]
+        found = []
         for title, half in zip(ends, halves, strict=True):
             for row in half.iter_rows(named=True):
                 match = (pl.col(key).eq_missing(row[key]) for key in scores.keys)
@@ -43,7 +39,14 @@ def example_sections(findings: Findings, count: int) -> Iterator[Section]:
                 item = ", ".join(f"{key} {row[key]}" for key in names)
                 effect = f"{row['_about']} = {row['_effect']:+.2f}".replace("= -", "= −")
                 lines = list(_lines(own.filter(*match), findings))
-                blocks.append(HeatMap(f"{title}: {item} ({effect})", lines, ceiling))
+                found.append((f"{title}: {item} ({effect})", lines))
+        bits = [b or 0.0 for _, lines in found for line in lines for _, b in line.units]
+        ceiling = max(float(np.quantile(bits or [0], 0.98)), 1.0)
+        blocks: list[str | HeatMap] = [
+            f"Each {own['_level'][0]} is shown over its surprisal in bits. The shade deepens up to "
+            f"{ceiling:.0f} bits.",
+            *(HeatMap(title, lines, ceiling) for title, lines in found),
+        ]
         yield Section(f"Examples: {table['model'][0]}" if len(models) > 1 else "Examples", blocks)
 
 
@@ -107,6 +110,6 @@ def _units(sentence: pl.DataFrame) -> list[tuple[str, float | None]]:
             _logprob=pl.when(pl.col("_logprob").count() > 0).then(pl.col("_logprob").sum()),
         )
     return [
-        ((text or "").strip() or ("␣" if text else "∅"), bits if bits is None else bits + 0.0)
+        (text or "", bits if bits is None else bits + 0.0)
         for text, bits in sentence.select("_unit", pl.col("_logprob") * BITS).iter_rows()
     ]

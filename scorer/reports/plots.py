@@ -29,7 +29,12 @@ def summary_figure(findings: Findings, name: str) -> Figure | None:
     if name in ("contrasts", "interaction"):
         value, label, mark, own = "difference", f"difference in surprisal ({unit})", 0.0, 2
     elif (column := headline(name)) is not None:
-        value, label, mark, own = column, column, 0.5, 0
+        value, mark, own = column, 0.5, 0
+        label = (
+            f"mean preference for {findings.question.conditions[0]}"
+            if name == "preference"
+            else column
+        )
     else:
         return None
     labels = frame.columns[: len(findings.scores.groups) + own]
@@ -48,7 +53,7 @@ def summary_figure(findings: Findings, name: str) -> Figure | None:
             axes.set_xlim(-0.02, 1.02)
 
     height = 0.9 + 0.14 * frame["_line"].n_unique() + 0.08 * len(frame)
-    return Figure(name, label.capitalize(), draw, size=(7.5, height))
+    return Figure(name, label[0].upper() + label[1:], draw, size=(7.5, height))
 
 
 def region_figures(findings: Findings) -> Iterator[Figure]:

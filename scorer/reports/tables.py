@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -115,7 +116,7 @@ def _text(table: Table) -> str:
     header, rows, numeric = table.cells()
     top, *body = _aligned([header, *rows], numeric)
     lines = ["  ".join(row).rstrip() for row in (top, ["-" * display_width(c) for c in top], *body)]
-    return "\n".join(filter(None, [table.title, *lines, table.note])) + "\n"
+    return "\n".join(filter(None, [table.title, *lines, textwrap.fill(table.note, 100)])) + "\n"
 
 
 def escape_markdown(text: str) -> str:

@@ -43,6 +43,7 @@ class Findings:
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
     items: dict[str, pl.DataFrame] = field(default_factory=dict)  # by table, with `_state`
     rated: str = "item"  # or "sentence"
+    notices: list[str] = field(default_factory=list)
 
     def per_item(self) -> pl.DataFrame:
         """Every item behind the tables, with its values and `status`."""
@@ -93,6 +94,8 @@ def analyse(sources: Any, asked: Question) -> Findings:
     if not findings.tables:
         raise PairscoreError("there is nothing to compare: no group has scores in a condition")
     _explain_duplicates(findings)
+    for notice in findings.notices:
+        _log.warning("%s", notice)
     return findings
 
 
@@ -196,7 +199,9 @@ def _contrasts(findings: Findings) -> None:
         if question.region:
             rows = rows.filter(pl.col("_label").is_in(list(question.region)))
         if crossing := cells.truths(rows["crosses_boundary"], "the scores").sum():
-            _log.warning("%d regions share a token with a neighbour (crosses_boundary)", crossing)
+            findings.notices.append(
+                f"{crossing} regions share a token with a neighbour; see crosses_boundary."
+            )
 
 
 def _explain_duplicates(findings: Findings) -> None:
@@ -220,4 +225,4 @@ def _explain_duplicates(findings: Findings) -> None:
             f" The column {best!r} tells them apart: add --by {best}, or pool them with "
             f"--item {','.join([best, *scores.identity])}"
         )
-    _log.warning("Some items have a condition more than once, and are left out.%s", advice)
+    findings.notices.append(f"Items that have a condition twice are left out.{advice}")

@@ -77,7 +77,7 @@ def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
     """The mean, with a bootstrap interval."""
     (x,), note = _complete(values)
     if not len(x):
-        return Estimate(None, note=notes("no items", note))
+        return Estimate(None, note=notes("no usable items", note))
     if len(x) == 1:
         return Estimate(float(x[0]), n=1, note=notes("one item gives no interval", note))
     return Estimate(float(x.mean()), *bootstrap.bounds(bootstrap.means(x)), len(x), note)
@@ -86,7 +86,7 @@ def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
 def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool = True) -> Estimate:
     """hits / n. Wilson's interval, unlike the bootstrap's, keeps a width at 0 and at 1."""
     if not n:
-        return Estimate(None, note="no items")
+        return Estimate(None, note="no usable items")
     share = hits / n
     if not wilson:
         replicates = bootstrap.counts(np.array([hits, n - hits]))[:, 0] / n
@@ -200,7 +200,7 @@ def f1(
     keep = (truth >= 0) & (guess >= 0)
     note, cells = _left_out(keep), np.bincount((truth * k + guess)[keep], minlength=k * k)
     if not keep.any():
-        nothing = Estimate(None, note=notes("no items", note))
+        nothing = Estimate(None, note=notes("no usable items", note))
         return dict.fromkeys(classes, nothing), nothing
     confusion = np.vstack([cells, bootstrap.counts(cells)]).reshape(-1, k, k)  # row 0 is the data
     with np.errstate(invalid="ignore"):

@@ -12,7 +12,7 @@ _LISTS = ("stats", "by", "item", "factors", "conditions", "region", "interaction
 
 @dataclass(frozen=True)
 class Question:
-    """The options of `compare` and `report`. A single name may stand for a list of one."""
+    """The options of `compare` and `report`. A list may also be written "A,B"."""
 
     stats: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
@@ -66,8 +66,8 @@ class Question:
 
 
 def _names(given: Any, flag: str) -> tuple[str, ...]:
-    listed = () if given is None else [given] if isinstance(given, str | int) else given
-    names = tuple(str(name).strip() for name in listed)
+    listed = str(given).split(",") if isinstance(given, str | int) else given
+    names = tuple(str(name).strip() for name in (() if listed is None else listed))
     if len(set(names)) < len(names):
         raise PairscoreError(f"--{flag} has a name twice: {','.join(names)}")
     return names

@@ -4,6 +4,7 @@ import io
 import math
 import subprocess
 import sys
+import time
 
 import numpy as np
 import polars as pl
@@ -103,7 +104,11 @@ def test_an_id_for_each_sentence_does_not_part_a_pair():
 def test_duplicates_name_the_column_that_parts_them(caplog):
     scores = pl.concat([pair_scores([1, 1], list="x"), pair_scores([1, -1], list="y")])
     result = row(compare(scores)["accuracy"])
-    assert (result["accuracy"], result["duplicated"], result["note"]) == (None, 2, "no items")
+    assert (result["accuracy"], result["duplicated"], result["note"]) == (
+        None,
+        2,
+        "no usable items",
+    )
     assert "--by list" in caplog.text and "--item list,item" in caplog.text
     assert row(compare(scores, item=["list", "item"])["accuracy"])["accuracy"] == 0.75
 
@@ -326,7 +331,7 @@ def test_command_reads_any_format_and_writes_tables(tmp_path, kind):
     scores, out, items = tmp_path / f"s.{kind}", tmp_path / "t.parquet", tmp_path / "items.csv"
     write_results(pair_scores([1, 1, 1, -1]), scores, {"model": "m"})
     result = run("compare", scores, "-o", out, "--items", items)
-    assert "0.750 [0.301, 0.954]" in result.stdout and "No item was left out" in result.stdout
+    assert "0.750 [0.301, 0.954]" in result.stdout and "No item was" in result.stdout
     assert pick(read_results(out)[0], "table", "accuracy") == [("accuracy", 0.75)]
     assert pl.read_csv(items)["margin"].to_list() == [1, 1, 1, -1]
     assert pl.read_csv(io.StringIO(run("compare", scores, "--format", "csv").stdout))["n"][0] == 4
@@ -361,3 +366,45 @@ def test_the_island_studys_own_token_surprisals():
     )
     test = row(found["contrasts"], critical=1)
     assert (test["t"], test["df"], test["p"]) == approx((-4.455, 7, 0.003), abs=5e-4)
+
+
+def test_ratings_of_single_sentences_are_matched_by_their_text():
+    texts = ["ｶﾞｽが漏れた。", "Owls hunt.", "Owls hunts.", "Hunt owls the."]
+    scores = sentence_scores([(i, None, -float(i)) for i in range(4)], text=texts)
+    human = {"Sentence": [texts[3], texts[2], " Owls hunt. ", "ガスが漏れた。"], "r": [1, 5, 4, 7]}
+    assert row(compare(scores, human=human, ratings="r")["correlation"])["rho"] == approx(0.8)
+
+
+def test_blimp_files_scored_together_or_apart(tiny_model, tmp_path):
+    good, bad = ["Owls hunt.", "It is.", "Same."], ["Owls hunts at night.", "I.", "Same."]
+    inputs = [tmp_path / f"{name}.jsonl" for name in ("x", "y")]
+    for path in inputs:
+        pairs = {"sentence_good": good, "sentence_bad": bad, "UID": path.stem, "pairID": range(3)}
+        pl.DataFrame(pairs).write_ndjson(path)
+    for out, files in {"both": inputs, "x": inputs[:1], "y": inputs[1:]}.items():
+        assert run("score", *files, "-m", tiny_model, "-o", tmp_path / f"{out}.csv").exit_code == 0
+    # A random model prefers the shorter sentence.
+    for scores in (tmp_path / "both.csv", [tmp_path / "x.csv", tmp_path / "y.csv"]):
+        table = compare(scores, by="UID")["accuracy"]
+        assert pick(table, "UID", "correct", "ties", "wrong") == [
+            ("x", 1, 1, 1),
+            ("y", 1, 1, 1),
+            ("(all)", 2, 2, 2),
+        ]
+        assert pick(compare(scores)["accuracy"], "n", "duplicated") == [(6, 0)]
+
+
+def test_a_million_pairs_take_seconds():
+    logprob = np.random.default_rng(0).normal(-30, 1, (10**6, 2))
+    row_number = pl.int_range(pl.len())
+    scores = pl.DataFrame({"logprob": logprob.ravel()}).with_columns(
+        item=row_number // 2, condition=(row_number % 2).replace_strict([0, 1], ["TOP", "NOM"])
+    )
+    began = time.process_time()
+    result = row(compare(scores, measure="sum")["preference"])
+    assert time.process_time() - began < 30
+    ratio = 1 / (1 + np.exp(logprob[:, 1] - logprob[:, 0]))
+    assert result["ratio"] == approx(ratio.mean())
+    assert result["ratio_high"] - result["ratio_low"] == approx(
+        2 * 1.96 * ratio.std() / 1000, rel=0.1
+    )

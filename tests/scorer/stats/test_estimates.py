@@ -107,13 +107,13 @@ def test_f1_matches_precision_and_recall():
 def test_undefined_statistics_give_their_reason():
     each, macro = stats.f1(["a", "a"], ["a", "a"], ["a", "b"])
     for estimate, reason in [
-        (stats.mean([]), "no items"),
-        (stats.proportion(0, 0), "no items"),
+        (stats.mean([]), "no usable items"),
+        (stats.proportion(0, 0), "no usable items"),
         (stats.spearman([1, 2], [1, 2]), "three items"),
         (stats.spearman([1, 2, 3], [5, 5, 5]), "the same for every item"),
         (each["b"], "neither gold nor predicted"),
         (macro, "a class has no F1"),
-        (stats.f1([], [], ["a", "b"])[1], "no items"),
+        (stats.f1([], [], ["a", "b"])[1], "no usable items"),
     ]:
         assert estimate.value is None and reason in estimate.note
     for test, reason in [
