@@ -1,4 +1,4 @@
-"""Tree attention in Triton. A block of queries visits its ancestors and itself, and no other keys."""
+"""Tree attention in Triton. A block of queries visits only its ancestors and itself."""
 
 import torch
 import triton
@@ -23,7 +23,8 @@ def launch(dtype: torch.dtype, size: int) -> dict[str, int]:
 
 @triton.jit
 def attention_kernel(
-    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, depth: tl.tensor, end: tl.tensor, above: tl.tensor,
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor,
+    depth: tl.tensor, end: tl.tensor, above: tl.tensor,
     carried: int, slots: int, levels: int, group: int, window: int, scale: float, cap: float,
     SIZE: tl.constexpr, WIDE: tl.constexpr, BLOCK: tl.constexpr, KEYS: tl.constexpr,
 ) -> None:  # fmt: skip

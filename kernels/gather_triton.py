@@ -23,7 +23,8 @@ def finite(peak: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def gather_kernel(
-    logits: tl.tensor, bounds: tl.tensor, targets: tl.tensor, members: tl.tensor, logprob: tl.tensor, mass: tl.tensor,
+    logits: tl.tensor, bounds: tl.tensor, targets: tl.tensor, members: tl.tensor,
+    logprob: tl.tensor, mass: tl.tensor,
     vocabulary: int, scale: float, cap: float, SUBSETS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)  # row * vocabulary can pass 2**31

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from pairscore.kernels.gather_triton import capped, finite, member_bits
 
-_SPLIT = 2048  # words of the vocabulary per program
+SPLIT = 2048  # words of the vocabulary per program
 EDGE_LAUNCH = {"EDGES": 16, "TERMS": 128, "num_warps": 4}
 
 
@@ -89,11 +89,11 @@ def fused_head(
     weight, bias = layer
     hidden, n, (vocabulary, size) = hidden.contiguous(), len(hidden), weight.shape
     after = (float(scale), float(softcap or 0))
-    settings, splits = launch(hidden.dtype), triton.cdiv(vocabulary, _SPLIT)
+    settings, splits = launch(hidden.dtype), triton.cdiv(vocabulary, SPLIT)
     sums = bias.new_zeros(splits, n, 3)
     sums_kernel[(triton.cdiv(n, settings["ROWS"]), splits)](
         hidden, weight, bias, member_bits(subsets, vocabulary, hidden.device), sums, n, vocabulary,
-        *after, SIZE=size, SPLIT=_SPLIT, SUBSETS=subsets is not None, **settings,
+        *after, SIZE=size, SPLIT=SPLIT, SUBSETS=subsets is not None, **settings,
     )  # fmt: skip
     merged = sums.logsumexp(0)  # in a fixed order, unlike atomics
     logprob = bias.new_empty(len(targets))

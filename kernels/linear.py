@@ -24,8 +24,8 @@ from pairscore.kernels.simd import (
 
 ACTIVATIONS = (None, "gelu", "gelu_tanh", "silu")
 # A block of weights, DEPTH terms by GROUP panels, is 192 KB and stays in L2 while the rows pass.
-DEPTH = 384
-GROUP = 128 // WIDTH
+DEPTH = 192
+GROUP = 256 // WIDTH
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,12 @@ def threads() -> int:
     return count
 
 
-def pack(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Packed:
-    """Pack a weight [outputs, inputs]. Padding outputs are zero."""
+def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, centre: bool = False) -> Packed:
+    """Pack a weight [outputs, inputs].
+
+    `centre` takes a typical row from every row. A softmax does not change, but loses less to
+    rounding: the logits of pythia-70m lie near 1,000, and those of GPT-2 near -100.
+    """
     outputs, inputs = weight.shape
     weight, whole, rest = weight.detach(), outputs // WIDTH, outputs % WIDTH
     panels = torch.empty(whole + bool(rest), inputs, WIDTH, dtype=torch.float32)
@@ -61,6 +65,8 @@ def pack(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Packed:
     if rest:
         panels[whole] = 0
         panels[whole, :, :rest] = weight[whole * WIDTH :].T
+    if centre:
+        panels -= weight[:: 1 + outputs // 512].float().mean(0)[:, None]
     padded = torch.zeros(len(panels) * WIDTH, dtype=torch.float32)
     if bias is not None:
         padded[:outputs] = bias.detach()
@@ -78,7 +84,7 @@ def strip(out: Any, x: Any, layer: Any, panels: Any, k: int, rows: int, turn: in
     depth = min(DEPTH, inputs - k)
     for panel in range(panels[0], panels[1]):
         following = panel * inputs + k + depth if k + depth < inputs else (panel + GROUP) * inputs
-        for term in range(turn * 12, min(DEPTH, turn * 12 + 12)):
+        for term in range(turn * 6, min(DEPTH, turn * 6 + 6)):
             for lane in range(0, WIDTH, 16):
                 prefetch(weight, (following + term) * WIDTH + lane)
         target = (out[0], out[1] + (panel - panels[0]) * WIDTH, out[2])

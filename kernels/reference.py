@@ -1,4 +1,4 @@
-"""The plain form of each kernel: what the others are tested against, and the path of last resort."""
+"""The plain form of each kernel: the standard for tests, and the path of last resort."""
 
 from typing import NamedTuple
 

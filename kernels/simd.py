@@ -234,3 +234,14 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
 
     return types.void(array, types.intp), emit
+
+
+@intrinsic
+def take_next(_typing: Any, counters: Any, offset: Any) -> Any:
+    """Atomically add 1 to an int64, and return what it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature.args[0], *args)
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counters, types.intp), emit

@@ -1,4 +1,4 @@
-"""The three stages of scoring a chunk. Only the middle one needs the device, so they can overlap."""
+"""The three stages of scoring a chunk. Only the second needs the device, so they overlap."""
 
 import functools
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Engine:
             "method": method,
             "start_token": None if start_id is None else self._pieces[start_id],
             "separator": "auto" if settings.separator is None else settings.separator,
-            "segmenter": settings.segmenter,
+            "segmenter": getattr(tokenizer, "segmenter", settings.segmenter),
             "version": __version__,
         }
 

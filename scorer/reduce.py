@@ -114,7 +114,7 @@ def reduce_scores(
         )
         frame = _describe(encoded, level, units, owner, pieces).hstack(surprisal).hstack(frame)
     if request.truncate:
-        frame = frame.with_columns(n_truncated=encoded.n_truncated[owner])
+        frame = frame.with_columns(n_truncated=rows["n_truncated"][owner])
     frame = frame.select(rows["_row"][owner], pl.all()).with_columns(status=pl.lit("ok"))
     failed = (
         rows.filter(broken)

@@ -84,7 +84,7 @@ _TEXT = [
 
 
 def byte_tokenizer(template="$A"):
-    """Byte-level BPE, as GPT-2's. `template` says what it adds by default, such as `<s> $A </s>`."""
+    """Byte-level BPE, as GPT-2's. `template` is what it adds by default, such as `<s> $A </s>`."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = (
         pre_tokenizers.ByteLevel(add_prefix_space=False),

@@ -1,5 +1,6 @@
 """Runs a Transformer over a prefix tree, pack by pack, keeping keys and values between packs."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from pairscore.kernels import reference
 from pairscore.kernels.attention_cpu import KeyValueStack
 from pairscore.kernels.reference import BLOCK, Blocks
 from pairscore.models import device as devices
-from pairscore.models.linear import pack_linears
+from pairscore.models.linear import FastLinear, pack_linears
 from pairscore.plan.packs import pack_blocks, tree_packs
 from pairscore.plan.sequences import Sequences
 from pairscore.plan.tree import Tree, build_tree
@@ -121,6 +122,7 @@ class AttentionBody:
         self.device = next(module.parameters()).device
         self.budget = devices.fit_budget(module, batch_tokens)
         self.layers: int | None = None  # known once a pack has run
+        self._module, self._widths = module, (0, 0)  # of a node's queries and of its keys
         self._forward, self._live = forward, pack_linears(module)
         self._kernels: dict[tuple[object, ...], Callable[..., Tensor]] = {}
 
@@ -131,6 +133,17 @@ class AttentionBody:
             cache.begin(pack)
             rows = np.flatnonzero(tree.predicts[pack])
             yield rows + pack.start, self._run(tree, pack, cache, devices.upload(rows, self.device))
+
+    def operations(self, tree: Tree) -> int | None:
+        """The floating-point operations that a tree needs, once a pack has shown the shapes."""
+        if not self.layers or any("expert" in name for name, _ in self._module.named_modules()):
+            return None
+        shapes = [m.shape for m in self._module.modules() if isinstance(m, FastLinear)]
+        weights, (queries, keys) = sum(map(math.prod, shapes)), self._widths
+        pruned = int((~tree.predicts).sum()) * (weights // self.layers - 2 * keys * shapes[0][1])
+        seen = tree.depth.astype(np.int64) + 1
+        pairs = int(seen.sum() * (self.layers - 1) + seen[tree.predicts].sum())
+        return 2 * (weights * len(tree) - pruned) + 4 * queries * pairs
 
     def _kernel(self, qkv: Triple, options: Options) -> Callable[..., Tensor]:
         key = (qkv[0].shape[1:], qkv[1].shape[1:], options[1:])
@@ -159,7 +172,7 @@ class AttentionBody:
                 or len(k) != len(q)
             ):
                 raise NotImplementedError("its queries, keys and values differ in shape")
-            done += 1
+            done, self._widths = done + 1, (q.shape[1:].numel(), k.shape[1:].numel())
             last = done == self.layers
             if last and prunes:
                 self._live.rows = rows

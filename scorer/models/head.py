@@ -46,11 +46,11 @@ class LinearHead:
         scale: float = 1.0,
         softcap: float | None = None,
     ) -> None:
-        self.vocabulary = len(weight)
+        self.vocabulary, self.size = weight.shape
         self._after = (scale, softcap)
         self._backend = devices.backend(weight.device)
         if self._backend == "numba":
-            self._packed = pack(weight, bias)
+            self._packed = pack(weight, bias, centre=not softcap)
         else:
             self._weight = weight.detach().contiguous()
             self._bias = weight.new_zeros(len(weight), dtype=torch.float32)

@@ -35,7 +35,7 @@ class LiveRows:
 class FastLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, live: LiveRows) -> None:
         super().__init__()
-        self.live = live
+        self.live, self.shape = live, tuple(weight.shape)
         self.activation: str | None = None
         # Without AVX2, as on Apple's chips, the vendor's BLAS has better instructions than ours.
         packs = devices.backend(weight.device) == "numba" and HAS_AVX2

@@ -1,4 +1,4 @@
-"""Picks the loader for a model's kind. A new kind is one module with `load`, and one branch here."""
+"""Picks a model's loader. A new kind is one module with `load`, and one branch here."""
 
 from importlib import import_module
 

@@ -10,7 +10,7 @@ from pairscore.plan.tree import Tree
 
 
 def tree_packs(tree: Tree, budget: int) -> Iterator[slice]:
-    """Runs of the preorder. A run needs no padding, and from before it only its first node's path."""
+    """Runs of the preorder. They need no padding, and from before only their first node's path."""
     for start in range(0, len(tree), budget):
         yield slice(start, min(start + budget, len(tree)))
 

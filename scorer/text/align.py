@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numba import njit
 
-from pairscore.plan.sequences import bounds_of
+from pairscore.plan.sequences import bounds_of, ranges
 
 _SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
 
@@ -18,6 +18,10 @@ class Units:
 
     bounds: np.ndarray  # int64 [rows + 1]
     spans: np.ndarray  # [units, 2], code points of the row's text
+
+    def select(self, rows: np.ndarray) -> "Units":
+        counts = np.diff(self.bounds)[rows]
+        return Units(bounds_of(counts), self.spans[ranges(self.bounds[rows], counts)])
 
 
 def blanks(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -45,14 +49,18 @@ def trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
 
 @njit(nogil=True, cache=True)
 def context_tokens(spans: Any, bounds: Any, context_end: Any, text_start: Any) -> Any:
-    """How many tokens of each row are context. One that reaches into the text is not."""
-    counts = np.zeros(len(context_end), np.int64)
+    """How many tokens of each row are context, and where the next one begins.
+
+    A token that reaches into the text is not context.
+    """
+    counts, begins = np.zeros(len(context_end), np.int64), text_start.copy()
     for row in range(len(counts)):
         for token in range(bounds[row], bounds[row + 1]):
             if spans[token, 0] >= context_end[row] or spans[token, 1] > text_start[row]:
+                begins[row] = spans[token, 0]
                 break
             counts[row] += 1
-    return counts
+    return counts, begins
 
 
 @njit(nogil=True, cache=True)

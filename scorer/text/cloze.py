@@ -1,7 +1,5 @@
 """Finds the slot in which an item's variants differ, and tokenizes around it."""
 
-from os.path import commonprefix
-
 import numpy as np
 import polars as pl
 
@@ -11,11 +9,16 @@ from pairscore.tokenizers.base import Tokens
 from pairscore.tokenizers.hub import HubTokenizer
 
 
+def _shared(texts: list[str]) -> int:
+    low, high = min(texts), max(texts)
+    return next((at for at, character in enumerate(low) if character != high[at]), len(low))
+
+
 def _slot(texts: list[str], letters: set[str]) -> tuple[int, int]:
     """How many characters all texts share before and after the slot, which holds whole words."""
     shortest = min(map(len, texts))
-    before = len(commonprefix(texts))
-    after = min(len(commonprefix([text[::-1] for text in texts])), shortest - before)
+    before = _shared(texts)
+    after = min(_shared([text[::-1] for text in texts]), shortest - before)
 
     def splits_word(text: str, at: int) -> bool:
         return 0 < at < len(text) and text[at - 1] in letters and text[at] in letters

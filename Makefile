@@ -1,0 +1,64 @@
+PYTHON ?= python3
+# The version that the project is tested with. `make install TORCH=torch` takes the newest.
+TORCH ?= torch==2.13.0
+PROFILE ?= default
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+# A strict editable install links each file, so it must be redone when one is added or removed.
+STAMP := .venv/installed-$(firstword $(shell find scorer kernels experiments -type f ! -name '*.pyc' | sort | cksum))
+
+.PHONY: install demo test lint bench bench-scale bench-gpu reproduce clean
+
+install: $(STAMP)
+
+$(STAMP): setup.py pyproject.toml $(if $(wildcard build/__editable__*),,FORCE)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) "$(TORCH)" -e ".[dev]" --config-settings editable_mode=strict
+	rm -f .venv/installed-*
+	touch $@
+
+FORCE:
+
+demo: install
+	$(BIN)/pairscore demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p pairscore -p bench
+
+.venv/peers: setup.py | install
+	$(PIP) "$(TORCH)" -e ".[bench]" --config-settings editable_mode=strict
+	touch $@
+
+bench: install .venv/peers
+	$(BIN)/python -m bench $(PARTS)
+
+bench-scale: install
+	$(BIN)/python -m bench.scale $(PARTS)
+
+# A GPU machine may have its own torch and no network. There, the checkout is used in place.
+ifneq ($(filter bench-gpu,$(MAKECMDGOALS)),)
+OWN_TORCH := $(shell test ! -x $(BIN)/pairscore && $(PYTHON) -c "import numba, pytest, torch, transformers, triton" 2>/dev/null && echo yes)
+endif
+GPU_PYTHON := $(if $(OWN_TORCH),PYTHONPATH=build/in-place $(PYTHON),$(BIN)/python)
+
+bench-gpu: $(if $(OWN_TORCH),,install)
+ifdef OWN_TORCH
+	rm -rf build/in-place
+	mkdir -p build/in-place/pairscore
+	ln -s "$(CURDIR)"/scorer/* "$(CURDIR)"/kernels build/in-place/pairscore/
+endif
+	$(GPU_PYTHON) -m pytest -q tests/kernels tests/bench/test_gpu.py
+	$(GPU_PYTHON) -m bench.compile_triton
+	$(GPU_PYTHON) -m bench.gpu
+
+reproduce: install
+	$(BIN)/pairscore reproduce --profile $(PROFILE) --out out/reproduce \
+		$(if $(MODELS),--models "$(MODELS)") $(if $(CORPUS),--corpus "$(CORPUS)") $(if $(NTC_DIR),--ntc-dir "$(NTC_DIR)")
+
+clean:
+	rm -rf .venv build *.egg-info

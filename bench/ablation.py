@@ -1,0 +1,71 @@
+"""What each idea is worth, added one at a time, on the `topic` workload."""
+
+import contextlib
+import functools
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+
+from bench import workloads
+from bench.peers import Padded
+from bench.throughput import CPU, as_table, by_length
+from pairscore.kernels.reference import log_softmax_gather
+from pairscore.settings import ModelSettings
+from pairscore.timing import machine
+from pairscore.timing.contenders import Ours
+from pairscore.timing.figures import figures, largest_difference
+from pairscore.timing.race import Lane, interleave
+
+
+class _TorchHead:
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, **after: Any) -> None:
+        self.vocabulary, self._layer, self._after = len(weight), (weight, bias), after
+
+    def __call__(self, hidden: torch.Tensor, *edges: Any) -> Any:
+        return log_softmax_gather(
+            torch.nn.functional.linear(hidden, *self._layer), *edges, **self._after
+        )
+
+
+def _without(settings: ModelSettings, fused_head: bool) -> Ours:
+    """pairscore with torch's linear layers, and perhaps torch's head."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch("pairscore.models.linear.HAS_AVX2", False))
+        if not fused_head:
+            stack.enter_context(mock.patch("pairscore.models.readout.LinearHead", _TorchHead))
+        return Ours(settings)
+
+
+def ablate(model: str, share: float, repeats: int) -> dict[str, Any]:
+    tokenizer, settings = (
+        transformers.AutoTokenizer.from_pretrained(model),
+        ModelSettings(model, device="cpu"),
+    )
+    rows = workloads.workload("topic", tokenizer, share)
+    order, table = by_length(rows, tokenizer), as_table(rows)
+    steps: dict[str, tuple[tuple[Any, ...], tuple[Any, ...]]] = {
+        "padded batches": ((Padded, model), (rows, 8)),
+        "+ length buckets": ((Padded, model), ([rows[i] for i in order], 8)),
+        "+ prefix tree": ((_without, settings, False), (table,)),
+        "+ fused head": ((_without, settings, True), (table,)),
+        "+ packed layers": ((Ours, settings), (table,)),
+    }
+    with contextlib.ExitStack() as stack:
+        lanes = {name: stack.enter_context(Lane(*build)) for name, (build, _) in steps.items()}
+        runs = {
+            name: functools.partial(lanes[name].call, "score", *args)
+            for name, (_, args) in steps.items()
+        }
+        timings, peak = interleave(runs, repeats), machine.peak_gflops(CPU, torch.float32)
+        work, expected = (
+            lanes["+ packed layers"].call("work", table)[1],
+            timings["padded batches"][1],
+        )
+        results = []
+        for name, (timing, scores) in timings.items():
+            right = [expected[i] for i in order] if "buckets" in name else expected
+            gap = {"largest_difference": largest_difference(scores, right)}
+            results.append({"contender": name, **figures(lanes[name], timing, work, peak), **gap})
+    return {"model": model, "share": share, "peak_gflops": peak, "work": work, "results": results}

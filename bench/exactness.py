@@ -1,0 +1,36 @@
+"""How far float32 results lie from each other, and from the same model in float64."""
+
+from typing import Any
+
+from bench import workloads
+from bench.throughput import as_table
+from pairscore.settings import ModelSettings
+from pairscore.timing.contenders import Ours, Reference
+from pairscore.timing.figures import largest_difference
+
+# Model-written.
+_JAPANESE = [
+    (context, text)
+    for context in ("", "昨日、祖母にもらった花瓶を割ってしまった。")
+    for text in ("花瓶は棚の上にあった。", "花瓶が棚の上にあった。")
+]
+
+
+def measure_exactness(model: str) -> dict[str, Any]:
+    settings, rows = ModelSettings(model, device="cpu"), workloads.blimp(20) + _JAPANESE
+    ours, reference = Ours(settings), Reference(settings)
+    sequences = list(ours.sequences(as_table(rows)).values())
+    found, plain = ours.score(as_table(rows)), reference.score(sequences)
+    exact = reference.score_in_float64(sequences)
+    reference.model.set_attn_implementation("eager")
+    compared = {
+        "pairscore from transformers": (found, plain),
+        "pairscore from float64": (found, exact),
+        "transformers from float64": (plain, exact),
+        "transformers, eager from sdpa": (reference.score(sequences), plain),
+    }
+    results = [
+        {"contender": name, "largest_difference": largest_difference(*pair)}
+        for name, pair in compared.items()
+    ]
+    return {"model": model, "sentences": len(rows), "results": results}

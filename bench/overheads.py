@@ -1,0 +1,90 @@
+"""Costs other than throughput: start-up time, and memory under a very large vocabulary."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import resources
+from typing import Any
+
+import psutil
+import transformers
+
+from pairscore.settings import ModelSettings
+from pairscore.timing import machine
+from pairscore.timing.contenders import Ours
+from pairscore.timing.race import Lane, interleave
+
+_BARE = """
+import csv, sys, torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+model = AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
+tokenizer.pad_token = tokenizer.eos_token
+rows = list(csv.DictReader(open(sys.argv[2])))
+keys = ("sentence_good", "sentence_bad")
+texts = [f"{tokenizer.bos_token}{row['context']} {row[key]}" for row in rows for key in keys]
+batch = tokenizer(texts, padding=True, return_tensors="pt")
+with torch.inference_mode():
+    logprobs = model(**batch).logits[:, :-1].log_softmax(-1)
+picked = logprobs.gather(2, batch.input_ids[:, 1:, None])[..., 0]
+print((picked * batch.attention_mask[:, 1:]).sum(1))
+"""
+
+
+def _wall(command: list[str]) -> tuple[float, None]:
+    began = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - began, None
+
+
+def time_startup(model: str, repeats: int) -> dict[str, Any]:
+    """Whole commands on the ten demo pairs, after a first run of each."""
+    pairs = str(resources.files("pairscore") / "data" / "demo.csv")
+    commands = {
+        "pairscore": [
+            sys.executable,
+            "-m",
+            "pairscore",
+            "score",
+            pairs,
+            "-m",
+            model,
+            "--device",
+            "cpu",
+        ],
+        "bare script": [sys.executable, "-c", _BARE, model, pairs],
+    }
+    runs = {name: functools.partial(_wall, command) for name, command in commands.items()}
+    interleave(runs, 1)
+    timings = {name: timing for name, (timing, _) in interleave(runs, repeats).items()}
+    ours = timings["pairscore"]["seconds"]
+    results = [
+        {"contender": name, **t, "times_ours": t["seconds"] / ours} for name, t in timings.items()
+    ]
+    return {"model": model, "results": results}
+
+
+class _Growth(Ours):
+    def added_mb(self, texts: list[str]) -> float:
+        """An upper bound: it also counts any excess of the peak while loading."""
+        before = psutil.Process().memory_info().rss / 2**20
+        self.score(texts)
+        return machine.peak_memory_mb() - before
+
+
+def measure_memory(model: str) -> dict[str, Any]:
+    """4,000 tokens through a tiny model with 256,000 words, which borrows `model`'s tokenizer."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    config = transformers.GPT2Config(vocab_size=256_000, n_embd=32, n_layer=2, n_head=2)
+    texts = [f"{number}" + " word" * 39 for number in range(100)]
+    with tempfile.TemporaryDirectory() as folder:
+        transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        with Lane(_Growth, ModelSettings(folder, device="cpu")) as lane:
+            return {
+                "added_mb": lane.call("added_mb", texts)[1],
+                "work": lane.call("work", texts)[1],
+            }

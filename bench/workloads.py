@@ -1,0 +1,66 @@
+"""The three workloads, as (context, text) pairs in which neighbours form a minimal pair."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+Rows = list[tuple[str, str]]
+Ids = list[tuple[list[int], list[int]]]
+NAMES = ("topic", "blimp", "long")
+
+
+def topic_ids(vocabulary: int, items: int = 40, seed: int = 0) -> Ids:
+    """The topicalization paper's shape, in its settings C+S+A, S+A and A.
+
+    Contexts have 56 ± 32 tokens and sentences 30 ± 14. The particle lies about half-way, after
+    an argument of three tokens.
+    """
+    random, rows = np.random.default_rng(seed), []
+    draws = random.normal(size=(items, 2))
+    draws = (draws - draws.mean(0)) / draws.std(0).clip(1e-9)  # a small sample has that shape too
+    for sizes in np.maximum((draws * [32, 14] + [56, 30]).round().astype(int), [5, 8]):
+        context, sentence = (random.integers(6, vocabulary, size).tolist() for size in sizes)
+        slot = len(sentence) // 2
+        pair = [[*sentence[:slot], particle, *sentence[slot + 1 :]] for particle in (4, 5)]
+        rows += [(context, text) for text in pair]
+        rows += [([], text) for text in pair]
+        rows += [([], text[slot - 3 : slot + 1]) for text in pair]
+    return rows
+
+
+def long_ids(vocabulary: int, contexts: int = 5) -> Ids:
+    """Contexts of 400 tokens, each with four texts of 12."""
+    random = np.random.default_rng(0)
+    shared = random.integers(vocabulary, size=(contexts, 400)).tolist()
+    return [
+        (ids, random.integers(vocabulary, size=12).tolist()) for ids in shared for _ in range(4)
+    ]
+
+
+def blimp(pairs: int) -> Rows:
+    from pairscore.experiments.sources import fetch
+
+    lines = (fetch("blimp") / "data" / "wh_island.jsonl").read_text("utf-8").splitlines()
+    items = map(json.loads, lines[:pairs])
+    return [("", item[key]) for item in items for key in ("sentence_good", "sentence_bad")]
+
+
+def one_token_words(tokenizer: Any) -> list[str]:
+    """Words that are one token, with or without a space before them."""
+    pieces = tokenizer.get_vocab()
+    words = sorted(piece for piece in pieces if re.fullmatch("[a-z]{3,}", piece))
+    return [word for word in words if len(tokenizer.tokenize(f"{word} {word}")) == 2]
+
+
+def workload(name: str, tokenizer: Any, share: float = 1.0) -> Rows:
+    """`share` scales the number of items."""
+    if name == "blimp":
+        return blimp(round(500 * share))
+    words = np.array(one_token_words(tokenizer))
+    if name == "topic":
+        ids = topic_ids(len(words), round(40 * share))
+    else:
+        ids = long_ids(len(words), max(1, round(5 * share)))
+    return [(" ".join(words[context]), " ".join(words[text])) for context, text in ids]

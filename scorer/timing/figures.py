@@ -1,0 +1,71 @@
+"""The figures that every benchmark reports, and their table."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pairscore.timing.race import Lane
+
+FORMAT_VERSION = 1
+SAMPLE = 48  # sentences compared with the reference
+_COLUMNS = {
+    "workload": "{}",
+    "contender": "{}",
+    "seconds": "{:.3g}",
+    "least": "{:.3g}",
+    "most": "{:.3g}",
+    "pairs_per_s": "{:,.1f}",
+    "tokens_per_s": "{:,.0f}",
+    "share_of_peak": "{:.0%}",
+    "times_ours": "{:.2f}",
+    "peak_memory_mb": "{:,.0f}",
+    "startup_s": "{:.1f}",
+    "largest_difference": "{:.1e}",
+}
+
+
+def evenly(count: int) -> range:
+    """Up to SAMPLE places, spread over `count`. An odd step meets both sentences of pairs."""
+    return range(0, count, -(-count // SAMPLE) | 1)
+
+
+def largest_difference(found: Iterable[float | None], expected: Iterable[float | None]) -> float:
+    pairs = zip(found, expected, strict=True)
+    gaps = (
+        0.0 if a == b else float("inf") if a is None or b is None else abs(a - b) for a, b in pairs
+    )
+    return max(gaps, default=0.0)
+
+
+def figures(
+    lane: Lane, timing: Mapping[str, float], work: Mapping[str, Any], peak_gflops: float
+) -> dict[str, Any]:
+    """A pair is two sentences. The share of the peak counts only what the tree needs."""
+    seconds, operations = timing["seconds"], work["operations"]
+    return {
+        **timing,
+        "pairs_per_s": work["sentences"] / 2 / seconds,
+        "tokens_per_s": work["tokens"] / seconds,
+        "share_of_peak": operations and operations / 1e9 / seconds / peak_gflops,
+        "peak_memory_mb": lane.peak_memory_mb(),
+        "startup_s": lane.startup_s,
+    }
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    names = [name for name in _COLUMNS if any(name in row for row in rows)]
+    cells = [[name.replace("_per_", "/").replace("_", " ") for name in names]]
+    for row in rows:
+        cells.append(
+            ["-" if row.get(name) is None else _COLUMNS[name].format(row[name]) for name in names]
+        )
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in cells)
+
+
+def save(report: Mapping[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        json.dumps({"format_version": FORMAT_VERSION, **report}, indent=2) + "\n", "utf-8"
+    )

@@ -1,0 +1,50 @@
+"""The model's stage of `make bench-gpu`, on the GPU if there is one. Imports no polars."""
+
+import pytest
+import torch
+import transformers
+
+from bench import gpu
+from pairscore.models import device as devices
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 1.0)])
+def test_random_weights_match_their_own_forward(dtype, tolerance, monkeypatch, caplog):
+    monkeypatch.setattr(gpu.machine, "peak_gflops", lambda *_: 1.0)
+    config = transformers.GPT2Config(
+        vocab_size=300, n_embd=32, n_layer=2, n_head=2, initializer_range=0.2
+    )
+    assert 0 < gpu.time_model(config, DEVICE, dtype, pairs=12)["largest_difference"] < tolerance
+    assert "plain batches" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds", "verdict"),
+    [(0, 1, True), (0, 3, False), (1, 1, False), (torch.nan, 1, False), ("x", 1, False)],
+)
+def test_a_kernel_must_be_right_and_faster_and_is_judged_once(
+    error, seconds, verdict, monkeypatch, tmp_path
+):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    simple, fast = lambda: torch.ones(2), lambda: torch.ones(2) + error
+    monkeypatch.setattr(devices, "elapsed", lambda work, _device: seconds if work is fast else 2)
+    assert devices.earns_its_place(("test",), fast, simple, 1e-3, DEVICE) == verdict
+    assert devices.earns_its_place(("test",), None, None, 1e-3, DEVICE) == verdict
+
+
+def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    from pairscore.kernels.attention_triton import tree_attention
+    from pairscore.models.attention import _best_kernel
+    from pairscore.models.head import LinearHead
+
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    monkeypatch.setattr(devices, "backend", lambda _device: "triton")
+    times = iter([1, 2, 1, 2])
+    monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
+    qkv = [torch.zeros(5, heads, 16, device=DEVICE) for heads in (2, 1, 1)]
+    assert _best_kernel(qkv, (0.25, 9, None)) is tree_attention
+    assert LinearHead(torch.randn(200, 24, device=DEVICE), softcap=9.0)._fusing_pays
