@@ -23,7 +23,7 @@ def measure_exactness(model: str) -> dict[str, Any]:
     found, plain = ours.score(as_table(rows)), reference.score(sequences)
     exact = reference.score_in_float64(sequences)
     reference.model.set_attn_implementation("eager")
-    compared = {
+    compared: dict[str, Any] = {
         "pairscore from transformers": (found, plain),
         "pairscore from float64": (found, exact),
         "transformers from float64": (plain, exact),

@@ -52,11 +52,11 @@ def race(model: str, share: float, repeats: int) -> dict[str, Any]:
         Lane(Ours, settings).__exit__()  # compiles and checks, which only a first run does
         ours, reference = (stack.enter_context(Lane(kind, settings)) for kind in (Ours, Reference))
         lanes = {}
-        for name, peer in PEERS.items():
+        for name, kind in PEERS.items():
             try:
-                if peer is CTranslate2:
-                    peer.converted(model)
-                lanes[name] = stack.enter_context(Lane(peer, model))
+                if kind is CTranslate2:
+                    CTranslate2.converted(model)
+                lanes[name] = stack.enter_context(Lane(kind, model))
             except ImportError:
                 raise
             except Exception as error:  # a peer that cannot run this model fails in its own way
@@ -81,7 +81,7 @@ def race(model: str, share: float, repeats: int) -> dict[str, Any]:
                 found = (
                     scores if contender == "pairscore" else dict(zip(order, scores, strict=True))
                 )
-                extra = {
+                extra: dict[str, Any] = {
                     "workload": name,
                     "contender": contender,
                     "batch": batches.get(contender),

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from pairscore.kernels.gather_triton import capped, finite
+from pairscore.kernels.gather_triton import FUSED, capped, finite
 from pairscore.kernels.reference import BLOCK, Blocks
 
 
@@ -18,6 +18,7 @@ def launch(dtype: torch.dtype, size: int) -> dict[str, int]:
         "KEYS": 16 if heavy else 32,
         "num_warps": 8 if heavy else 4,
         "num_stages": 2,
+        **FUSED,
     }
 
 
@@ -75,8 +76,10 @@ def tree_attention(
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
     n, heads, size = q.shape
     out = torch.empty_like(q)
-    attention_kernel[(len(blocks.above), heads)](
-        q, k, v, out, *blocks, len(k) - n, len(k), blocks.above.shape[1], heads // k.shape[1],
-        window or 2**30, float(scale), float(softcap or 0), **launch(q.dtype, size),
-    )  # fmt: skip
+    with torch.cuda.device_of(q):  # Triton launches on the current device
+        attention_kernel[(len(blocks.above), heads)](
+            q, k, v, out, *blocks, len(k) - n, len(k), blocks.above.shape[1],
+            heads // k.shape[1], window or 2**30, float(scale), float(softcap or 0),
+            **launch(q.dtype, size),
+        )  # fmt: skip
     return out

@@ -4,7 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-LAUNCH = {"COLUMNS": 2048, "num_warps": 8}
+FUSED = {"enable_fp_fusion": True}  # Triton 3.10 changes the default
+LAUNCH = {"COLUMNS": 2048, "num_warps": 8, **FUSED}
 
 
 @triton.jit
@@ -76,8 +77,9 @@ def log_softmax_gather(
     logprob = logits.new_zeros(len(targets), dtype=torch.float32)
     mass = logits.new_empty(n, 2, dtype=torch.float32)
     members = member_bits(subsets, vocabulary, logits.device)
-    gather_kernel[(n,)](
-        logits.contiguous(), bounds, targets, members, logprob, mass,
-        vocabulary, float(scale), float(softcap or 0), SUBSETS=subsets is not None, **LAUNCH,
-    )  # fmt: skip
+    with torch.cuda.device_of(logits):  # Triton launches on the current device
+        gather_kernel[(n,)](
+            logits.contiguous(), bounds, targets, members, logprob, mass,
+            vocabulary, float(scale), float(softcap or 0), SUBSETS=subsets is not None, **LAUNCH,
+        )  # fmt: skip
     return logprob, None if subsets is None else mass

@@ -4,16 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from pairscore.kernels.gather_triton import capped, finite, member_bits
+from pairscore.kernels.gather_triton import FUSED, capped, finite, member_bits
 
 SPLIT = 2048  # words of the vocabulary per program
-EDGE_LAUNCH = {"EDGES": 16, "TERMS": 128, "num_warps": 4}
+EDGE_LAUNCH = {"EDGES": 16, "TERMS": 128, "num_warps": 4, **FUSED}
 
 
 def launch(dtype: torch.dtype) -> dict[str, int]:
     if dtype == torch.float32:  # exact products use no tensor cores, and more registers
-        return {"ROWS": 64, "COLUMNS": 64, "TERMS": 16, "num_warps": 8, "num_stages": 2}
-    return {"ROWS": 128, "COLUMNS": 128, "TERMS": 64, "num_warps": 8, "num_stages": 3}
+        return {"ROWS": 64, "COLUMNS": 64, "TERMS": 16, "num_warps": 8, "num_stages": 2, **FUSED}
+    return {"ROWS": 128, "COLUMNS": 128, "TERMS": 64, "num_warps": 8, "num_stages": 3, **FUSED}
 
 
 @triton.jit
@@ -91,14 +91,16 @@ def fused_head(
     after = (float(scale), float(softcap or 0))
     settings, splits = launch(hidden.dtype), triton.cdiv(vocabulary, SPLIT)
     sums = bias.new_zeros(splits, n, 3)
-    sums_kernel[(triton.cdiv(n, settings["ROWS"]), splits)](
-        hidden, weight, bias, member_bits(subsets, vocabulary, hidden.device), sums, n, vocabulary,
-        *after, SIZE=size, SPLIT=SPLIT, SUBSETS=subsets is not None, **settings,
-    )  # fmt: skip
+    with torch.cuda.device_of(hidden):  # Triton launches on the current device
+        sums_kernel[(triton.cdiv(n, settings["ROWS"]), splits)](
+            hidden, weight, bias, member_bits(subsets, vocabulary, hidden.device), sums, n,
+            vocabulary, *after, SIZE=size, SPLIT=SPLIT, SUBSETS=subsets is not None, **settings,
+        )  # fmt: skip
     merged = sums.logsumexp(0)  # in a fixed order, unlike atomics
     logprob = bias.new_empty(len(targets))
-    edges_kernel[(triton.cdiv(len(targets), EDGE_LAUNCH["EDGES"]),)](
-        hidden, weight, bias, rows, targets, merged[:, 0].contiguous(), logprob, len(targets),
-        *after, SIZE=size, **EDGE_LAUNCH,
-    )  # fmt: skip
+    with torch.cuda.device_of(hidden):  # Triton launches on the current device
+        edges_kernel[(triton.cdiv(len(targets), EDGE_LAUNCH["EDGES"]),)](
+            hidden, weight, bias, rows, targets, merged[:, 0].contiguous(), logprob, len(targets),
+            *after, SIZE=size, **EDGE_LAUNCH,
+        )  # fmt: skip
     return logprob, None if subsets is None else merged[:, 1:] - merged[:, :1]

@@ -1,5 +1,6 @@
 """The command line. Each command is a module here that imports the heavy parts when it runs."""
 
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -41,4 +42,10 @@ def main() -> None:
 
 def run() -> None:
     """The installed command."""
-    main(prog_name="pairscore")
+    # Importing torch and transformers makes a million lasting objects. Searching them for cycles,
+    # often while they load and once more at exit, would take a good part of a short run.
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="pairscore")
+    finally:
+        gc.freeze()

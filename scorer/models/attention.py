@@ -95,12 +95,12 @@ def _best_kernel(qkv: Triple, options: Options) -> Callable[..., Tensor]:
 
     blocks = sample_blocks(80 if device.type == "cuda" else 1, device)
     random = torch.Generator().manual_seed(0)
-    case = [torch.randn(len(blocks.depth), *t.shape[1:], generator=random).to(t) for t in qkv]
+    q, k, v = [torch.randn(len(blocks.depth), *t.shape[1:], generator=random).to(t) for t in qkv]
     sample = (qkv[0].shape[2] ** -0.5, *options[1:])
     wins = devices.earns_its_place(
         ("tree attention", qkv[0].shape[1:], qkv[1].shape[1:], dtype, options),
-        lambda: tree_attention(*case, blocks, *sample),
-        lambda: reference.tree_attention(*case, blocks, *sample),
+        lambda: tree_attention(q, k, v, blocks, *sample),
+        lambda: reference.tree_attention(q, k, v, blocks, *sample),
         max(2e-5, 8 * torch.finfo(dtype).eps),
         device,
     )

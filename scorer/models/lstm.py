@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -98,7 +99,7 @@ class LstmBody(nn.Module):
             tokens, of_node = np.unique(tree.token[nodes], return_inverse=True)
 
             x = self.embedding(on_device(tokens))
-            for i, cell in enumerate(self.cells):
+            for i, cell in enumerate(cast(list[_Cell], self.cells)):
                 gates = cell.input(x) if i else cell.input(x)[on_device(of_node)]
                 h, c = (torch.cat([s, s.new_empty(len(nodes), s.shape[1])]) for s in states[i])
                 cell.fill(gates, h, c, parents, levels)

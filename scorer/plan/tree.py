@@ -86,15 +86,16 @@ def _build(ids: Any, bounds: Any, first: Any, after_last: bool) -> Any:
     number[kept] = np.arange(len(kept))
 
     edge_bounds = np.zeros(len(kept) + 1, np.int64)
-    for node in np.flatnonzero(scored):
-        edge_bounds[number[parent[node]] + 1] += 1
+    children = np.flatnonzero(scored)
+    for child in children:
+        edge_bounds[number[parent[child]] + 1] += 1
     edge_bounds = np.cumsum(edge_bounds)
     targets, edge = np.empty(edge_bounds[-1], np.int32), np.empty(len(token), np.int32)
     free = edge_bounds.copy()
-    for node in np.flatnonzero(scored):
-        edge[node] = free[number[parent[node]]]
-        targets[edge[node]] = token[node]
-        free[number[parent[node]]] += 1
+    for child in children:
+        edge[child] = free[number[parent[child]]]
+        targets[edge[child]] = token[child]
+        free[number[parent[child]]] += 1
     edge_of = np.full(len(ids), -1, np.int32)
     for sequence in range(len(first)):
         for at in range(bounds[sequence] + max(first[sequence], 1), bounds[sequence + 1]):
