@@ -56,8 +56,10 @@ class Minicons(Peer):
         scores = []
         for at in range(0, len(pairs), batch):
             prefixes, texts = map(list, zip(*pairs[at : at + batch], strict=True))
+            # minicons mistakes a written start token for padding, so it adds its own.
+            prefixes = [prefix.removeprefix(self.tokenizer.bos_token) for prefix in prefixes]
             scores += self.scorer.conditional_score(
-                prefixes, texts, separator="", reduction=lambda x: x.sum(0).item()
+                prefixes, texts, separator="", bos_token=True, reduction=lambda x: x.sum(0).item()
             )
         return scores
 
@@ -106,7 +108,8 @@ class CTranslate2(Peer):
 
     def run(self, pairs: Rows, batch: int) -> list[float]:
         ids, prefixes = self.encode(pairs)
-        found = self.generator.score_batch(ids, max_batch_size=batch, batch_type="tokens")
+        tokens = list(map(self.tokenizer.convert_ids_to_tokens, ids))
+        found = self.generator.score_batch(tokens, max_batch_size=batch, batch_type="tokens")
         return [sum(one.log_probs[skip - 1 :]) for one, skip in zip(found, prefixes, strict=True)]
 
 

@@ -79,7 +79,7 @@ def _parse(path: Path) -> list["Sentence"]:
         from rhoknp import Sentence
     except ImportError as error:
         raise PairscoreError(
-            "reading KNP corpora needs rhoknp: pip install 'pairscore[ja]'"
+            "reading KNP corpora needs rhoknp: pip install '.[ja]' in pairscore's folder"
         ) from error
     *blocks, rest = _read(path).split("\nEOS")
     if rest.strip():

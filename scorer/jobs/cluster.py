@@ -79,7 +79,9 @@ def ray_session(address: str) -> Iterator[Any]:
     try:
         import ray
     except ImportError:
-        raise PairscoreError("--ray needs Ray: pip install 'pairscore[ray]'") from None
+        raise PairscoreError(
+            "--ray needs Ray: pip install '.[ray]' in pairscore's folder"
+        ) from None
     if ray.is_initialized():
         yield ray
         return

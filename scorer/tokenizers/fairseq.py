@@ -72,7 +72,7 @@ def _kuribayashi_steps(segmenter: str | None) -> tuple[Callable[[str], str], str
         from mojimoji import han_to_zen
     except ImportError:
         raise PairscoreError(
-            "this model's text needs mojimoji: pip install 'pairscore[ja]'"
+            "this model's text needs mojimoji: pip install '.[ja]' in pairscore's folder"
         ) from None
     if segmenter is None:
         try:
