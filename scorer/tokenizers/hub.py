@@ -2,6 +2,8 @@
 
 import functools
 from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
@@ -10,7 +12,18 @@ import numpy as np
 from pairscore.plan.sequences import bounds_of
 from pairscore.tokenizers.base import Tokens
 
-_STEP = 2048  # strings a call: the library's result objects are large
+_STEP = 512  # strings a call: the library's result objects are large
+
+
+def _ahead(encode: Callable[[list[str]], list[Any]], texts: list[str]) -> Iterator[list[Any]]:
+    """Results step by step. The library's threads work on the next while Python unpacks one."""
+    found = encode(texts[:_STEP])
+    with ThreadPoolExecutor(1) as pool:
+        for start in range(_STEP, len(texts), _STEP):
+            upcoming = pool.submit(encode, texts[start : start + _STEP])
+            yield found
+            found = upcoming.result()
+    yield found
 
 
 class HubTokenizer:
@@ -34,8 +47,7 @@ class HubTokenizer:
     def encode(self, texts: list[str], spans: bool) -> Tokens:
         encode = self.backend.encode_batch if spans else self.backend.encode_batch_fast
         lengths, ids, offsets = [], [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-        for start in range(0, len(texts), _STEP):
-            found = encode(texts[start : start + _STEP], add_special_tokens=False)
+        for found in _ahead(functools.partial(encode, add_special_tokens=False), texts):
             lengths += (sizes := list(map(len, found)))
             ids.append(np.fromiter(chain.from_iterable(e.ids for e in found), np.int32, sum(sizes)))
             if spans:
