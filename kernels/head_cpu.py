@@ -20,6 +20,7 @@ from pairscore.kernels.simd import (
     soft_cap,
     splat,
     store,
+    take_next,
 )
 
 _COLUMNS = GROUP * WIDTH
@@ -57,7 +58,7 @@ def _fold(
 def _sweep(
     state: Any, picked: Any, x: Any, layer: Any, edges: Any, subsets: Any, shape: Any, panels: Any
 ) -> None:
-    """One worker's share of the vocabulary, for all rows."""
+    """One split of the vocabulary, for all rows."""
     bounds, targets = edges
     vocabulary, scale, cap = shape
     n, inputs = len(bounds) - 1, layer[2]
@@ -69,7 +70,7 @@ def _sweep(
             for top in range(0, n, ROWS):
                 rows = min(ROWS, n - top)
                 out = (logits, top * _COLUMNS, _COLUMNS)
-                strip(out, (x, top * inputs), layer, (first, last), k, rows, top // ROWS)
+                strip(out, (x, top * inputs), layer, (first, last, last), k, rows, top // ROWS)
                 if k + DEPTH < inputs:
                     continue
                 for row in range(top, top + rows):
@@ -99,22 +100,19 @@ def _head(
     vocabulary: int,
     scale: float,
     cap: float,
+    taken: Any,
 ) -> None:
-    workers, n_panels = len(states), len(bias) // WIDTH
-    for worker in prange(workers):
-        me = np.int64(worker)
-        panels = (n_panels * me // workers, n_panels * (me + 1) // workers)
-        layer = (weight, bias, len(weight) // len(bias))
-        _sweep(
-            states[me],
-            picked,
-            x,
-            layer,
-            (bounds, targets),
-            subsets,
-            (vocabulary, scale, cap),
-            panels,
-        )
+    splits, groups = len(states), (len(bias) + _COLUMNS - 1) // _COLUMNS
+    for _ in prange(splits):
+        # Splits go to whichever thread is free, but are merged in a fixed order.
+        while True:
+            split = take_next(taken, 0)
+            if split >= splits:
+                break
+            low, high = groups * split // splits * GROUP, groups * (split + 1) // splits * GROUP
+            layer, shape = (weight, bias, len(weight) // len(bias)), (vocabulary, scale, cap)
+            panels = (low, min(high, len(bias) // WIDTH))
+            _sweep(states[split], picked, x, layer, (bounds, targets), subsets, shape, panels)
 
 
 def fused_head(
@@ -133,7 +131,7 @@ def fused_head(
     members = torch.zeros(2, 0 if subsets is None else len(layer.bias), dtype=torch.float32)
     if subsets is not None:
         members[:, : subsets.shape[1]] = subsets
-    states = np.zeros((threads(), n, 4))
+    states = np.zeros((max(32, 2 * threads()), n, 4))
     states[..., 0] = -np.inf
     picked = np.full(len(targets), np.nan, np.float32)
     bounds = np.searchsorted(rows.numpy(), np.arange(n + 1))
@@ -149,6 +147,7 @@ def fused_head(
         layer.outputs,
         float(scale),
         float(softcap or 0),
+        np.zeros(1, np.int64),
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         peak = states[..., :1].max(0)

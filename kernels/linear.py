@@ -19,13 +19,16 @@ from pairscore.kernels.simd import (
     prefetch,
     splat,
     store,
+    take_next,
     tile,
 )
 
 ACTIVATIONS = (None, "gelu", "gelu_tanh", "silu")
 # A block of weights, DEPTH terms by GROUP panels, is 192 KB and stays in L2 while the rows pass.
-DEPTH = 192
-GROUP = 256 // WIDTH
+DEPTH = 768
+GROUP = 64 // WIDTH
+_BAND = 32 * ROWS  # rows in one task
+_APART = 16  # keeps the workers' counters in separate cache lines
 
 
 @dataclass(frozen=True)
@@ -78,16 +81,23 @@ def strip(out: Any, x: Any, layer: Any, panels: Any, k: int, rows: int, turn: in
     """Add terms k to k + DEPTH to one tile of rows, over the panels `panels[0]:panels[1]`.
 
     `out` is (array, offset, stride), `x` (array, offset) and `layer` (weight, bias, inputs).
-    Each `turn` over a block also fetches a slice of the next block from memory.
+    Each of the first 32 turns over a block fetches a slice of the next, which starts at the panel
+    `panels[2]` once all terms are done.
     """
     weight, bias, inputs = layer
     depth = min(DEPTH, inputs - k)
-    for panel in range(panels[0], panels[1]):
-        following = panel * inputs + k + depth if k + depth < inputs else (panel + GROUP) * inputs
-        for term in range(turn * 6, min(DEPTH, turn * 6 + 6)):
-            for lane in range(0, WIDTH, 16):
-                prefetch(weight, (following + term) * WIDTH + lane)
-        target = (out[0], out[1] + (panel - panels[0]) * WIDTH, out[2])
+    for step in range(panels[1] - panels[0]):
+        panel = panels[0] + step
+        following = (
+            panel * inputs + k + depth if k + depth < inputs else (panels[2] + step) * inputs
+        )
+        if following != panel * inputs + k:
+            for term in range(turn * (DEPTH // 32), min(DEPTH, inputs, (turn + 1) * (DEPTH // 32))):
+                for lane in range(0, WIDTH, 16):
+                    prefetch(weight, (following + term) * WIDTH + lane)
+        target = (out[0], out[1] + step * WIDTH, out[2])
+        for row in range(ROWS):
+            prefetch(out[0], target[1] + row * out[2])
         start = (bias, panel * WIDTH, 0) if k == 0 else target
         columns = (weight, (panel * inputs + k) * WIDTH, WIDTH)
         tile(target, start, (x[0], x[1] + k, inputs), columns, rows, depth)
@@ -109,44 +119,41 @@ def _activate(x: Any, activation: int) -> Any:
     return x / (one + exp(minimum(splat(60.0), splat(0.0) - gate)))
 
 
-@njit(parallel=True, nogil=True, cache=True)
-def _linear(
-    out: Any, x: Any, weight: Any, bias: Any, n: int, activation: int, workers: int
-) -> None:
-    inputs, stride = len(x) // n, len(bias)
-    n_panels, tiles = stride // WIDTH, (n + ROWS - 1) // ROWS
-    # Splitting by panel reads each weight from memory once; a narrow layer is split by rows.
-    by_panel = n_panels % workers == 0 or n_panels >= 16 * workers
-    for worker in prange(workers):
-        me = np.int64(worker)
-        low, high = (
-            (n_panels * me // workers, n_panels * (me + 1) // workers)
-            if by_panel
-            else (0, n_panels)
-        )
-        top, bottom = (
-            (0, tiles) if by_panel else (tiles * me // workers, tiles * (me + 1) // workers)
-        )
-        for first in range(low, high, GROUP):
-            last = min(first + GROUP, high)
+@njit(nogil=True, cache=True)
+def _work(out: Any, x: Any, layer: Any, activation: int, taken: Any, me: int) -> None:
+    """Do this worker's run of tasks, then help the others. A task is a band of rows by a group.
+
+    Neighbouring tasks share their weights. Who does a task does not change its result.
+    """
+    stride, inputs, workers = len(layer[1]), layer[2], len(taken) // _APART
+    n, n_panels = len(x) // inputs, stride // WIDTH
+    bands = (n + _BAND - 1) // _BAND
+    tasks = (n_panels + GROUP - 1) // GROUP * bands
+    for other in range(workers):
+        owner = (me + other) % workers
+        begin, end = tasks * owner // workers, tasks * (owner + 1) // workers
+        while True:
+            task = begin + take_next(taken, owner * _APART)
+            if task >= end:
+                break
+            first, top = task // bands * GROUP, task % bands * _BAND
+            panels = (first, min(first + GROUP, n_panels), (task + 1) // bands * GROUP)
             for k in range(0, inputs, DEPTH):
-                for turn in range(bottom - top):
-                    row = (top + turn) * ROWS
+                for row in range(top, min(top + _BAND, n), ROWS):
                     rows, corner = min(ROWS, n - row), row * stride + first * WIDTH
-                    layer = (weight, bias, inputs)
-                    strip(
-                        (out, corner, stride),
-                        (x, row * inputs),
-                        layer,
-                        (first, last),
-                        k,
-                        rows,
-                        turn,
-                    )
+                    turn = (row - top) // ROWS
+                    strip((out, corner, stride), (x, row * inputs), layer, panels, k, rows, turn)
                     if activation and k + DEPTH >= inputs:
                         for line in range(corner, corner + rows * stride, stride):
-                            for at in range(line, line + (last - first) * WIDTH, WIDTH):
+                            for at in range(line, line + (panels[1] - first) * WIDTH, WIDTH):
                                 store(out, at, _activate(load(out, at), activation))
+
+
+@njit(parallel=True, nogil=True, cache=True)
+def _linear(out: Any, x: Any, weight: Any, bias: Any, activation: int, taken: Any) -> None:
+    for worker in prange(len(taken) // _APART):
+        layer = (weight, bias, len(weight) // len(bias))
+        _work(out, x, layer, activation, taken, np.int64(worker))
 
 
 def linear(x: torch.Tensor, layer: Packed, activation: str | None = None) -> torch.Tensor:
@@ -154,7 +161,6 @@ def linear(x: torch.Tensor, layer: Packed, activation: str | None = None) -> tor
     if x.shape[-1] != layer.inputs or x.dtype != torch.float32:
         raise ValueError(f"expected float32 [..., {layer.inputs}], got {x.dtype} {tuple(x.shape)}")
     out = x.new_empty(*x.shape[:-1], len(layer.bias))
-    if n := x.numel() // layer.inputs:
-        code = ACTIVATIONS.index(activation)
-        _linear(flat(out), flat(x.detach()), layer.weight, layer.bias, n, code, threads())
+    code, taken = ACTIVATIONS.index(activation), np.zeros(threads() * _APART, np.int64)
+    _linear(flat(out), flat(x.detach()), layer.weight, layer.bias, code, taken)
     return out[..., : layer.outputs].contiguous()
