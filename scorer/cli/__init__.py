@@ -42,10 +42,7 @@ def main() -> None:
 
 def run() -> None:
     """The installed command."""
-    # Importing torch and transformers makes a million lasting objects. Searching them for cycles,
-    # often while they load and once more at exit, would take a good part of a short run.
+    # Importing torch and transformers makes a million lasting objects. Searching them for cycles
+    # again and again while they load would take a good part of a short run.
     gc.set_threshold(200_000)
-    try:
-        main(prog_name="pairscore")
-    finally:
-        gc.freeze()
+    main(prog_name="pairscore")
