@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from pairscore.settings import ModelSettings
 
 GPT2 = "openai-community/gpt2"
 STEP = 20_000  # pairs made at a time
+STAGES = ("reading", "scoring", "writing")
 WORDS = pl.Series([first + rest for first in "bcdfghlmnprst" for rest in ("at", "en", "ig", "ox")])
 
 
@@ -114,53 +116,57 @@ def memory(scratch: Path, scale: float, formats: tuple[str, str]) -> dict[str, A
     return {"formats": formats, "runs": runs[1:], "ratios": ratios}
 
 
-def kills(scratch: Path, scale: float, wanted: int = 20) -> dict[str, Any]:
+def kills(scratch: Path, scale: float) -> dict[str, Any]:
+    """Twenty kills, each at a random moment of a given stage, so that no stage is missed."""
     save_tiny_model(model := scratch / "tiny")
-    write_far_apart(source := scratch / "in.csv", count := int(100_000 * scale))
+    write_far_apart(source := scratch / "in.csv", count := int(40_000 * scale))
     output = scratch / "out.parquet"
-    folder, words = Folder(unfinished(output)), (source, "-m", model, "-o", output)
+    folder = Folder(unfinished(output))
 
-    def started() -> subprocess.Popen[bytes]:
-        """The job, once it has loaded its model and has something to lose."""
-        before = folder.scratch.exists() and folder.scratch.stat().st_ctime_ns
-        child = subprocess.Popen(command(*words))
-        while child.poll() is None:
-            try:
-                if folder.scratch.stat().st_ctime_ns != before:
-                    break
-            except FileNotFoundError:
-                time.sleep(0.005)
-            time.sleep(0.005)
+    def stage() -> int:
+        if output.exists():
+            return len(STAGES)
+        scored = sum(part.stop - part.start for part in folder.parts())
+        return 0 if folder.note("staged") is None else 1 if scored < 2 * count else 2
+
+    def wait(child: subprocess.Popen[bytes], reached: Callable[[], bool]) -> float:
+        while child.poll() is None and not reached():
+            time.sleep(0.002)
+        return time.perf_counter()
+
+    def start() -> subprocess.Popen[bytes]:
+        """The job, once it has loaded its model, at which point it empties its scratch folder."""
+        folder.scratch.mkdir(parents=True, exist_ok=True)
+        (mark := folder.scratch / "mark").touch()
+        child = subprocess.Popen(command(source, "-m", model, "-o", output, "--commit-every", 0.3))
+        wait(child, lambda: not mark.exists())
         return child
 
-    def finished() -> pl.DataFrame:
+    def finish(child: subprocess.Popen[bytes]) -> pl.DataFrame:
+        if child.wait():
+            raise click.ClickException("the job failed")
         result = pl.read_parquet(output)
         output.unlink()
         return result
 
-    child = started()
-    began = time.perf_counter()
-    child.wait()
-    span, reference = time.perf_counter() - began, finished()
-    draw, phases, gaps = random.Random(0), Counter[str](), []
-    while phases.total() < wanted or folder.path.exists():
-        child = started()
-        try:
-            if child.wait(draw.uniform(0, span / 3) if phases.total() < wanted else None):
-                raise click.ClickException("the job failed")
-        except subprocess.TimeoutExpired:
-            child.kill()
-            child.wait()
-            if folder.path.exists():
-                scored = sum(part.stop - part.start for part in folder.parts())
-                late = "scoring" if scored < 2 * count else "writing"
-                phases[late if folder.note("staged") else "reading"] += 1
-                continue
-        result, scores = finished(), ("logprob", "mean_logprob")
-        if not result.drop(scores).equals(reference.drop(scores)):
-            raise click.ClickException("a resumed job has other rows")
-        gaps.append(np.abs((result["logprob"] - reference["logprob"]).to_numpy()).max())
-    return {"pairs": count, "kills": phases, "jobs": len(gaps), "largest_gap": float(max(gaps))}
+    def wait_for_stage(child: subprocess.Popen[bytes], wanted: int) -> float:
+        return wait(child, lambda: stage() >= wanted)
+
+    child = start()
+    spans = np.diff([wait_for_stage(child, wanted) for wanted in range(len(STAGES) + 1)])
+    reference, draw, landed = finish(child), random.Random(0), Counter[str]()
+    for wanted, share in [(0, 0.6)] * 5 + [(1, 0.15)] * 10 + [(2, 0.6)] * 5:
+        wait_for_stage(child := start(), wanted)
+        time.sleep(draw.uniform(0, share * spans[wanted]))
+        child.kill()
+        child.wait()
+        if output.exists():
+            raise click.ClickException("the job outran a kill; try a larger --scale")
+        landed[STAGES[stage()]] += 1
+    result, scores = finish(start()), ("logprob", "mean_logprob")
+    gap = np.abs((result["logprob"] - reference["logprob"]).to_numpy()).max()
+    same_rows = result.drop(scores).equals(reference.drop(scores))
+    return {"pairs": count, "kills": landed, "same_rows": same_rows, "largest_gap": float(gap)}
 
 
 class NoModel:

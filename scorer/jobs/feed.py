@@ -125,7 +125,7 @@ class Pace:
                 self._density = piece.cost / batch.n_forward
             if batch.n_forward <= 2 * self._rate * self._seconds:
                 return piece.rows.height, batch
-            count = piece.fitting(min(self.cost, piece.cost / 2))
+            count = piece.fitting(np.clip(self.cost, piece.cost / 4, piece.cost / 2))
             if count == piece.rows.height:
                 return count, batch
             piece = piece.split(count)[0]

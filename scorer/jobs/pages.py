@@ -4,14 +4,16 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import polars as pl
 
 from pairscore.errors import PairscoreError
 
+T = TypeVar("T")
 _HEADER = struct.Struct("<QI")
 
 
@@ -52,6 +54,19 @@ def checked_pages(path: Path) -> Iterator[bytes]:
 def read_pages(path: Path) -> Iterator[pl.DataFrame]:
     """The frames of a file, which holds at least one."""
     return map(decode, checked_pages(path))
+
+
+def ahead(items: Iterable[T]) -> Iterator[T]:
+    """The items, each made on another thread while the one before is in use.
+
+    Ctrl-C waits for the item being made, so none should take long.
+    """
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, source, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = pool.submit(next, source, None)
+            yield item
 
 
 def size_of(frame: pl.DataFrame) -> int:

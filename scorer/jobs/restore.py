@@ -11,7 +11,7 @@ import polars as pl
 from pairscore.errors import PairscoreError
 from pairscore.io.schema import conform
 from pairscore.jobs.folder import Folder
-from pairscore.jobs.pages import read_pages, regrouped, size_of, sliced, whole_groups
+from pairscore.jobs.pages import ahead, read_pages, regrouped, size_of, sliced, whole_groups
 from pairscore.jobs.sort import Sorter
 from pairscore.jobs.stage import PLACE
 
@@ -53,7 +53,11 @@ def in_input_order(
     pages = (page for frame in sorter.drain() for page in sliced(frame, _GROUP_BYTES))
     for page in whole_groups(pages, "_row"):
         tally.add(page)
-        if page.select(pl.struct(pl.col("^(_row|index)$")).is_duplicated().any()).item():
+        # Within a sentence the units count upwards, and at sentence level there is only one.
+        repeated = page["_row"].diff() == 0
+        if "index" in page.columns:
+            repeated &= (page["index"].diff() <= 0).fill_null(True)
+        if repeated.any():
             raise PairscoreError(f"{whose} hold some sentences twice")
         yield page
     if tally.sentences != expected:
@@ -68,7 +72,7 @@ def result_frames(folder: Folder, own: int, tally: Tally, keep_row: bool) -> Ite
     ordered = in_input_order(
         chain([first], parts), folder.scratch, own, tally, f"the parts in {folder.path}"
     )
-    pages = (conform(page, schema) for page in read_pages(folder.stimuli) if page.height)
+    pages = ahead(conform(page, schema) for page in read_pages(folder.stimuli) if page.height)
     joined = _joined(pages, ordered) if own else [_attach(pl.DataFrame(schema=schema), first)]
     for frame in regrouped(joined, _GROUP_BYTES):
         yield frame if keep_row else frame.drop("_row")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pairscore.jobs.pages import read_pages, size_of, sliced, write_page
+from pairscore.jobs.pages import ahead, read_pages, size_of, sliced, write_page
 
 RUN_BYTES = 16 << 20
 FAN_IN = 32  # runs merged at once, so that a page of each makes one run's worth
@@ -46,7 +46,7 @@ class Sorter:
             group = slice(at, at + min(FAN_IN, len(runs) - FAN_IN + 1))
             runs[group] = [self._spill(self._merge(runs[group]))]
             at += 1
-        yield from self._merge(runs)
+        yield from ahead(self._merge(runs))
 
     def _sort_held(self) -> pl.DataFrame:
         held, self._held, self._size = self._held, [], 0

@@ -15,7 +15,7 @@ from pairscore.io.write import durable
 from pairscore.jobs.folder import Folder
 from pairscore.jobs.job import Job
 from pairscore.jobs.order import ORDERED_SCHEMA, Order
-from pairscore.jobs.pages import write_page
+from pairscore.jobs.pages import ahead, write_page
 from pairscore.jobs.progress import Meter
 from pairscore.stimuli import WORK_COLUMNS, free_name, to_stimuli
 
@@ -55,7 +55,7 @@ def stage(sources: Sequence[Input], job: Job, folder: Folder) -> None:
     sentences = own = invisible = 0
     first_odd = ""
     with durable(folder.stimuli) as file, Meter("read", None, job.progress) as meter:
-        for name, stimuli, places in _stimuli(sources, job):
+        for name, stimuli, places in ahead(_stimuli(sources, job)):
             order.add(stimuli.select(WORK_COLUMNS))
             kept = stimuli.drop(WORK_COLUMNS[1:]).with_columns(places.alias(PLACE))
             write_page(file, kept)
