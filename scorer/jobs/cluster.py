@@ -116,6 +116,7 @@ def _check_reachable(address: str) -> None:
 def _keep_to_this_machine(stack: contextlib.ExitStack) -> None:
     settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
         # Despite its name, this puts every system on loopback, with no probe for an outer address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
