@@ -1,6 +1,7 @@
 """The three stages of scoring a chunk. Only the second needs the device, so they overlap."""
 
 import functools
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,7 @@ class Batch:
 class Engine:
     def __init__(self, settings: ModelSettings, model: Model | None = None) -> None:
         self.settings, self.model = settings, model or load_model(settings)
+        self._running = threading.Lock()
         info, tokenizer = self.model.info, self.model.tokenizer
         method, start_id = self._method(), self._start_id()
         special = start_id is not None and start_id in (tokenizer.start_id, tokenizer.eos_id)
@@ -109,7 +111,8 @@ class Engine:
         return Batch(request, encoded, self.model.plan(encoded.sequences, subsets))
 
     def run(self, batch: Batch, progress: Progress = lambda share: None) -> Scores:
-        return self.model.run(batch.plan, progress)
+        with self._running:  # a model holds the state of the batch under way
+            return self.model.run(batch.plan, progress)
 
     def finish(self, batch: Batch, scores: Scores) -> pl.DataFrame:
         """`_row` and the result columns, ordered by `_row`."""

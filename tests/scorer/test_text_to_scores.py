@@ -1,6 +1,7 @@
 """Start tokens, joining, statuses and truncation, through `Scorer`."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import polars as pl
@@ -153,6 +154,13 @@ def test_tables_of_every_library_and_many_chunks_give_one_result(scorer, monkeyp
         found = scorer.score(given)
         assert found["logprob"].to_list() == pytest.approx(whole["logprob"].to_list(), abs=1e-4)
         assert found["same_tokens"].to_list() == [True, False, False] * 2
+
+
+def test_threads_may_share_a_scorer(scorer):
+    tables = [{"context": ["owls " * n] * 2, "text": ["a b", "c" * n]} for n in range(1, 25)]
+    alone = [scorer.score(table) for table in tables]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(pl.DataFrame.equals, pool.map(scorer.score, tables), alone))
 
 
 def test_provenance(scorer, tiny_model):
