@@ -178,7 +178,7 @@ class NoModel:
         self.tokenizer = tokenizer
         self.info = ModelInfo(name="none", revision="none", parameters=1, max_length=1024)
 
-    def plan(self, sequences: Any, subsets: None) -> Any:
+    def plan(self, sequences: Any, subsets: Any) -> Any:
         from pairscore.models.tree import TreePlan
         from pairscore.plan.tree import build_tree
 
