@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ _CACHE = tempfile.TemporaryDirectory(prefix="pairscore-tests-")
 os.environ["PAIRSCORE_CACHE"] = _CACHE.name
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+# A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
