@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import transformers
+
 from bench import workloads
 from bench.throughput import as_table
 from pairscore.settings import ModelSettings
@@ -17,7 +19,9 @@ _JAPANESE = [
 
 
 def measure_exactness(model: str) -> dict[str, Any]:
-    settings, rows = ModelSettings(model, device="cpu"), workloads.blimp(20) + _JAPANESE
+    settings = ModelSettings(model, device="cpu")
+    long_rows = workloads.workload("topic", transformers.AutoTokenizer.from_pretrained(model), 0.1)
+    rows = workloads.blimp(20) + _JAPANESE + long_rows
     ours, reference = Ours(settings), Reference(settings)
     sequences = list(ours.sequences(as_table(rows)).values())
     found, plain = ours.score(as_table(rows)), reference.score(sequences)

@@ -3,6 +3,9 @@
 Nodes arrive in preorder, so a node's ancestors are the latest nodes seen at each smaller depth.
 Keys and values therefore live in a stack indexed by depth. The stack is also the cache between
 batches, and nothing that the tree hides is ever multiplied.
+
+Keys are stored less their root's key. That leaves a softmax as it is, unless its scores are capped,
+but spares it much rounding: pythia-70m's scores reach 180,000, where float32 steps by 0.016.
 """
 
 from typing import Any
@@ -60,7 +63,7 @@ def _one_head(
 ) -> None:
     """`out`, `q`, `k` and `v` are (array, offset of this head, stride between nodes)."""
     size, window, scale, cap = shape
-    wide = _padded(size)
+    wide, root, keys = _padded(size), keys[:size], keys[size:]
     stride = len(keys) // size + 2 * WIDTH
     scores, zeros = np.empty(ROWS * stride, np.float32), np.zeros(WIDTH, np.float32)
     totals = np.empty(ROWS, np.float32)
@@ -75,8 +78,11 @@ def _one_head(
             column = np.uint64(level // WIDTH * size * WIDTH + level % WIDTH)
             key = np.uint64(k[1] + (node + row) * k[2])
             value = np.uint64(v[1] + (node + row) * v[2])
+            if level == 0 and not cap:
+                for i in range(np.uint64(size)):
+                    root[i] = k[0][key + i]
             for i in range(np.uint64(size)):  # unsigned indices need no wrap-around check
-                keys[column + i * np.uint64(WIDTH)] = k[0][key + i]
+                keys[column + i * np.uint64(WIDTH)] = k[0][key + i] - root[i]
             for i in range(np.uint64(size)):
                 values[np.uint64(level * wide) + i] = v[0][value + i]
         if needed:
@@ -159,7 +165,8 @@ class KeyValueStack:
 
     def __init__(self, heads: int, size: int, levels: int) -> None:
         levels, self._wide = (-(-n // WIDTH) * WIDTH for n in (levels, size))
-        self._keys = np.zeros((heads, levels * size), np.float32)  # [panel, size, WIDTH]
+        # The root's key, then [panel, size, WIDTH].
+        self._keys = np.zeros((heads, (1 + levels) * size), np.float32)
         self._values = np.zeros((heads, levels * self._wide), np.float32)  # [level, wide]
 
     def attend(

@@ -61,14 +61,27 @@ class _Carried:
     ) -> None:
         self._tree, self._device, self._choose = tree, device, choose
         self._paths: dict[int, tuple[Tensor, Tensor]] = {}
+        self._roots: dict[int, Tensor] = {}
 
     def begin(self, pack: slice) -> None:
         arrays, keep = pack_blocks(self._tree, pack, BLOCK)
         self._blocks = Blocks(*(devices.upload(array, self._device) for array in arrays))
         self._keep = devices.upload(keep, self._device)
+        is_root = self._tree.depth[pack] == 0
+        # Each node's root, counted from 1. Root 0 lies in an earlier pack.
+        root_of = np.maximum.accumulate(is_root * np.arange(1, len(is_root) + 1))
+        self._root_of = devices.upload(root_of, self._device)
+
+    def _centred(self, layer: int, k: Tensor) -> Tensor:
+        """Keys less their root's, for the reason given in `kernels.attention_cpu`."""
+        roots = torch.cat([self._roots.get(layer, k[:1]), k]).index_select(0, self._root_of)
+        self._roots[layer] = roots[-1:].clone()
+        return k - roots
 
     def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
         q, k, v = qkv
+        if k.dtype == torch.float32 and not options[2]:  # narrower keys would be rounded twice
+            k = self._centred(layer, k)
         if layer in self._paths:
             k, v = torch.cat([self._paths[layer][0], k]), torch.cat([self._paths[layer][1], v])
         self._paths[layer] = k.index_select(0, self._keep), v.index_select(0, self._keep)

@@ -5,6 +5,7 @@ import torch
 
 from pairscore.kernels import reference
 from pairscore.kernels.attention_cpu import KeyValueStack
+from pairscore.models.attention import _Carried, _Stacks
 from pairscore.plan.packs import pack_blocks, tree_packs
 from pairscore.plan.tree import build_tree
 from tests.tiny_trees import branching, dense_attention, sequences_of
@@ -56,3 +57,23 @@ def test_matches_a_dense_mask(attend, heads, kv_heads, size, window, softcap, bu
     ours = torch.cat(list(attend(tree, budget, *case)))
     tolerance = 5e-6 if dtype == torch.float32 else 4e-3
     torch.testing.assert_close(ours.double(), dense_attention(tree, *case), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("carried", [False, True])
+@pytest.mark.parametrize("budget", [7, 1000])
+def test_a_large_part_that_a_paths_keys_share_costs_no_precision(carried, budget):
+    torch.manual_seed(0)
+    tree = build_tree(sequences_of([[n % 3, *ids] for n, ids in enumerate(branching(1, 12, 40))]))
+    q, k, v = torch.randn(3, len(tree), 2, 16)
+    roots = torch.from_numpy(tree.depth == 0).cumsum(0)
+    assert roots[-1] == 3
+    k, options = k + 1e4 * torch.randn(4, 2, 16)[roots], (0.25, None, None)
+    cache = (
+        _Carried(tree, q.device, lambda *_: reference.tree_attention) if carried else _Stacks(tree)
+    )
+    found = []
+    for pack in tree_packs(tree, budget):
+        cache.begin(pack)
+        found.append(cache.attend(0, (q[pack], k[pack], v[pack]), options, False))
+    expected = dense_attention(tree, q, k, v, *options)
+    torch.testing.assert_close(torch.cat(found).double(), expected, atol=5e-6, rtol=0)

@@ -1,6 +1,7 @@
 """Released models, downloaded from the hub, against their own forward."""
 
 import pytest
+import torch
 
 from pairscore import Scorer
 from tests.tiny import Reference
@@ -14,20 +15,20 @@ ROWS = [
 ]
 
 
-# pythia-70m is badly conditioned: transformers' own float32 results differ by 0.003 between its
-# two attention routines. See docs/performance.md.
+# On pythia-70m, transformers' own float32 pass is up to 0.01 nats from its float64 pass.
 @pytest.mark.parametrize(
-    ("name", "tolerance"),
+    ("name", "precision"),
     [
-        ("openai-community/gpt2", 1e-3),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", 1e-3),
-        ("EleutherAI/pythia-70m", 2e-2),
+        ("openai-community/gpt2", torch.float32),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", torch.float32),
+        ("EleutherAI/pythia-70m", torch.float64),
     ],
 )
-def test_matches_transformers(name, tolerance, caplog):
+def test_matches_transformers(name, precision, caplog):
     found = Scorer(name, batch_tokens=64).score([{"context": c, "text": t} for c, t in ROWS])
     reference = Reference(name)
+    reference.model.to(precision)
     assert found["logprob"].to_list() == pytest.approx(
-        [reference.score(t, c) for c, t in ROWS], abs=tolerance
+        [reference.score(t, c) for c, t in ROWS], abs=1e-3
     )
     assert "plain batches" not in caplog.text
