@@ -14,7 +14,7 @@ from bench.workloads import Rows
 
 
 class Peer:
-    batch_sizes: tuple[int, ...] = (4, 8, 16, 32)
+    first_batch = 8  # where the search for its best batch size begins
 
     def __init__(self, name: str) -> None:
         transformers.logging.set_verbosity_error()
@@ -81,7 +81,7 @@ class LmEval(Peer):
 
 
 class CTranslate2(Peer):
-    batch_sizes = (256, 512, 1024, 2048)  # tokens
+    first_batch = 512  # tokens
 
     def load(self, name: str) -> None:
         import ctranslate2

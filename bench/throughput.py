@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ import torch
 import transformers
 
 from bench import workloads
-from bench.peers import PEERS, CTranslate2, Peer
+from bench.peers import PEERS, CTranslate2
 from bench.workloads import Rows
 from pairscore.models.source import brief
 from pairscore.settings import ModelSettings
@@ -31,14 +32,18 @@ def by_length(rows: Rows, tokenizer: Any) -> list[int]:
     )
 
 
-def best_batch(lane: Lane, peer: type[Peer], rows: Rows) -> int:
-    """The fastest batch size on 32 rows of median length, or on 8 where they are very long."""
-    count = 8 if len(rows[0][0]) > 1000 else 32
-    sample = rows[max(0, len(rows) // 2 - count // 2) :][:count]
-    sizes = [size for size in peer.batch_sizes if peer is CTranslate2 or size <= len(sample)]
-    if peer is CTranslate2:  # its sizes are in tokens, so it needs enough short rows to fill one
-        sample = rows[len(rows) // 2 :][:160] if len(rows) > 400 else sample
-    return min(sizes, key=lambda size: lane.call("score", sample, size)[0])
+def best_batch(seconds: Callable[[int], float], first: int) -> int:
+    """Double the batch size for as long as that is faster, or else halve it likewise."""
+    best, timed = first, functools.cache(seconds)
+    while timed(best) > timed(2 * best):
+        best *= 2
+    while 1 < best <= first and timed(best) > timed(best // 2):
+        best //= 2
+    return best
+
+
+def _seconds(lane: Lane, rows: Rows, batch: int) -> float:
+    return lane.call("score", rows, batch)[0]
 
 
 def race(model: str, share: float, repeats: int) -> dict[str, Any]:
@@ -67,7 +72,12 @@ def race(model: str, share: float, repeats: int) -> dict[str, Any]:
             rows = workloads.workload(name, tokenizer, share)
             order, table = by_length(rows, tokenizer), as_table(rows)
             ordered = [rows[i] for i in order]
-            batches = {peer: best_batch(lane, PEERS[peer], ordered) for peer, lane in lanes.items()}
+            batches = {
+                peer: best_batch(
+                    functools.partial(_seconds, lane, ordered), PEERS[peer].first_batch
+                )
+                for peer, lane in lanes.items()
+            }
             runs = {"pairscore": functools.partial(ours.call, "score", table)}
             for peer, lane in lanes.items():
                 runs[peer] = functools.partial(lane.call, "score", ordered, batches[peer])
