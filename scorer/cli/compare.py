@@ -47,6 +47,7 @@ def compare(
     from pairscore.reports.page import check_targets, write_file
     from pairscore.stats.analysis import analyse
     from pairscore.stats.question import Question
+    from pairscore.stimuli import free_name
 
     question = Question(**options)
     inputs = [*scores, *filter(None, [question.human])]
@@ -58,8 +59,9 @@ def compare(
         check_output(path, inputs, overwrite)
 
     findings = analyse(scores, question)
+    own = {"table": free_name("table", findings.scores.keys)}
     named = (
-        frame.select(pl.lit(name).alias("table"), pl.exclude("table"))
+        frame.rename(own, strict=False).select(pl.lit(name).alias("table"), pl.all())
         for name, frame in findings.tables.items()
     )
     stacked = pl.concat(named, how="diagonal_relaxed")

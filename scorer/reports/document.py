@@ -19,6 +19,7 @@ from pairscore.reports.plots import region_figures, summary_figure
 from pairscore.reports.tables import Table
 from pairscore.stats.analysis import Findings, analyse
 from pairscore.stats.question import Question
+from pairscore.stimuli import free_name
 
 _MAX_PLOTS = 48
 _MAX_LISTED = 50
@@ -97,7 +98,7 @@ def _left_out(findings: Findings) -> Iterator[Section]:
     problems = findings.per_item().filter(pl.col("status") != "ok")
     keys = [key for key in findings.scores.keys if key in problems.columns]
     listed = problems.group_by(*dict.fromkeys([*keys, "status"]), maintain_order=True).agg(
-        tables=pl.col("table").unique(maintain_order=True).str.join(", ")
+        pl.col("table").unique(maintain_order=True).str.join(", ").alias(free_name("tables", keys))
     )
     if len(listed):
         note = f"{len(listed):,} in all. The option --items of pairscore compare lists every item."

@@ -102,7 +102,8 @@ def _lines(rows: pl.DataFrame, findings: Findings) -> Iterator[HeatLine]:
 
 def _units(sentence: pl.DataFrame) -> list[tuple[str, float | None]]:
     """The units' texts and bits. The byte tokens of one character are shown as one."""
-    if sentence["_level"][0] == "token" and {"start", "end", "text"} <= set(sentence.columns):
+    placed = {"start", "end"} <= set(sentence.columns) and sentence.schema.get("text") == pl.String
+    if sentence["_level"][0] == "token" and placed and not sentence["text"].has_nulls():
         start, end = (pl.col(name).cast(pl.Int64, strict=False) for name in ("start", "end"))
         fresh = ((start >= end.cum_max().shift()) & (end > start)).fill_null(True)
         sentence = sentence.group_by(fresh.cum_sum().alias("_run"), maintain_order=True).agg(

@@ -135,9 +135,14 @@ def _choices(findings: Findings) -> None:
     if "accuracy" in question.stats:
         findings.items["accuracy"] = paired(question.measure or "sum")
         tables["accuracy"] = _with_total(findings.items["accuracy"], findings)
-    if question.ratings and (len(conditions) != 2 or _rated_by_sentence(summed)):
+    kept = summed
+    if question.ratings and conditions and not summed["_condition"].is_in(conditions).all():
+        kept = summed.filter(pl.col("_condition").is_in(conditions))
+    if question.ratings and (len(conditions) != 2 or _rated_by_sentence(kept)):
         findings.rated = "sentence"
-        table = findings.items["correlation"] = measured(summed, question.measure or "mean")
+        if question.delta:
+            findings.notices.append("The ratings are of sentences, not pairs, so Δ has no rho.")
+        table = findings.items["correlation"] = measured(kept, question.measure or "mean")
         rows_of = partial(choices.correlation, score="_value", bootstrap=bootstrap)
         tables["correlation"] = tabulate(table, groups, rows_of)
     by_item = question.ratings and findings.rated == "item"
@@ -160,8 +165,12 @@ def _choices(findings: Findings) -> None:
 
 
 def _rated_by_sentence(summed: pl.DataFrame) -> bool:
-    rating = pl.col("_rating").filter(pl.col("_state") != DUPLICATED)
-    return summed.group_by("_id").agg(rating.min() < rating.max())["_rating"].any()
+    """Whether some pair's ratings differ, or most rated pairs have only one sentence rated."""
+    rating = pl.col("_rating")
+    pairs = summed.filter(pl.col("_state") != DUPLICATED).group_by("_id")
+    each = pairs.agg(differ=rating.min() < rating.max(), rated=rating.count(), rows=pl.len())
+    whole = each.filter(pl.col("rated") > 0, rows=2)
+    return each["differ"].any() or 2 * (whole["rated"] == 1).sum() > whole.height
 
 
 def _delta(findings: Findings, table: pl.DataFrame) -> None:
@@ -176,8 +185,10 @@ def _delta(findings: Findings, table: pl.DataFrame) -> None:
     levels = [cells.require(name, present, setting, "the scores") for name in question.delta]
     keys, groups = ([k for k in names if k != setting] for names in (scores.keys, scores.groups))
     changed = findings.items["delta"] = choices.changes(table, keys, setting, levels)
+    if not groups:  # the settings are two models
+        changed, groups = changed.with_columns(model=pl.lit(" − ".join(levels))), ["model"]
     findings.tables["delta"] = tabulate(
-        changed, groups or ["model"], lambda t: choices.delta(t, question.bootstrap)
+        changed, groups, lambda t: choices.delta(t, question.bootstrap)
     )
 
 

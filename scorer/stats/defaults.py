@@ -8,7 +8,7 @@ import polars as pl
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells
 from pairscore.stats.question import Question
-from pairscore.stats.stored import COARSE_FIRST, Scores
+from pairscore.stats.stored import Scores
 
 # A word in the names of two conditions, and the statistic that such a pair is for.
 _KNOWN_PAIRS = (
@@ -65,7 +65,7 @@ def settle(scores: Scores, asked: Question) -> Question:
     return replace(
         asked,
         stats=tuple(dict.fromkeys(stats)),
-        conditions=conditions,
+        conditions=conditions if len(conditions) > 1 else (),
         contrasts=tuple(map(known, asked.contrasts)),
         interaction=interaction,
         region=_regions(scores, asked.region),
@@ -95,7 +95,7 @@ def _crossed(scores: Scores, asked: Question) -> tuple[str, ...]:
 def _regions(scores: Scores, wanted: tuple[str, ...]) -> tuple[str, ...]:
     if not wanted:
         return ()
-    rows = scores.pick(COARSE_FIRST[1:]).drop_nulls(["_label", "_index"])
+    rows = scores.pick(["region"]).drop_nulls(["_label", "_index"])
     if rows.is_empty():
         raise PairscoreError("--region needs scores made with `pairscore score --level region`")
     labels = rows["_label"].unique(maintain_order=True).to_list()
@@ -103,6 +103,11 @@ def _regions(scores: Scores, wanted: tuple[str, ...]) -> tuple[str, ...]:
     for name in wanted:
         if name.isdecimal() and name not in labels and len(name) < 9:  # a place, counted from 1
             there = rows.filter(pl.col("_index") == int(name) - 1)["_label"].unique()
-            name = there[0] if len(there) == 1 else name
+            if len(there) > 1:
+                raise PairscoreError(
+                    f"region {name} is not the same in every item ({cells.listing(there.sort())}); "
+                    "give --region its name"
+                )
+            name = there[0] if len(there) else name
         found.append(cells.require(name, labels, "region", "the scores"))
     return tuple(dict.fromkeys(found))

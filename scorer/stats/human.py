@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.frames import as_frame
 from pairscore.io import read_table
 from pairscore.stats import cells
 from pairscore.stats.question import Question
 from pairscore.stats.stored import Scores
-from pairscore.stimuli import as_frame
 
 _log = logging.getLogger("pairscore")
 
@@ -66,32 +66,62 @@ def _refuse_conflicts(frame: pl.DataFrame, on: list[str], keys: list[str], where
         raise PairscoreError(f"{where}: {item} has two different gold labels")
 
 
-def _joined(
-    scores: Scores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
-) -> pl.DataFrame:
-    """Match on every column that names an item, a group or a condition in both tables."""
+def _overlap(ours: pl.Series, theirs: pl.Series) -> bool:
+    if ours.dtype.is_nested() or theirs.dtype.is_nested():
+        return False
+    known, given = (cells.join_key(column.unique(), "") for column in (ours, theirs))
+    return given.is_in(known.implode()).any()
+
+
+def _shared(scores: Scores, table: pl.DataFrame, question: Question, where: str) -> dict[str, str]:
+    """Each column of the scores that names an item, a group or a sentence, and the table's."""
     frame = scores.frame
     factors = [
         cells.require(name, frame.columns, "column", "the scores") for name in question.factors
     ]
     wanted = [name for name in (*scores.keys, *(factors or ["condition"])) if name in frame.columns]
     shared = {name: found for name in wanted if (found := cells.match(name, table.columns))}
+    setting = cells.match("setting", table.columns)
+    if "run" in wanted and setting and not {"run", "setting"} & set(shared):
+        shared |= {"run": setting} if _overlap(frame["run"], table[setting]) else {}
     item = scores.identity[-1]
+    text = cells.match("text", table.columns) or cells.match("sentence", table.columns)
     if item not in shared:
-        text = cells.match("text", table.columns) or cells.match("sentence", table.columns)
         if text is None or "text" not in frame.columns:
             raise PairscoreError(
                 f"{where} needs a column {item!r} or 'text' to match the scores by. Its columns: "
                 f"{cells.listing(table.columns)}"
             )
-        shared["text"] = text
-    elif lacking := [name for name in scores.identity if name not in shared]:
+        return shared | {"text": text}
+    if lacking := [name for name in scores.identity if name not in shared]:
         named = [name for name in scores.keys if name not in lacking]
         if frame.n_unique(scores.keys) > frame.n_unique(named):
             raise PairscoreError(
                 f"{where} needs the column {lacking[0]!r} too: {item!r} alone names several items"
             )
+    # A text that is none of the scored ones is something else, such as the sentence with a blank.
+    if question.ratings and text and "text" in frame and _overlap(frame["text"], table[text]):
+        shared["text"] = text
+    return shared
 
+
+def _mind_conditions(scores: Scores, unused: pl.DataFrame, keys: pl.DataFrame, where: str) -> None:
+    """Warn of a column that holds the conditions, if ratings were averaged across it."""
+    conditions = scores.frame["_condition"]
+    for column in unused:
+        alike = column.dtype == pl.String and _overlap(conditions, column)
+        if alike and keys.with_columns(_other=column).n_unique() > keys.n_unique():
+            _log.warning(
+                "%s: ratings are averaged across the column %r. If it says which sentence was "
+                "rated, name it 'condition'",
+                *(where, column.name),
+            )
+
+
+def _joined(
+    scores: Scores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
+) -> pl.DataFrame:
+    frame, shared = scores.frame, _shared(scores, table, question, where)
     on = [f"_by {name}" for name in shared]
     ours = [cells.join_key(frame[name], "the scores") for name in shared]
     theirs = [cells.join_key(table[name], where) for name in shared.values()]
@@ -106,6 +136,8 @@ def _joined(
     )
     if question.ratings and len(merged) < len(answers):
         _log.info("%s: averaged %d rows to %d ratings", where, len(answers), len(merged))
+        if not {"condition", "text"} & set(shared):
+            _mind_conditions(scores, table.drop(shared.values()), right, where)
     if strays := len(answers.join(left, on=on, how="anti", nulls_equal=True)):
         if strays == len(answers):
             raise PairscoreError(

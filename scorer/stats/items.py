@@ -25,12 +25,12 @@ def sentences(rows: pl.DataFrame, keys: Sequence[str], region: Sequence[str] = (
     # A sentence that could not be scored has one row, which belongs to no region.
     rows = rows.with_columns(_in=chosen.fill_null(False) | pl.col("_index").is_null())
     rows = rows.with_columns(
-        pl.when("_in").then(name).alias(name) for name in ("_logprob", "_tokens")
+        pl.when("_in").then(name).alias(name) for name in ("_logprob", "_tokens", "_failed")
     )
     carried = [name for name in HUMAN if name in rows.columns]
     summed = rows.group_by("_id", "_condition", maintain_order=True).agg(
         pl.col("_logprob", "_tokens").sum(),
-        pl.col("_same", "_in").max(),
+        pl.col("_same", "_in", "_failed").max(),
         pl.col(*keys, *carried).first(),
         _scored=pl.col("_logprob").count(),
         _rows=pl.len(),
@@ -44,7 +44,7 @@ def sentences(rows: pl.DataFrame, keys: Sequence[str], region: Sequence[str] = (
         .then(DUPLICATED)
         .when(~pl.col("_in"))
         .then(UNPAIRED)
-        .when(pl.col("_scored") == 0)
+        .when((pl.col("_scored") == 0) | pl.col("_failed"))
         .then(UNSCORED)
         .otherwise(OK)
     )
@@ -72,6 +72,9 @@ def items(table: pl.DataFrame, keys: Sequence[str], conditions: Sequence[str]) -
         for name in ("_value", "_state", "_same")
     }
     carried = [name for name in HUMAN if name in table.columns]
+    if "_rating" in carried:  # another condition's rating says nothing about these
+        spread["_rating"] = pl.when(pl.col("_condition").is_in(conditions)).then("_rating")
+        carried.remove("_rating")
     wide = table.with_columns(**spread).group_by("_id", maintain_order=True)
     states = pl.col(f"_state{place}" for place in range(len(conditions))).fill_null(UNPAIRED)
     merged = wide.agg(pl.col(keys).first(), pl.col(*spread, *carried).max()).with_columns(states)

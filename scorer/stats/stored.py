@@ -9,18 +9,18 @@ from typing import Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.frames import as_frame
 from pairscore.io import read_results
 from pairscore.settings import RESULT_COLUMNS
 from pairscore.stats import cells
 from pairscore.stats.question import Question
-from pairscore.stimuli import as_frame
 
 COARSE_FIRST = ("sentence", "region", "word", "token")
 # Item numbers start again in each input file and BLiMP paradigm. So they do in each suite and
 # setting, which are reported apart.
 _SCOPES = ("source_file", "UID")
 _GROUPS = ("suite", "setting")
-_READ = ("item", "condition", "text", "suite", "correct", *RESULT_COLUMNS)
+_READ = ("item", "condition", "text", "suite", "correct")
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Scores:
     """All rows of all files. `groups` split every table; with `identity` they name an item.
 
     The statistics read the frame's `_id` (one for each item), `_level`, `_condition`, `_index`,
-    `_label` (a region's name), `_unit` (its text), `_logprob` (null if unscored), `_tokens` and
-    `_same`.
+    `_label` (a region's name), `_unit` (its text), `_logprob` (null if unscored), `_failed` (a
+    score is due, and missing), `_tokens` and `_same`.
     """
 
     files: list[Stored]
@@ -53,12 +53,12 @@ class Scores:
         return list(dict.fromkeys(self.groups + self.identity))
 
     def pick(self, levels: Sequence[str]) -> pl.DataFrame:
-        """For each model and group, its rows at the first of `levels` that it was scored at."""
+        """For each item, its rows at the first of `levels` that it was scored at."""
         present = {file.level for file in self.files}
         if len(present) == 1:
             return self.frame if present & set(levels) else self.frame.clear()
         rank = pl.col("_level").replace_strict(levels, range(len(levels)), default=None)
-        return self.frame.filter(rank == rank.min().over(self.groups))
+        return self.frame.filter(rank == rank.min().over("_id"))
 
 
 def load(sources: Any, question: Question) -> Scores:
@@ -93,6 +93,8 @@ def load(sources: Any, question: Question) -> Scores:
     groups = [*dict.fromkeys(groups), "model"]
     if len(files) > 1 and "run" not in groups and _files_overlap(frame, groups + identity):
         groups.append("run")
+        if _files_overlap(frame, groups + identity):  # the stimuli's own `run` is no help
+            frame = frame.with_columns(run="_file")
     # One integer is far quicker to group by than several strings, most of which never vary.
     varying = [name for name in dict.fromkeys(groups + identity) if _varies(frame[name])]
     first_row = pl.col("_id").min().over(varying or identity)
@@ -112,7 +114,10 @@ def _read(source: Any, place: int, short: bool) -> Stored:
     else:
         name = where = f"table {place}"
         frame, provenance = as_frame(source), {}
-    found = {cells.match(wanted, frame.columns): wanted for wanted in _READ}
+    # Our own columns are spelt exactly, so beside them a `Word` or `Region` is the user's.
+    ours = {"logprob", "n_tokens", "status"} <= set(frame.columns)
+    loose = _READ if ours else (*_READ, *RESULT_COLUMNS)
+    found = {cells.match(wanted, frame.columns): wanted for wanted in loose}
     frame = frame.rename({old: new for old, new in found.items() if old})
     if not {"logprob", "surprisal"} & set(frame.columns):
         if "correct" not in frame.columns:
@@ -158,7 +163,8 @@ def _prepare(
         _level=pl.lit(file.level),
         _condition=pl.concat_str(parts, separator="/"),
         _logprob=logprob.set(unscored, None),
-        _tokens=tokens.fill_null(1) if file.level == "token" else tokens,
+        _failed=unscored,
+        _tokens=tokens,
         _same=cells.truths(column("same_tokens"), where).fill_null(False),
         _unit=column(file.level).cast(pl.String) if file.level in COARSE_FIRST[1:] else None,
         _file=pl.lit(file.name),
@@ -179,8 +185,21 @@ def _prepare(
     frame = frame.with_columns(_index=index).cast({"_index": pl.Int64}, strict=False)
     position = (pl.col("_index") + 1).cast(pl.String)
     label = pl.coalesce(cells.labels(column("region_name"), where), position)
-    frame = frame.with_columns(_label=label if file.level in COARSE_FIRST[1:] else None)
-    return _numbered(frame, identity[-1], where)
+    frame = frame.with_columns(_label=label if file.level == "region" else None)
+    return _numbered(_with_failures(frame, keys, file.level), identity[-1], where)
+
+
+def _with_failures(frame: pl.DataFrame, keys: list[str], level: str) -> pl.DataFrame:
+    """Only a unit without tokens may lack a score, or a first one, which has nothing before it."""
+    missing, tokens = pl.col("_logprob").is_null(), pl.col("_tokens")
+    excused = (tokens == 0).fill_null(False)
+    if level in ("word", "token") and frame["_logprob"].has_nulls():
+        first = pl.col("_index") == pl.col("_index").min().over(*dict.fromkeys(keys), "_condition")
+        excused |= (first & (tokens.fill_null(1) == 1)).fill_null(False)
+    counted = tokens.fill_null(1) if level == "token" else tokens
+    return frame.with_columns(
+        _failed=pl.col("_failed") | missing & ~excused, _tokens=pl.when(~missing).then(counted)
+    )
 
 
 def _numbered(frame: pl.DataFrame, item: str, where: str) -> pl.DataFrame:

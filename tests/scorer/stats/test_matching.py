@@ -1,0 +1,126 @@
+"""Which rows `compare` takes for one item, one sentence and one rating."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+
+from pairscore import PairscoreError
+from pairscore.reports import report
+from pairscore.stats import compare
+from tests.scores import pair_scores, run, sentence_scores, unit_scores
+
+PAIR = ["good", "bad"]
+
+
+@pytest.fixture
+def scores():
+    """Each sentence's `rating` is its own score."""
+    values = -np.random.default_rng(0).gamma(20, size=24)
+    table = sentence_scores([(n // 2, PAIR[n % 2], value) for n, value in enumerate(values)])
+    return table.with_columns(text=pl.format("s{}", pl.int_range(24)), rating="logprob")
+
+
+def rho(scores, **options):
+    return compare(scores, ratings="rating", **options)["correlation"].select("n", "rho").row(0)
+
+
+@pytest.mark.parametrize("rated", [range(1, 24, 2), [2 * n + n % 2 for n in range(12)]])
+def test_one_rated_sentence_an_item_is_correlated_by_sentence(scores, rated):
+    human = scores[list(rated)].select("item", "condition", "rating")
+    assert rho(scores, human=human) == (12, approx(1))
+
+
+def test_ratings_are_matched_on_text_beside_item(scores):
+    human = scores.select("item", "text", "rating")
+    assert rho(scores, human=human) == (24, approx(1))
+    with pytest.raises(PairscoreError, match="no row matches"):
+        rho(scores, human=human.with_columns(pl.col("item") + 1))
+
+
+def test_averaging_across_conditions_gets_a_notice(scores, caplog):
+    rho(scores, human=scores.select("item", "rating", cond="condition"))
+    assert "averaged across the column 'cond'" in caplog.text
+
+
+def test_a_setting_in_the_ratings_names_a_file(scores, tmp_path):
+    paths = [tmp_path / "with.parquet", tmp_path / "without.parquet"]
+    for path in paths:
+        scores.with_columns(run=1).write_parquet(path)
+    human = pl.concat(
+        scores.select("item", "condition", pl.col("rating") * sign, setting=pl.lit(path.stem))
+        for path, sign in zip(paths, (1, -1), strict=True)
+    )
+    found = compare(paths, human=human, ratings="rating")["correlation"]
+    assert found.select("run", "rho").rows() == [("with", approx(1)), ("without", approx(-1))]
+
+
+def test_other_conditions_stay_out_of_a_correlation(scores):
+    fillers = scores[:4].with_columns(condition=pl.lit("filler"), item=pl.int_range(50, 54))
+    assert rho(pl.concat([scores, fillers]), conditions=PAIR) == (24, approx(1))
+    assert rho(scores.filter(condition="bad")) == (12, approx(1))
+
+
+def test_items_scored_only_at_another_level_count():
+    regions = unit_scores(np.random.default_rng(0).gamma(8, size=(3, 2, 2)), PAIR, ["a", "b"])
+    both = [pair_scores([1.0] * 8), regions]
+    tests = compare(both, contrasts=[PAIR])["contrasts"]
+    assert tests.select("n", "unpaired").rows() == [(3, 5)] * 2
+    later = regions.with_columns(pl.col("item") + 8)
+    assert compare([both[0], later])["accuracy"]["n"].item() == 11
+
+
+@pytest.mark.parametrize("name", ["Word", "Region", "Token"])
+def test_a_stimulus_column_does_not_change_the_level(name):
+    twice = pl.concat([pair_scores([1.0, 1.0]), pair_scores([1.0])[:1]])
+    found = compare(twice.with_columns(pl.lit("x").alias(name)))
+    assert list(found) == ["accuracy", "items"]
+    assert found["accuracy"].select("n", "duplicated").row(0) == (1, 1)
+
+
+@pytest.mark.parametrize("gap", [None, -np.inf])
+def test_only_a_first_token_may_lack_a_score(gap):
+    tokens = pl.DataFrame(
+        {
+            "item": [1] * 6 + [2] * 6,
+            "condition": (["good"] * 3 + ["bad"] * 3) * 2,
+            "token": "t",
+            "logprob": [None, -1, -1, None, -1, -2, None, -1, -1, None, -1, gap],
+        },
+        schema_overrides={"logprob": pl.Float64},
+    )
+    assert compare(tokens)["accuracy"].select("n", "correct", "unscored").row(0) == (1, 1, 1)
+    assert compare(tokens, measure="mean")["items"]["margin"][0] == approx(0.5)
+
+
+def test_a_word_is_no_region():
+    words = unit_scores(np.ones((2, 2, 2)), PAIR, ["a", "b"], level="word")
+    with pytest.raises(PairscoreError, match="--level region"):
+        compare(words, region="2")
+
+
+def test_a_place_with_several_names_is_refused():
+    first, second = (unit_scores(np.ones((1, 2, 1)), PAIR, [name]) for name in "ab")
+    with pytest.raises(PairscoreError, match=r"not the same in every item \(a, b\)"):
+        compare(pl.concat([first, second.with_columns(pl.col("item") + 1)]), region="1")
+
+
+def test_two_models_as_settings():
+    both = [pair_scores([0.0, 0.0], model="A"), pair_scores([400.0, 400.0], model="B")]
+    found = compare(both, setting="model", delta="A,B")["delta"]
+    assert found.select("model", "delta").row(0) == ("A − B", approx(-0.5))
+
+
+def test_groups_named_like_our_columns_keep_their_labels(tmp_path):
+    scores = pair_scores([1.0, -1.0], table=list("xxyy"), tables=list("xxyy"))
+    scores.write_csv(path := tmp_path / "scores.csv")
+    printed = pl.read_csv(run("compare", path, "--by", "table", "--format", "csv").stdout_bytes)
+    assert printed["input_table"].to_list() == ["x", "y", "(all)"]
+    report(scores[:3], tmp_path / "report.html", by="tables")
+    assert "input_tables" in (tmp_path / "report.html").read_text("utf-8").replace(" ", "_")
+
+
+def test_tokens_without_their_text_are_still_shown(tmp_path):
+    tokens = unit_scores(np.arange(8).reshape(2, 2, 2), PAIR, ["owls", "hunt"], level="token")
+    report(tokens.with_columns(text=None), tmp_path / "report.html")
+    assert "owls" in (tmp_path / "report.html").read_text("utf-8")
