@@ -56,9 +56,14 @@ endif
 	$(GPU_PYTHON) -m bench.compile_triton
 	$(GPU_PYTHON) -m bench.gpu
 
+# Most shells leave the ~ in NAME=~/path as it is.
+home = $(subst ~/,$(HOME)/,$(1))
+
 reproduce: install
 	$(BIN)/pairscore reproduce --profile $(PROFILE) --out out/reproduce \
-		$(if $(MODELS),--models "$(MODELS)") $(if $(CORPUS),--corpus "$(CORPUS)") $(if $(NTC_DIR),--ntc-dir "$(NTC_DIR)")
+		$(if $(MODELS),--models "$(call home,$(MODELS))") \
+		$(if $(CORPUS),--corpus "$(call home,$(CORPUS))") \
+		$(if $(NTC_DIR),--ntc-dir "$(call home,$(NTC_DIR))")
 
 clean:
 	rm -rf .venv build *.egg-info

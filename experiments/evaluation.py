@@ -41,9 +41,19 @@ def evaluate(
             settings = {"method": "cloze"} if model.masked else {}
             stimuli = instances.stimuli(data.instances)
             scores = model.score(data.title, stimuli, settings, truncate=True)
-            result.scores[f"topic-{data.key}"] = scores
+            result.scores[f"topic-{data.key}"] = (
+                _by_instance(scores[0], data.instances),
+                scores[1],
+            )
             result.topic[data.key] = model_ratios(scores[0])
     return result
+
+
+def _by_instance(scores: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
+    """The scores as `pairscore compare` wants them: one item in all settings, with its labels."""
+    labels = described.select("item", "corpus", "original", "mentions")
+    named = scores.with_columns(item="instance").drop("instance")
+    return named.join(labels, on="item", how="left", maintain_order="left")
 
 
 def author_tokens(model: Subject, items: ItemSet) -> pl.DataFrame | Gap:

@@ -26,6 +26,7 @@ TRAINING = range(26, 100)
 # A shorter sentence, such as 「はい。」, says nothing about where a document came from.
 _TELLING_LENGTH = 10
 _PARENTHESES_AND_SPACES = re.compile(r"\([^()]*\)|\s+")
+_SENTENCE_END = re.compile(r"[。!?]|\.(?![0-9A-Za-z])")  # after NFKC
 
 
 def documents(corpora: Mapping[str, Copy], buckets: range) -> Iterator[tuple[str, Path]]:
@@ -47,15 +48,22 @@ def open_instances(corpora: Mapping[str, Copy], buckets: range, cache: Path) -> 
 
 def folder_instances(folders: Sequence[Path]) -> pl.DataFrame:
     """Every instance in the .knp and .ntc files below these folders. A document counts once."""
-    found, seen = [], set()
+    found: list[instances.Instance] = []
+    seen: dict[str, Path] = {}
     for folder in folders:
         paths = [p for p in sorted(folder.rglob("[!.]*")) if p.suffix in (".knp", ".ntc")]
         if not paths:
             raise PairscoreError(f"there is no .knp or .ntc file in or below {folder}")
         for path in paths:
-            if path.stem in seen:  # NTC has each article in both layouts
-                continue
-            seen.add(path.stem)
+            if (earlier := seen.get(path.stem)) is not None:
+                layouts = earlier.suffix == path.suffix == ".ntc"  # NTC has each article in two
+                if layouts or earlier.read_bytes() == path.read_bytes():
+                    continue
+                raise PairscoreError(
+                    f"{earlier} and {path} differ, but instances are named after their file; "
+                    "rename one"
+                )
+            seen[path.stem] = path
             if path.suffix == ".knp":
                 found += knp.read_instances(path, folder.resolve().name)
             else:
@@ -107,7 +115,8 @@ def evaluated_sentences(frames: Iterable[pl.DataFrame]) -> set[str]:
 
 def _sentences(text: str) -> list[str]:
     # KNP corpora cut parentheses out, while a raw dump of the same page has them.
-    return _PARENTHESES_AND_SPACES.sub("", unicodedata.normalize("NFKC", text)).split("。")
+    bare = _PARENTHESES_AND_SPACES.sub("", unicodedata.normalize("NFKC", text))
+    return _SENTENCE_END.split(bare)
 
 
 def write_text(lines: Iterable[str], evaluated: set[str], folder: Path) -> tuple[Path, int, int]:

@@ -165,13 +165,20 @@ def comparison(number: int, data: Dataset, models: Models) -> Table:
     else:
         top = 2 * items.filter(original="TOP").height > items.height
         add("majority class", "", _f1(items["original"], pl.Series([float(top)] * items.height)))
+    fewer = dict.fromkeys(
+        f" {name} in {row['setting']} rests on the {row[name].n:,} that people judged."
+        for row in rows
+        for name in ("ρ_r", "ρ_Δ")
+        if isinstance(row.get(name), stats.Estimate) and row[name].n != row["n"]
+    )
     rows += published(_COLUMNS, _PAPER[number])
     return table(
         f"topic-table{number}-{data.key}",
         f"Table {number}. {_TITLES[number]}: {data.title}",
         [{name: row.get(name) for name in ("source", *columns)} for row in rows],
         "ρ_r and ρ_Δ are Spearman's correlations of r and Δ with people's. F1 is against the "
-        "original particle, with は chosen where r > 0.5; n counts the instances that were scored. "
+        "original particle, with は chosen where r > 0.5; n counts the instances that were scored."
+        f"{''.join(fewer)} "
         "Brackets hold 95% bootstrap intervals over instances. The paper's rows are its full-size "
         "models on NTC.",
         dict.fromkeys(F1, 1),

@@ -122,3 +122,24 @@ def test_the_split_holds_out_a_thousand_instances(tmp_path):
         text = "".join(knp.plain_sentences(paths[row["item"].split(":")[0]]))
         original = row["s_ha" if row["original"] == "TOP" else "s_ga"]
         assert text.startswith(row["context"] + original)
+
+
+@pytest.mark.parametrize("end", "。！？．")
+def test_any_sentence_end_shows_a_leak(tmp_path, end):
+    context, sentence = (
+        f"昨日は新しい花瓶を買いに行きました{end}",
+        f"その花瓶はとても高かったです{end}",
+    )
+    instance = instances.make_instance("toy", "d", [context, sentence], 0, 4, 1)
+    evaluated = corpora.evaluated_sentences([instances.to_frame([instance])])
+    lines = [f"{context}{sentence}また行きます{end}", "別の話です。"]
+    assert corpora.write_text(lines, evaluated, tmp_path)[1:] == (1, 1)
+
+
+def test_two_documents_of_one_name_are_refused_unless_they_are_copies(document):
+    (other := document.parent / "more" / document.name).parent.mkdir()
+    other.write_text(DOCUMENT, "utf-8")
+    assert len(corpora.folder_instances([document.parent])) == 1
+    other.write_text(DOCUMENT.replace("猫", "犬"), "utf-8")
+    with pytest.raises(PairscoreError, match="rename one"):
+        corpora.folder_instances([document.parent])

@@ -18,6 +18,7 @@ from pairscore.experiments import profiles
 from pairscore.experiments.islands import items
 from pairscore.experiments.topic import corpora
 from pairscore.io import read_results
+from pairscore.stats import compare
 from pairscore.training.recipe import PRESETS
 from tests.data import public_data
 from tests.experiments import made_up
@@ -229,6 +230,7 @@ def test_a_masked_model_fills_in_the_particle(run, tmp_path):
     scores, provenance = read_results(tmp_path / "scores/topic-ntc-1-bert.parquet")
     assert provenance["method"] == "cloze"
     assert scores["n_tokens"].max() <= len("は".encode())
+    assert compare(scores, delta="C+S+A,S+A", gold="original")["delta"]["n"].item() >= 16
     assert [row["n"] for row in ours(tmp_path, "topic-table6-ntc", model=str(masked))] == ["16"] * 2
 
 
