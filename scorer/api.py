@@ -7,17 +7,15 @@ from typing import Any
 
 import polars as pl
 
+from pairscore.doubts import Doubts
 from pairscore.engine import Engine
 from pairscore.errors import PairscoreError
+from pairscore.frames import as_frame
 from pairscore.jobs.progress import Meter
-from pairscore.settings import Layout, ModelSettings, Request
-from pairscore.stimuli import WORK_COLUMNS, as_frame, attach, to_stimuli
+from pairscore.settings import Layout, ModelSettings, Request, column_names
+from pairscore.stimuli import WORK_COLUMNS, attach, to_stimuli
 
 _CHUNK_BYTES = 2 << 20
-
-
-def _names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(columns.split(",") if isinstance(columns, str) else columns or ())
 
 
 def _chunks(work: pl.DataFrame) -> list[pl.DataFrame]:
@@ -55,8 +53,8 @@ class Scorer:
         settings = ModelSettings(
             model=os.fspath(model),
             revision=revision,
-            device=str(device),
-            dtype=str(dtype).removeprefix("torch."),
+            device=device,
+            dtype=dtype,
             bos="none" if bos is None else bos,
             separator=separator,
             method=method,
@@ -92,12 +90,15 @@ class Scorer:
         """
         engine, request = self._engine, Request(level, words, word_correction, truncate)
         engine.check(request)
-        layout = Layout(_names(variants), _names(regions), region_marker)
+        layout = Layout(column_names(variants), column_names(regions), region_marker)
         stimuli = to_stimuli(as_frame(table), layout, engine.settings.separator)
         if level == "region" and len(stimuli) and stimuli["_region_starts"].is_null().all():
             raise PairscoreError(
                 "level 'region' needs a `regions` column of lists, `regions=` or `region_marker=`"
             )
+        doubts = Doubts()
+        doubts.add(stimuli, "sentence {} (counted from 0)".format)
+        doubts.report()
         chunks, finished = _chunks(stimuli.select(WORK_COLUMNS)), []
         with ThreadPoolExecutor(2) as pool, Meter("scored", len(stimuli), progress) as meter:
             upcoming = pool.submit(engine.prepare, chunks[0], request)

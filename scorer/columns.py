@@ -15,6 +15,7 @@ from pairscore.errors import PairscoreError
 from pairscore.settings import Layout
 
 STRINGS = pl.List(pl.String)
+OPTIONAL = frozenset({"item", "condition", "context", "words"})
 # Condition and column, for BLiMP, JBLiMP and the topicalization data.
 _KNOWN_PAIRS = (
     {"good": "sentence_good", "bad": "sentence_bad"},
@@ -53,7 +54,7 @@ def header_score(names: Sequence[str], layout: Layout) -> int:
         groups = [set(map(plain_name, asked))]
     if not any(map(found.issuperset, groups)):
         return 0
-    return len(found & {"item", "condition", "context", "words"}.union(*groups))
+    return len(found & OPTIONAL.union(*groups))
 
 
 def find_columns(names: Sequence[str], layout: Layout, source: str) -> Columns:
@@ -125,6 +126,8 @@ def is_list(column: pl.Series) -> bool:
 
 def as_text(column: pl.Series, source: str) -> pl.Series:
     """The column as String, or as a list of String if it holds lists."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)  # as pandas leaves an empty column
     with contextlib.suppress(pl.exceptions.PolarsError):
         if not isinstance(column.dtype, pl.Struct):
             return column.cast(STRINGS if is_list(column) else pl.String)

@@ -1,5 +1,6 @@
 """Everything a user can choose about scoring. Light enough for `--help` to import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pairscore.errors import PairscoreError
@@ -24,6 +25,10 @@ def _require(name: str, value: str, choices: tuple[str, ...]) -> None:
         raise PairscoreError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
+def column_names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(columns.split(",") if isinstance(columns, str) else columns or ())
+
+
 @dataclass(frozen=True)
 class ModelSettings:
     """Which model to load, and how to run it. The fields are `Scorer`'s arguments."""
@@ -41,6 +46,11 @@ class ModelSettings:
     allow_pickle: bool = False
 
     def __post_init__(self) -> None:
+        # Python callers pass torch's own objects, and "None" is a token of most vocabularies.
+        object.__setattr__(self, "device", str(self.device))
+        object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
+        if (bos := str(self.bos).lower()) in ("auto", "none"):
+            object.__setattr__(self, "bos", bos)
         _require("dtype", self.dtype, DTYPES)
         _require("method", self.method, METHODS)
         if self.segmenter is not None:

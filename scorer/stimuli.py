@@ -1,14 +1,14 @@
 """Any table of stimuli, long or wide, to the one long form that the engine reads."""
 
 import logging
-import sys
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pairscore.columns import STRINGS, Columns, as_lists, as_text, find_columns, is_list
+from pairscore.columns import STRINGS, Columns, as_lists, as_text, find_columns, is_list, plain_name
 from pairscore.errors import PairscoreError
 from pairscore.settings import RESULT_COLUMNS, Layout
 from pairscore.text.join import join_lists
@@ -30,42 +30,6 @@ MAX_CHARACTERS = 1_000_000  # of a context and its text together
 
 _OURS = frozenset((*RESULT_COLUMNS, *WORK_COLUMNS, "item", "condition", "text"))
 _log = logging.getLogger("pairscore")
-
-
-def as_frame(table: Any) -> pl.DataFrame:
-    """A polars, pyarrow or pandas table, a dict of lists, or a list of dicts or of strings."""
-    pandas = sys.modules.get("pandas")
-    try:
-        if isinstance(table, pl.DataFrame | pl.LazyFrame):
-            return table.lazy().collect()
-        if pandas and isinstance(table, pandas.DataFrame):
-            if any(table.index.names):
-                table = table.reset_index(drop=bool(set(table.index.names) & set(table.columns)))
-            return pl.DataFrame([_from_pandas(str(name), cells) for name, cells in table.items()])
-        if isinstance(table, Mapping):
-            return pl.DataFrame(dict(table), strict=False)
-        if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
-            return pl.DataFrame(table)
-        if isinstance(table, Iterable) and not isinstance(table, str | bytes):
-            rows = list(table)
-            if all(row is None or isinstance(row, str) for row in rows):
-                return pl.DataFrame({"text": rows}, schema={"text": pl.String})
-            if all(isinstance(row, Mapping) for row in rows):
-                return pl.from_dicts(rows, infer_schema_length=None, strict=False)
-    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
-        raise PairscoreError(f"the table cannot be read: {error}") from error
-    raise PairscoreError(
-        "expected a polars, pyarrow or pandas table, a dict of lists, or a list of dicts or of "
-        f"strings, not this {type(table).__name__}"
-    )
-
-
-def _from_pandas(name: str, cells: Any) -> pl.Series:
-    try:
-        return pl.from_pandas(cells.to_frame(name)).to_series()
-    except (TypeError, ValueError):  # an object column of several types
-        values = zip(cells, cells.isna(), strict=True)
-        return pl.Series(name, [None if gap else str(cell) for cell, gap in values], pl.String)
 
 
 def to_stimuli(
@@ -93,7 +57,7 @@ def to_stimuli(
         return as_text(frame[name], source) if name else _nulls(count, pl.String)
 
     if columns.variants:
-        parts = [_sentences(cells(name), layout, separator) for name in columns.variants.values()]
+        parts = [_variant(cells(name), layout, separator) for name in columns.variants.values()]
         interleaved = np.arange(count * width).reshape(width, count).T.ravel()
         work = pl.concat(parts)[interleaved]
     elif columns.region_columns:
@@ -154,10 +118,16 @@ def _user_columns(
     used = {columns.item, columns.condition, columns.context, *columns.variants.values()}
     if not columns.region_list:  # beside regions, `text` may differ from what is scored
         used.add(columns.text)
+    scored = filter(None, (columns.text, columns.context, *columns.variants.values()))
+    read = {plain_name(name): name for name in scored}
     kept: dict[str, pl.Series] = {}
     for name in frame.columns:
         if name in used:
             continue
+        # The readers give a repeated header a number.
+        twin = read.get(re.sub(r"_\d+$", "", plain_name(name)), name)
+        if twin != name and not quiet:
+            _log.warning("%s: the column %r is read, and %r only carried along", source, twin, name)
         new = free_name(name, [*frame.columns, *kept]) if name in _OURS else name
         if new != name and not quiet:
             _log.warning("%s: the column %r is kept as %r, since we add one", source, name, new)
@@ -202,6 +172,14 @@ def _sentences(cells: pl.Series, layout: Layout, separator: str | None) -> pl.Da
     return _regions(_blanks_emptied(tight.str.split(layout.region_marker)), separator)
 
 
+def _variant(cells: pl.Series, layout: Layout, separator: str | None) -> pl.DataFrame:
+    """As `_sentences`, but a list may also be written into a cell."""
+    work, lists = _sentences(cells, layout, separator), as_lists(cells)
+    if is_list(cells) or lists.null_count() == len(lists):
+        return work
+    return _where(lists.is_not_null(), _regions(lists, separator), work)
+
+
 def _region_columns(regions: list[pl.Series], separator: str | None, source: str) -> pl.DataFrame:
     for region in filter(is_list, regions):
         raise PairscoreError(f"{source}: the region column {region.name!r} holds lists, not text")
@@ -218,11 +196,13 @@ def _prefer_regions(
     regions = _regions(as_lists(cells), separator)
     if not is_list(cells):
         unparsed = as_lists(cells).is_null() & (cells.str.strip_chars() != "").fill_null(False)
-        other = _sentences(cells, layout, separator)
-        if layout.region_marker is None:
+        other, wanted = _sentences(cells, layout, separator), texts["_text"].is_null()
+        if layout.region_marker is not None:
+            wanted |= cells.str.contains(layout.region_marker, literal=True).fill_null(False)
+        else:
             why = "regions is not a list of strings; name its delimiter with --region-marker"
             other = other.with_columns(_status=pl.lit(why))
-        texts = _where(unparsed & texts["_text"].is_null(), other, texts)
+        texts = _where(unparsed & wanted, other, texts)
     return _where(regions["_text"].is_not_null(), regions, texts)
 
 

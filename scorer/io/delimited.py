@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from pairscore.columns import plain_name
 from pairscore.errors import PairscoreError
 from pairscore.io.chunk import MAX_ROW, Chunk
-from pairscore.io.grid import any_header, grid_frame, stimulus_header
+from pairscore.io.grid import any_header, grid_frame, header_at, stimulus_header
 from pairscore.io.text import Text
 from pairscore.settings import Dialect, Layout
 
@@ -28,7 +29,9 @@ class Shape:
     delimiter: str
     padded: bool  # a space follows each delimiter
     known: int  # how many of the header's names are ours
+    fields: int  # in most rows, where some writers add empty ones
     literal: bool = False  # quotation marks are text
+    trusted: bool = False  # the user says that they wrap cells
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,12 @@ def find_shape(text: Text, dialect: Dialect, layout: Layout | None, usual: str) 
         place, known = any_header(grids[delimiter]), 0
     if place is None:
         return None
-    header, line = grids[delimiter][place], lines[place]
+    header, line = header_at(grids[delimiter], place), lines[place]
+    widths = Counter(len(row) for row in grids[delimiter][place:] if row)
     if len(header) == 1 and not dialect.delimiter:
         delimiter = _NO_DELIMITER
     padded = len(header) > 1 and line.count(f"{delimiter} ") >= len(header) - 1
-    return Shape(header, place + 1, delimiter, padded, known)
+    return Shape(header, place + 1, delimiter, padded, known, widths.most_common(1)[0][0])
 
 
 def _regularity(grid: list[list[str]]) -> int:
@@ -78,7 +82,7 @@ def _regularity(grid: list[list[str]]) -> int:
 def settle_quotes(text: Text, shape: Shape, dialect: Dialect, tabbed: bool) -> Shape:
     """Whether quotation marks wrap cells or are text. Tab-separated files are written both ways."""
     if dialect.quotes or not (tabbed or shape.delimiter == "\t"):
-        return replace(shape, literal=dialect.quotes == "literal")
+        return replace(shape, literal=dialect.quotes == "literal", trusted=dialect.quotes == "csv")
     with text.stream() as stream:
         if not any('"' in block for block in iter(lambda: stream.read(MAX_ROW), "")):
             return shape
@@ -200,9 +204,14 @@ def _parse(
 
 def _swallows_rows(lines: list[str], shape: Shape) -> bool:
     """Whether a cell of several lines is really whole rows between two stray quotation marks."""
+    if shape.trusted:
+        return False
     marks = len(shape.header) - 1
     convincing = marks > 1 or shape.delimiter == "\t" or len(lines) > 2
-    counts = [line.count(shape.delimiter) for line in lines if line.strip()]
+    # A comma before a space is prose, unless the file writes its delimiters so.
+    prose = "" if shape.padded or shape.delimiter == "\t" else "(?! )"
+    mark = re.compile(re.escape(shape.delimiter) + prose)
+    counts = [len(mark.findall(line)) for line in lines if line.strip()]
     return marks > 0 and convincing and min(counts) >= marks and set(counts[1:-1]) <= {marks}
 
 
@@ -214,7 +223,9 @@ def _add_unusual(found: _Records, row: list[str], at: int, shape: Shape) -> None
         return
     if width > 1 and len(row) == width and all(map(_same_name, row, header)):
         return
-    if "".join(row[width:]).strip() or "".join(header[len(row) :]).strip():
+    # A spare empty field in this row alone may be the last column, moved by a sentence's comma.
+    moved = shape.delimiter in ",;" and len(row) > max(width, shape.fields)
+    if moved or "".join(row[width:]).strip() or "".join(header[len(row) :]).strip():
         found.faults[number] = f"{len(row)} fields where the header has {width}"
     found.rows.append(row[:width])
     found.lines.append(number)

@@ -166,6 +166,10 @@ def _is_table(shape: delimited.Shape, head: list[str], kind: str | None) -> bool
     if shape.delimiter == "\t":
         return shape.known > 0 or all("\t" in line.strip() for line in head)
     only_names = all(re.fullmatch(r"[A-Za-z_][\w.]*|", cell) for cell in shape.header)
+    if shape.known and not re.search(r"[.。!?]\W*$", shape.header[-1]):
+        below = [line.count(shape.delimiter) + 1 for line in head[shape.header_line :]]
+        if 2 * sum(count >= len(shape.header) for count in below) > len(below):
+            return True
     return shape.known > 1 or (only_names and not shape.padded and shape.header_line == 1)
 
 

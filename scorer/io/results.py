@@ -58,7 +58,7 @@ def open_results(path: FilePath) -> Iterator[tuple[Input, dict[str, Any]]]:
         def typed() -> Iterator[Any]:
             for chunk in source.reader():
                 columns = [
-                    _restore(column, (_OUR_TYPES | stored).get(column.name), source.name)
+                    _restore(column, (_OUR_TYPES | stored).get(column.name), source, chunk.lines)
                     for column in chunk.frame
                 ]
                 yield replace(chunk, frame=pl.DataFrame(columns))
@@ -72,7 +72,7 @@ def read_results(path: FilePath) -> tuple[pl.DataFrame, dict[str, Any]]:
         return read_whole(source), provenance
 
 
-def _restore(column: pl.Series, dtype: Any, source: str) -> pl.Series:
+def _restore(column: pl.Series, dtype: Any, source: Input, lines: pl.Series) -> pl.Series:
     if dtype is None or column.dtype == dtype or column.dtype.is_nested():
         return column
     if column.dtype == pl.Null:
@@ -91,7 +91,10 @@ def _restore(column: pl.Series, dtype: Any, source: str) -> pl.Series:
     else:
         number = text.str.strip_suffix(".0") if dtype.is_integer() else text
         typed = number.cast(dtype, strict=False)
-    lost = text.filter(typed.is_null() & text.is_not_null())
+    lost = (typed.is_null() & text.is_not_null()).arg_true()
     if len(lost) and column.name in _OUR_TYPES:
-        raise PairscoreError(f"{source}: {lost[0]!r} in the column {column.name!r} is not {dtype}")
+        raise PairscoreError(
+            f"{source.name}, {source.unit} {lines[lost[0]]}: {text[lost[0]]!r} in the column "
+            f"{column.name!r} is not {dtype}"
+        )
     return column if len(lost) else typed

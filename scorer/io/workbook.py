@@ -16,7 +16,7 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.io.chunk import BLOCK, Chunk
-from pairscore.io.grid import HEAD_ROWS, any_header, grid_frame, stimulus_header
+from pairscore.io.grid import HEAD_ROWS, any_header, grid_frame, header_at, stimulus_header
 from pairscore.io.schema import flatten
 from pairscore.settings import Layout
 
@@ -79,9 +79,12 @@ def _merges(archive: zipfile.ZipFile, sheet: Any) -> dict[int, list[tuple[int, i
     return merges
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
+def _rows(sheet: Any, errors: list[str] | None = None) -> Iterator[list[str]]:
+    """`errors` collects the names of the cells that show an error."""
     sheet.reset_dimensions()  # some writers state the size wrongly
     for cells in sheet.iter_rows():
+        if errors is not None:
+            errors += [cell.coordinate for cell in cells if cell.data_type == "e"]
         yield list(map(_shown, cells))
 
 
@@ -112,9 +115,10 @@ def workbook_chunks(
             named = stimulus_header(head, layout) if layout else None
             if (place := named[0] if named else any_header(head)) is None:
                 continue
-            merges, running = _merges(archive, sheet), {}
+            header, merges, running = header_at(head, place), _merges(archive, sheet), {}
+            errors: list[str] = []
             rows, numbers, size = [], [], 0
-            for number, row in islice(enumerate(_rows(sheet), 1), place + 1, None):
+            for number, row in islice(enumerate(_rows(sheet, errors), 1), place + 1, None):
                 if not "".join(row).strip():
                     continue
                 # A cell merged down several rows, often an item or a context, belongs to each.
@@ -128,9 +132,15 @@ def workbook_chunks(
                 numbers.append(number)
                 size += sum(map(len, row)) + len(row)
                 if size > BLOCK:
-                    yield Chunk.of(grid_frame(head[place], rows, name), numbers, {})
+                    yield Chunk.of(grid_frame(header, rows, name), numbers, {})
                     rows, numbers, size = [], [], 0
-            yield Chunk.of(grid_frame(head[place], rows, name), numbers, {})
+            yield Chunk.of(grid_frame(header, rows, name), numbers, {})
+            if skipped := sum(bool("".join(row).strip()) for row in head[:place]):
+                message = "%s: the header is in row %d; the %d row(s) of text above it are skipped"
+                _log.info(message, name, place + 1, skipped)
+            if errors:
+                message = "%s: %d cell(s), the first %s, show an error and are read as empty"
+                _log.warning(message, name, len(errors), errors[0])
 
 
 def _provenance(book: Any) -> str | None:

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from pairscore.errors import PairscoreError
 from pairscore.io.read import FilePath
 from pairscore.jobs.job import Job, Summary
 from pairscore.jobs.run import run_job
+from pairscore.settings import column_names
 
 
 def score_files(
@@ -20,13 +22,14 @@ def score_files(
 ) -> Summary:
     """Score files of any length into `output`. The same call resumes a job that was stopped.
 
-    The options are those of `pairscore score`, spelt with underscores: `level="word"`,
+    The options are those of `pairscore score` but for --quiet and --dry-run: `level="word"`,
     `variants=["a", "b"]`, `shard=(0, 3)`, `ray="local"`, `overwrite=True`, `progress=True`.
     """
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     for name in {"variants", "regions"} & options.keys():
-        value = options[name]
-        options[name] = tuple(value.split(",") if isinstance(value, str) else value)
+        options[name] = column_names(options[name])
+    if isinstance(options.get("shard"), str):
+        raise PairscoreError(f"shard is a pair such as (0, 8), not {options['shard']!r}")
     job = Job.of(
         tuple(os.fspath(path) for path in paths), Path(output), model=os.fspath(model), **options
     )

@@ -54,6 +54,8 @@ class Job:
             names = [part.name for part in dataclasses.fields(kind) if part.name in options]
             if group not in options:
                 options[group] = kind(**{name: options.pop(name) for name in names})
+        for name in options.keys() - {part.name for part in dataclasses.fields(Job)}:
+            raise PairscoreError(f"a job has no option {name!r}")
         return Job(inputs, output, **options)
 
     def options(self) -> dict[str, Any]:

@@ -35,8 +35,13 @@ def merge_shards(shards: Sequence[str], output: Path | None, overwrite: bool) ->
 
 def _frames(shards: Sequence[str]) -> Iterator[pl.DataFrame]:
     for path in shards:
-        with open_results(path) as (source, _):
-            yield from source.sound_frames()
+        with open_results(path) as (source, provenance):
+            rows = 0
+            for frame in source.sound_frames():
+                rows += frame.height
+                yield frame
+        if rows != (written := provenance.get("rows", rows)):
+            raise PairscoreError(f"{path} has {rows:,} rows, and was written with {written:,}")
 
 
 def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
@@ -52,6 +57,7 @@ def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
                 ".provenance.json"
             )
         provenance["options"]["shard"] = None
+        provenance.pop("rows", None)
         provenance["shards"] = shard[1]
         shared = shared or provenance
         if changes := differences(shared, provenance):

@@ -39,6 +39,8 @@ def write_page(file: IO[bytes], frame: pl.DataFrame) -> None:
 
 
 def checked_pages(path: Path) -> Iterator[bytes]:
+    if not path.exists():
+        raise DamagedPageError(f"{path} is missing; start again with --restart")
     left = path.stat().st_size
     with path.open("rb") as file:
         while True:

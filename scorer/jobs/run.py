@@ -101,6 +101,7 @@ def _work(
     provenance |= {"options": identity["options"], "inputs": identity["inputs"]}
     if job.shard:
         provenance["sentences"] = staged["sentences"]
+        provenance["rows"] = sum(scores.height for scores in folder.scores())
     tally = Tally()
     frames = result_frames(folder, staged["own"], tally, keep_row=job.shard is not None)
     with Meter("written", staged["own"], job.progress and job.output is not None) as meter:

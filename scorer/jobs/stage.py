@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
+from pairscore.doubts import Doubts
 from pairscore.errors import PairscoreError
 from pairscore.io.chunk import Chunk
 from pairscore.io.read import Input
@@ -22,8 +24,6 @@ from pairscore.stimuli import WORK_COLUMNS, free_name, to_stimuli
 SOURCE_COLUMN = "source_file"
 PLACE = "_status"  # among the staged stimuli this reserved name holds "line 12" or "row 12"
 _LAST = (SOURCE_COLUMN, "item", "condition", "text", "context", "_row", PLACE)
-# What a user cannot see in a sentence, and a tokenizer can.
-_INVISIBLE = r"^\s|\s$|[\x00-\x08\x0b-\x1f\xa0\u200b\ufeff\u0300-\u036f\u3099\u309a]"
 _log = logging.getLogger("pairscore")
 
 
@@ -52,8 +52,8 @@ def fingerprint(source: Input) -> dict[str, str]:
 def stage(sources: Sequence[Input], job: Job, folder: Folder) -> None:
     order = Order(folder.scratch)
     schema: Schema = {}
-    sentences = own = invisible = 0
-    first_odd = ""
+    sentences = own = 0
+    doubts = Doubts()
     with durable(folder.stimuli) as file, Meter("read", None, job.progress) as meter:
         for name, stimuli, places in ahead(_stimuli(sources, job)):
             order.add(stimuli.select(WORK_COLUMNS))
@@ -61,24 +61,20 @@ def stage(sources: Sequence[Input], job: Job, folder: Folder) -> None:
             write_page(file, kept)
             schema = widen(schema, kept.schema)
             sentences += stimuli.height
-            odd = stimuli["_text"].str.contains(_INVISIBLE).arg_true()
-            if len(odd) and not invisible:
-                first_odd = f"{places[odd[0]]} of {name}"
-            invisible += len(odd)
+            doubts.add(stimuli, partial(_place, places, name))
             meter.advance(stimuli.height)
     with durable(folder.work) as file:
         write_page(file, pl.DataFrame(schema=ORDERED_SCHEMA))
         for page in order.drain(job.shard):
             write_page(file, page)
             own += page.height
-    if invisible:
-        _log.warning(
-            "%d sentence(s), the first at %s, have a space at either end, a no-break or zero-width "
-            "space, a control character or a separate accent; they are scored as written",
-            *(invisible, first_odd),
-        )
+    doubts.report()
     names = [name for name in schema if name not in _LAST] + [n for n in _LAST if n in schema]
     folder.mark_staged({name: schema[name] for name in names}, sentences, own)
+
+
+def _place(places: pl.Series, name: str, row: int) -> str:
+    return f"{places[row]} of {name}"
 
 
 def _stimuli(sources: Sequence[Input], job: Job) -> Iterator[tuple[str, pl.DataFrame, pl.Series]]:

@@ -8,10 +8,10 @@ UNSPACED = (
     r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
     r"\x{3001}-\x{30FF}\x{3200}-\x{3257}\x{3280}-\x{33FF}\x{FF01}-\x{FF9F}\x{FFE0}-\x{FFE6}]"
 )
-# A point or comma before a digit opens a number. A straight quote closes only if no word follows
-# it, or if it begins an English clitic.
+# A point or comma before a digit opens a number. A quotation mark closes unless a word follows.
 _CLOSING = (
-    r"""[\p{Pe}\p{Pf};:!?%…‥،؛؟।॥]|[.,](?:\D|$)|["'](?:[\s.,;:!?]|$)|'(?:s|t|d|m|re|ve|ll)\b"""
+    r"""[\p{Pe};:!?%…‥،؛؟।॥]|[.,](?:\D|$)|["'](?:[\s.,;:!?]|$)|\p{Pf}(?:\W|$)"""
+    r"|(?:['’](?:s|t|d|m|re|ve|ll)|n['’]t)\b"  # English clitics
 )
 
 

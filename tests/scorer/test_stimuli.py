@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 
 from pairscore import PairscoreError
+from pairscore.frames import as_frame
 from pairscore.settings import Layout
-from pairscore.stimuli import MAX_CHARACTERS, WORK_SCHEMA, as_frame, attach, to_stimuli
+from pairscore.stimuli import MAX_CHARACTERS, WORK_SCHEMA, attach, to_stimuli
 
 
 def stimuli(table, separator=None, **layout):
@@ -155,3 +156,45 @@ def test_attach_keeps_the_order_of_rows_and_of_their_units():
     result = attach(stimuli(["a", "b"]), scores)
     assert result.columns == ["item", "condition", "text", "index"]
     assert result.select("text", "index").rows() == [("a", 0), ("a", 1), ("b", 0)]
+
+
+def test_a_wide_table_may_have_lists_written_into_its_cells():
+    result = stimuli(
+        {"s_ha": ['["猫は", "寝た。"]', "雨は"], "s_ga": ["['猫が', '寝た。']", "[sic] 雨"]}
+    )
+    assert result["_text"].to_list() == ["猫は寝た。", "猫が寝た。", "雨は", "[sic] 雨"]
+    assert regions(result, 1) == ["猫が", "寝た。"]
+
+
+def test_marked_regions_beside_a_text():
+    result = stimuli({"text": ["Owls hunt."], "regions": ["Owls|hunt."]}, region_marker="|")
+    assert regions(result) == ["Owls", "hunt."]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        dict,
+        pd.DataFrame,
+        lambda t: pd.DataFrame(t).to_dict("records"),
+        lambda t: dict(pd.DataFrame(t).items()),
+    ],
+)
+@pytest.mark.parametrize(
+    ("contexts", "expected"),
+    [
+        ([float("nan"), "Hi."], [None, "Hi."]),
+        ([float("nan")] * 2, [None, None]),
+        ([["It rained.", "We ran."], "Hi."], ["It rained. We ran.", "Hi."]),
+    ],
+)
+def test_nan_is_missing_and_a_list_survives_beside_strings(make, contexts, expected):
+    result = stimuli(make({"context": contexts, "text": ["We left.", float("nan")]}))
+    assert result["_context"].to_list() == expected
+    assert result["_text"].to_list() == ["We left.", None]
+
+
+@pytest.mark.parametrize("twin", ["Context", "context_3"])
+def test_a_second_column_of_the_same_name_gets_a_notice(twin, caplog):
+    stimuli({"text": ["a"], "context": [None], twin: ["b"]})
+    assert f"{twin!r} only carried along" in caplog.text

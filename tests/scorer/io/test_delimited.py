@@ -116,3 +116,36 @@ def test_limits_on_a_row(read):
         read("text\na\n" + "x" * (2 * MAX_ROW))
     with pytest.raises(PairscoreError, match="over 2,000 columns"):
         read("text," + ",".join(f"c{n}" for n in range(MAX_COLUMNS)) + "\n")
+
+
+def test_a_dialogue_in_one_cell_is_one_row(read):
+    dialogue = "A: Well, did he come?\nB: No, he did not."
+    frame = read(f'item,context,text\n1,"{dialogue}",She was sad.\n')
+    assert frame.rows() == [("1", dialogue, "She was sad.", 2, None)]
+
+
+def test_the_quotes_flag_settles_a_cell_that_looks_like_rows(read):
+    content = 'item,context,text\n1,"a,b\nc,d",e\n'
+    assert read(content)["fault"][0] is not None
+    assert read(content, quotes="csv").rows() == [("1", "a,b\nc,d", "e", 2, None)]
+
+
+def test_a_comma_that_moves_an_empty_last_column_is_a_fault(read):
+    frame = read("item,text,note\n1,When she left, he cried.,\n2,He cried.,\n")
+    assert frame["fault"].to_list() == ["4 fields where the header has 3", None]
+
+
+@pytest.mark.parametrize("header", ["item,stimulus,type", "id,sentence,task"])
+def test_a_row_of_data_is_never_the_header(read, header):
+    frame = read(f"{header}\n1,Dogs bark.,filler\n2,Cats purr.,sentence\n3,context,sentence\n")
+    assert (frame.columns[:3], frame.height) == (header.split(","), 3)
+
+
+def test_a_header_of_two_rows_keeps_its_context(read):
+    frame = read("item,context,Pair,\n,,s_ha,s_ga\n7,雨だ。,猫は,猫が\n")
+    assert frame.columns[:4] == ["item", "context", "s_ha", "s_ga"]
+
+
+@pytest.mark.parametrize("header", ["item no,sentence", "id, sentence", "Draft\n番号,sentence"])
+def test_a_comma_separated_txt_is_a_table(read, header):
+    assert read(f"{header}\n1,Owls hunt.\n", "in.txt")["sentence"].to_list() == ["Owls hunt."]

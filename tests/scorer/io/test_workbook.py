@@ -67,3 +67,16 @@ def test_rows_beyond_a_sheet_go_on_in_the_next(tmp_path, monkeypatch):
     write_results(frame, tmp_path / "out.xlsx", {})
     assert len(openpyxl.load_workbook(tmp_path / "out.xlsx").sheetnames) == 4
     assert read_results(tmp_path / "out.xlsx")[0].equals(frame)
+
+
+def test_a_header_merged_down_keeps_its_name(read, tmp_path):
+    made = book(data=[["context", "Pair"], [None, "s_ha", "s_ga"], ["雨だ。", "猫は", "猫が"]])
+    made["data"].merge_cells("A1:A2")
+    made.save(tmp_path / "in.xlsx")
+    assert read(None, "in.xlsx")["context"].to_list() == ["雨だ。"]
+
+
+def test_an_error_cell_gets_a_notice(read, tmp_path, caplog):
+    book(data=[["text", "context"], ["a", "#REF!"]]).save(tmp_path / "in.xlsx")
+    assert read(None, "in.xlsx")["context"].to_list() == [None]
+    assert "the first B2, show an error" in caplog.text

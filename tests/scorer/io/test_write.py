@@ -82,3 +82,9 @@ def test_outputs_that_are_refused(tmp_path, name, overwrite, message):
     (tmp_path / "folder.csv").mkdir()
     with pytest.raises(PairscoreError, match=message):
         check_output(tmp_path / name, [tmp_path / "in.csv"], overwrite)
+
+
+def test_a_score_that_is_no_number_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "scores.csv").write_text("item,logprob\n1,-2.5\n2,low\n")
+    with pytest.raises(PairscoreError, match="line 3: 'low'"):
+        read_results(path)

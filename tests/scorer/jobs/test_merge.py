@@ -52,6 +52,15 @@ def test_anything_but_one_whole_job_is_refused(cli, score, shards):
     assert "not a shard" in refusal("whole.csv")
     lines = Path(second).read_bytes().splitlines(keepends=True)
     Path(second).write_bytes(b"".join(lines[:-1]))
-    assert "239 sentences, not 240" in refusal(first, second)
-    Path(second).write_bytes(b"".join([*lines, lines[-1]]))
+    assert "has 119 rows, and was written with 120" in refusal(first, second)
+    Path(second).write_bytes(b"".join([*lines[:-1], lines[-2]]))
     assert "twice" in refusal(first, second)
+
+
+def test_a_shard_that_lost_a_token_is_refused(cli, shards):
+    (name,) = shards(1, "csv", "in.csv", "--level", "token")
+    lines = Path(name).read_bytes().splitlines(keepends=True)
+    Path(name).write_bytes(b"".join(lines[:2] + lines[3:]))
+    result = cli("merge", name, "-o", "out.csv")
+    assert (result.exit_code, Path("out.csv").exists()) == (2, False)
+    assert f"was written with {len(lines) - 1:,}" in result.stderr

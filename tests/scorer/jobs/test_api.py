@@ -1,0 +1,42 @@
+import polars as pl
+import pytest
+import torch
+
+from pairscore import PairscoreError, Scorer, score_files
+from pairscore.jobs.pages import read_pages
+
+
+def test_score_files_takes_what_a_scorer_takes(cli, tiny_model, table, same):
+    score_files("in.csv", "out.parquet", tiny_model, bos=None, dtype=torch.float32, variants=None)
+    same(pl.read_parquet("out.parquet"), Scorer(tiny_model, bos="None").score(table))
+
+
+@pytest.mark.parametrize("option", [{"quiet": True}, {"shard": "0/2"}])
+def test_a_bad_option_is_named(cli, tiny_model, option):
+    with pytest.raises(PairscoreError, match=next(iter(option))):
+        score_files("in.csv", "out.parquet", tiny_model, **option)
+
+
+def test_a_file_missing_from_an_unfinished_job_calls_for_a_restart(tmp_path):
+    with pytest.raises(PairscoreError, match="missing; start again with --restart"):
+        next(read_pages(tmp_path / "work"))
+
+
+@pytest.mark.parametrize(
+    ("context", "text", "notice"),
+    [
+        ("Rain.", "Owls hunt. ", "a space at either end"),
+        ("It\xa0rained.", "Owls hunt.", "no-break"),
+        ("NA", "Owls hunt.", "not a missing value"),
+        ("['It's late.', 'We ran.']", "Owls hunt.", "looks like a list"),
+    ],
+)
+def test_doubtful_stimuli_get_a_notice(score, scorer, caplog, context, text, notice):
+    table = pl.DataFrame({"context": ["It rained. ", context], "text": ["We left.", text]})
+    scorer.score(table.head(1))
+    assert "scored as written" not in caplog.text
+    scorer.score(table)
+    assert notice in caplog.text and "1 sentence(s), the first at sentence 1" in caplog.text
+    table.write_csv("odd.csv")
+    said = score("odd.csv").stderr
+    assert notice in said and "line 3 of odd.csv" in said
