@@ -2,7 +2,6 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
@@ -13,17 +12,7 @@ from pairscore.plan.sequences import bounds_of
 from pairscore.tokenizers.base import Tokens
 
 _STEP = 512  # strings a call: the library's result objects are large
-
-
-def _ahead(encode: Callable[[list[str]], list[Any]], texts: list[str]) -> Iterator[list[Any]]:
-    """Results step by step. The library's threads work on the next while Python unpacks one."""
-    found = encode(texts[:_STEP])
-    with ThreadPoolExecutor(1) as pool:
-        for start in range(_STEP, len(texts), _STEP):
-            upcoming = pool.submit(encode, texts[start : start + _STEP])
-            yield found
-            found = upcoming.result()
-    yield found
+_CALLS = 3  # at once, so that the library's threads have work while Python unpacks a result
 
 
 class HubTokenizer:
@@ -46,15 +35,22 @@ class HubTokenizer:
 
     def encode(self, texts: list[str], spans: bool) -> Tokens:
         encode = self.backend.encode_batch if spans else self.backend.encode_batch_fast
-        lengths, ids, offsets = [], [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-        for found in _ahead(functools.partial(encode, add_special_tokens=False), texts):
-            lengths += (sizes := list(map(len, found)))
-            ids.append(np.fromiter(chain.from_iterable(e.ids for e in found), np.int32, sum(sizes)))
-            if spans:
-                pairs = chain.from_iterable(e.offsets for e in found)
-                offsets.append(np.fromiter(chain.from_iterable(pairs), np.int32, 2 * sum(sizes)))
-        places = np.concatenate(offsets).reshape(-1, 2) if spans else None
-        return Tokens(np.concatenate(ids), bounds_of(np.array(lengths, np.int64)), places)
+
+        def step(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            found = encode(texts[start : start + _STEP], add_special_tokens=False)
+            sizes = np.fromiter(map(len, found), np.int64, len(found))
+            ids = np.fromiter(chain.from_iterable(e.ids for e in found), np.int32, sizes.sum())
+            pairs = chain.from_iterable(e.offsets for e in found if spans)
+            return (
+                sizes,
+                ids,
+                np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(ids) * spans),
+            )
+
+        with ThreadPoolExecutor(_CALLS) as pool:
+            steps = pool.map(step, range(0, max(len(texts), 1), _STEP))
+            sizes, ids, offsets = map(np.concatenate, zip(*steps, strict=True))
+        return Tokens(ids, bounds_of(sizes), offsets.reshape(-1, 2) if spans else None)
 
     def pieces(self) -> list[str]:
         numbered = {number: piece for piece, number in self.backend.get_vocab().items()}
