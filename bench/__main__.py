@@ -20,11 +20,24 @@ MODELS = {
     "pythia": "EleutherAI/pythia-70m",
 }
 GPT2 = MODELS["gpt2"]
+
+
+def _race(part: str, share: float, repeats: int) -> list[dict[str, Any]]:
+    """The peers keep their batch sizes from an earlier run on the same hardware and versions."""
+    known = {}
+    if (path := OUT / f"{part}.json").exists():
+        earlier = json.loads(path.read_text("utf-8"))
+        if machine.describe(throughput.CPU).items() <= earlier.items():
+            rows = earlier["reports"][0]["results"]
+            known = {(row["workload"], row["contender"]): row["batch"] for row in rows}
+    return [throughput.race(MODELS[part], share, repeats, known)]
+
+
 # Each takes the number of repeats. Parts other than the first use smaller workloads, to save time.
 PARTS: dict[str, Callable[[int], list[dict[str, Any]]]] = {
-    "gpt2": lambda n: [throughput.race(GPT2, 1.0, n)],
-    "smollm2": lambda n: [throughput.race(MODELS["smollm2"], 0.4, n)],
-    "pythia": lambda n: [throughput.race(MODELS["pythia"], 0.4, n)],
+    "gpt2": lambda n: _race("gpt2", 1.0, n),
+    "smollm2": lambda n: _race("smollm2", 0.4, n),
+    "pythia": lambda n: _race("pythia", 0.4, n),
     "ablation": lambda n: [ablation.ablate(GPT2, 0.4, n)],
     "kernels": lambda n: [kernel_times.time_kernels(throughput.CPU, torch.float32, n)],
     "masked": lambda n: [masked.time_masked(n)],

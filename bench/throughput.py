@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -42,12 +42,16 @@ def best_batch(seconds: Callable[[int], float], first: int) -> int:
     return best
 
 
-def _seconds(lane: Lane, rows: Rows, batch: int) -> float:
-    return lane.call("score", rows, batch)[0]
+def _search(peer: str, model: str, rows: Rows) -> int:
+    """In a process of its own, so that a size which loses does not count as the peer's memory."""
+    with Lane(PEERS[peer], model) as lane:
+        return best_batch(lambda size: lane.call("score", rows, size)[0], PEERS[peer].first_batch)
 
 
-def race(model: str, share: float, repeats: int) -> dict[str, Any]:
-    """`share` scales the workloads."""
+def race(
+    model: str, share: float, repeats: int, known: Mapping[tuple[str, str], int]
+) -> dict[str, Any]:
+    """`share` scales the workloads. `known` has batch sizes by workload and peer."""
     tokenizer, settings = (
         transformers.AutoTokenizer.from_pretrained(model),
         ModelSettings(model, device="cpu"),
@@ -73,10 +77,7 @@ def race(model: str, share: float, repeats: int) -> dict[str, Any]:
             order, table = by_length(rows, tokenizer), as_table(rows)
             ordered = [rows[i] for i in order]
             batches = {
-                peer: best_batch(
-                    functools.partial(_seconds, lane, ordered), PEERS[peer].first_batch
-                )
-                for peer, lane in lanes.items()
+                peer: known.get((name, peer)) or _search(peer, model, ordered) for peer in lanes
             }
             runs = {"pairscore": functools.partial(ours.call, "score", table)}
             for peer, lane in lanes.items():
