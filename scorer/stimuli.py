@@ -193,9 +193,10 @@ def _prefer_regions(
     cells: pl.Series, texts: pl.DataFrame, layout: Layout, separator: str | None
 ) -> pl.DataFrame:
     """Each row's `regions`, or its `text` where it has no list of them."""
-    regions = _regions(as_lists(cells), separator)
+    lists = as_lists(cells)
+    regions = _regions(lists, separator)
     if not is_list(cells):
-        unparsed = as_lists(cells).is_null() & (cells.str.strip_chars() != "").fill_null(False)
+        unparsed = lists.is_null() & (cells.str.strip_chars() != "").fill_null(False)
         other, wanted = _sentences(cells, layout, separator), texts["_text"].is_null()
         if layout.region_marker is not None:
             wanted |= cells.str.contains(layout.region_marker, literal=True).fill_null(False)

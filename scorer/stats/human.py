@@ -82,8 +82,9 @@ def _shared(scores: Scores, table: pl.DataFrame, question: Question, where: str)
     wanted = [name for name in (*scores.keys, *(factors or ["condition"])) if name in frame.columns]
     shared = {name: found for name in wanted if (found := cells.match(name, table.columns))}
     setting = cells.match("setting", table.columns)
-    if "run" in wanted and setting and not {"run", "setting"} & set(shared):
-        shared |= {"run": setting} if _overlap(frame["run"], table[setting]) else {}
+    unmatched_run = "run" in wanted and not {"run", "setting"} & set(shared)
+    if unmatched_run and setting and _overlap(frame["run"], table[setting]):
+        shared["run"] = setting
     item = scores.identity[-1]
     text = cells.match("text", table.columns) or cells.match("sentence", table.columns)
     if item not in shared:

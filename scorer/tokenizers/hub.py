@@ -40,12 +40,10 @@ class HubTokenizer:
             found = encode(texts[start : start + _STEP], add_special_tokens=False)
             sizes = np.fromiter(map(len, found), np.int64, len(found))
             ids = np.fromiter(chain.from_iterable(e.ids for e in found), np.int32, sizes.sum())
-            pairs = chain.from_iterable(e.offsets for e in found if spans)
-            return (
-                sizes,
-                ids,
-                np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(ids) * spans),
-            )
+            if not spans:
+                return sizes, ids, np.empty(0, np.int32)
+            pairs = chain.from_iterable(e.offsets for e in found)
+            return sizes, ids, np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(ids))
 
         with ThreadPoolExecutor(_CALLS) as pool:
             steps = pool.map(step, range(0, max(len(texts), 1), _STEP))
