@@ -1,0 +1,91 @@
+"""A causal Transformer as data. Its family shows only in which of the optional parts it has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from torch import Tensor
+
+L = TypeVar("L")  # a linear layer: a `Linear`, or the form that an arithmetic has given it
+M = TypeVar("M")
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`activation(x @ weight.T + bias)`.
+
+    If `gated`, the first half of the outputs is activated and multiplies the second half.
+    """
+
+    weight: Tensor  # [outputs, inputs], with any strides
+    bias: Tensor | None = None
+    activation: str | None = None  # gelu, gelu_tanh, silu or relu
+    gated: bool = False
+
+
+@dataclass(frozen=True)
+class Norm:
+    """LayerNorm if it has a `shift`, else RMSNorm. Its tensors are contiguous float32."""
+
+    gain: Tensor
+    shift: Tensor | None
+    eps: float
+
+
+@dataclass(frozen=True, eq=False)
+class Rotation:
+    """Rotary positions. Of a head's terms, i and i + len(frequencies) turn as a pair."""
+
+    frequencies: Tensor  # float32, in radians a position
+    scale: float = 1.0
+
+    def table(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """The cosines and the sines, each [positions, frequencies]."""
+        angles = positions[:, None].float() * self.frequencies
+        return angles.cos() * self.scale, angles.sin() * self.scale
+
+
+@dataclass(frozen=True)
+class Attention:
+    """What happens to a row of queries, keys and values, which lie side by side, head by head."""
+
+    heads: int
+    kv_heads: int
+    size: int  # of a head
+    scale: float  # of the scores
+    window: int | None = None  # how many tokens a query sees, itself included
+    softcap: float | None = None
+    rotation: Rotation | None = None
+    # RMSNorms, before the rotation. Each is over one head or over all, as long as its gain is.
+    query_norm: Norm | None = None
+    key_norm: Norm | None = None
+
+
+@dataclass(frozen=True)
+class Layer(Generic[L]):
+    attention: Attention
+    qkv: L
+    out: L
+    up: L  # with the activation
+    down: L
+    before_attention: Norm | None = None
+    after_attention: Norm | None = None  # of its output, before that joins the residual stream
+    before_mlp: Norm | None = None
+    after_mlp: Norm | None = None
+    parallel: bool = False  # the MLP reads the stream as it was before attention
+
+    def converted(self, convert: Callable[[L], M]) -> "Layer[M]":
+        """The same layer, with its four linear layers in another form."""
+        linears = {"qkv": self.qkv, "out": self.out, "up": self.up, "down": self.down}
+        return replace(self, **{name: convert(linear) for name, linear in linears.items()})  # type: ignore[arg-type, return-value]
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What comes before the first layer and after the last."""
+
+    embedding: Tensor  # [vocabulary, width]
+    embedding_scale: float = 1.0
+    positions: Callable[[Tensor], Tensor] | None = None  # the vectors to add at these positions
+    embedding_norm: Norm | None = None
+    final_norm: Norm | None = None
