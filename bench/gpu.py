@@ -11,7 +11,7 @@ import transformers
 
 from bench.kernel_times import time_kernels
 from bench.workloads import topic_ids
-from pairscore.models.base import Model, ModelInfo
+from pairscore.models.base import Model, ModelInfo, Wanted
 from pairscore.models.causal import causal_model
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.timing import figures, machine
@@ -42,7 +42,7 @@ def time_model(config: Any, device: torch.device, dtype: torch.dtype, pairs: int
     )
     model: Model = causal_model(fresh(), fresh, info, cast(Tokenizer, None), None)
     sequences = _pairs(config.vocab_size, pairs)
-    plan = model.plan(sequences, None)
+    plan = model.plan(sequences, Wanted())
 
     def run() -> tuple[float, np.ndarray]:
         began = time.perf_counter()

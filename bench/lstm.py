@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from bench.workloads import topic_ids
-from pairscore.models.base import ModelInfo
+from pairscore.models.base import ModelInfo, Wanted
 from pairscore.models.head import LinearHead
 from pairscore.models.lstm import LstmBody
 from pairscore.models.tree import TreeModel
@@ -38,7 +38,7 @@ def on_tree(model: TreeModel, rows: Rows) -> np.ndarray:
     lists, first = zip(*rows, strict=True)
     bounds = bounds_of(np.array([len(ids) for ids in lists]))
     sequences = Sequences(np.fromiter(chain(*lists), np.int32), bounds, np.array(first))
-    logprob = model.run(model.plan(sequences, None), lambda _share: None).logprob
+    logprob = model.run(model.plan(sequences, Wanted()), lambda _share: None).logprob
     return np.array(
         [logprob[bounds[i] + at : bounds[i + 1]].sum(dtype=float) for i, at in enumerate(first)]
     )

@@ -8,27 +8,60 @@ from torch.nn import functional
 BLOCK = 64  # nodes per block of queries
 
 
+class Extras(NamedTuple):
+    """What a head computes beside the targets' log probabilities."""
+
+    subsets: torch.Tensor | None = None  # bool [2, at most the vocabulary]
+    entropy: bool = False
+    rank: bool = False
+    top_k: int = 0  # at most the vocabulary
+
+
+class HeadScores(NamedTuple):
+    """A head's results. An edge is one target of one row. What was not asked for is None."""
+
+    logprob: torch.Tensor  # [edges]
+    mass: torch.Tensor | None = None  # [rows, 2]: the log probability of each subset
+    entropy: torch.Tensor | None = None  # [rows]
+    rank: torch.Tensor | None = None  # [edges]: 1 + how many logits of the row are larger
+    top_ids: torch.Tensor | None = None  # [rows, k], likeliest first
+    top_logprobs: torch.Tensor | None = None  # [rows, k]
+
+
+NO_EXTRAS = Extras()
+
+
 def log_softmax_gather(
     logits: torch.Tensor,
     rows: torch.Tensor,
     targets: torch.Tensor,
-    subsets: torch.Tensor | None = None,
+    extras: Extras = NO_EXTRAS,
     scale: float = 1.0,
     softcap: float | None = None,
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Log probabilities [edges] of `targets[e]` in row `rows[e]` (ascending) of logits [rows, V].
-
-    With `subsets`, bool [2, at most V], also each row's log mass in the two subsets: [rows, 2].
-    """
+) -> HeadScores:
+    """Scores of `targets[e]` in row `rows[e]` (ascending) of logits [rows, vocabulary]."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32)) * scale
     if softcap:
         logits = softcap * torch.tanh(logits / softcap)
     logprobs = logits.log_softmax(-1)
-    if subsets is None:
-        return logprobs[rows, targets], None
-    known = logprobs[:, : subsets.shape[1]]
-    masses = [known.masked_fill(~members, -torch.inf).logsumexp(-1) for members in subsets]
-    return logprobs[rows, targets], torch.stack(masses, 1)
+    mass = entropy = rank = top_ids = top_logprobs = None
+    if extras.subsets is not None:
+        known = logprobs[:, : extras.subsets.shape[1]]
+        masked = (known.masked_fill(~members, -torch.inf) for members in extras.subsets)
+        mass = torch.stack([part.logsumexp(-1) for part in masked], 1)
+    if extras.entropy:
+        entropy = torch.special.entr(logprobs.exp()).sum(-1)
+    if extras.rank:
+        # A row may have any number of targets, so only as many edges as rows are held at once.
+        step = max(1, len(logits))
+        larger = [
+            (logits[some_rows] > logits[some_rows, some_targets, None]).sum(-1)
+            for some_rows, some_targets in zip(rows.split(step), targets.split(step), strict=True)
+        ]
+        rank = 1 + torch.cat(larger)
+    if extras.top_k:
+        top_logprobs, top_ids = logprobs.topk(extras.top_k)
+    return HeadScores(logprobs[rows, targets], mass, entropy, rank, top_ids, top_logprobs)
 
 
 class Blocks(NamedTuple):

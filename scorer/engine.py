@@ -11,7 +11,7 @@ import polars as pl
 from pairscore import __version__
 from pairscore.encode import Encoded, Rules, encode
 from pairscore.errors import PairscoreError
-from pairscore.models.base import Model, Plan, Progress, Scores
+from pairscore.models.base import Model, Plan, Progress, Scores, Wanted
 from pairscore.models.device import choose_device
 from pairscore.models.load import load_model
 from pairscore.reduce import reduce_scores, text_scores
@@ -28,7 +28,7 @@ class Batch:
     @property
     def n_tokens(self) -> int:
         """How many tokens would pass through the model without reuse."""
-        return getattr(self.plan, "n_unshared", len(self.encoded.sequences.ids))
+        return self.plan.n_tokens
 
     @property
     def n_forward(self) -> int:
@@ -108,7 +108,7 @@ class Engine:
         """Tokenize and plan the work columns of whole items."""
         encoded = encode(work, request, self.model, self._rules)
         subsets = self._subsets() if request.word_correction else None
-        return Batch(request, encoded, self.model.plan(encoded.sequences, subsets))
+        return Batch(request, encoded, self.model.plan(encoded.sequences, Wanted(subsets)))
 
     def run(self, batch: Batch, progress: Progress = lambda share: None) -> Scores:
         with self._running:  # a model holds the state of the batch under way

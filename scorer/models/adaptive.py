@@ -1,12 +1,16 @@
 """Adaptive softmax (Grave et al. 2017), as one plain head for each cluster of the vocabulary."""
 
+import copy
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pairscore.models.head import LinearHead
+from pairscore.kernels.reference import Extras, HeadScores
+from pairscore.models.head import LinearHead, in_chunks
+
+_CHUNK = 2**24  # log probabilities held at once, where a result needs the clusters side by side
 
 
 class AdaptiveHead:
@@ -20,16 +24,38 @@ class AdaptiveHead:
         self._tails = [(projection, LinearHead(output)) for projection, output in tails]
         sizes = (len(output) for _, output in tails)
         self._cutoffs = list(accumulate(sizes, initial=len(head) - len(tails)))
-        self.vocabulary = self._cutoffs[-1]
+        self.vocabulary, self.arithmetic = self._cutoffs[-1], self._head.arithmetic
 
-    def __call__(
+    def reduced(self) -> "AdaptiveHead":
+        twin = copy.copy(self)
+        twin._head = self._head.reduced()
+        twin._tails = [(projection, output.reduced()) for projection, output in self._tails]
+        twin.arithmetic = twin._head.arithmetic
+        return twin
+
+    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
+        if extras.entropy or extras.rank or extras.top_k:
+            step = max(1, _CHUNK // self.vocabulary)
+            return in_chunks(self._distribution, step, hidden, rows, targets, extras)
+        return self._by_cluster(hidden, rows, targets, extras.subsets)
+
+    def _distribution(self, hidden: Tensor) -> Tensor:
+        """Log probabilities [rows, vocabulary]."""
+        frequent, first = self._cutoffs[0], self._head.logits(hidden).log_softmax(1)
+        clusters = [first[:, :frequent]]
+        for i, (projection, output) in enumerate(self._tails):
+            within = output.logits(_project(hidden, projection)).log_softmax(1)
+            clusters.append(first[:, frequent + i, None] + within)
+        return torch.cat(clusters, 1)
+
+    def _by_cluster(
         self, hidden: Tensor, rows: Tensor, targets: Tensor, subsets: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> HeadScores:
         frequent = self._cutoffs[0]
         tail = torch.bucketize(targets, targets.new_tensor(self._cutoffs), right=True) - 1
         entries = torch.where(tail < 0, targets, frequent + tail)
         if subsets is None:
-            logprob, mass = self._head(hidden, rows, entries, None)
+            logprob, mass = self._head(hidden, rows, entries, Extras()).logprob, None
         else:
             subsets = functional.pad(subsets, (0, self.vocabulary - subsets.shape[1]))
             logprob, mass, priors = self._head_and_priors(hidden, rows, entries, subsets)
@@ -45,12 +71,12 @@ class AdaptiveHead:
                 states, edge_rows, part = hidden, rows[edges], subsets[:, low:high].contiguous()
             if not len(states):
                 continue
-            narrow = functional.linear(states, projection)
-            within, within_mass = output(narrow, edge_rows, targets[edges] - low, part)
-            logprob[edges] += within
-            if mass is not None and within_mass is not None:
-                mass = torch.logaddexp(mass, priors[:, i, None] + within_mass)
-        return logprob, mass
+            narrow = _project(states, projection)
+            within = output(narrow, edge_rows, targets[edges] - low, Extras(part))
+            logprob[edges] += within.logprob
+            if mass is not None and within.mass is not None:
+                mass = torch.logaddexp(mass, priors[:, i, None] + within.mass)
+        return HeadScores(logprob, mass)
 
     def _head_and_priors(
         self, hidden: Tensor, rows: Tensor, entries: Tensor, subsets: Tensor
@@ -60,6 +86,11 @@ class AdaptiveHead:
         extra = torch.arange(len(hidden) * count, device=rows.device)
         all_rows, order = torch.sort(torch.cat([rows, extra // count]))
         all_entries = torch.cat([entries, frequent + extra % count])[order]
-        found, mass = self._head(hidden, all_rows, all_entries, subsets[:, :frequent].contiguous())
-        values = torch.empty_like(found).index_copy_(0, order, found)
-        return values[: len(rows)], mass, values[len(rows) :].view(len(hidden), count)
+        extras = Extras(subsets[:, :frequent].contiguous())
+        found = self._head(hidden, all_rows, all_entries, extras)
+        values = torch.empty_like(found.logprob).index_copy_(0, order, found.logprob)
+        return values[: len(rows)], found.mass, values[len(rows) :].view(len(hidden), count)
+
+
+def _project(hidden: Tensor, projection: Tensor) -> Tensor:
+    return functional.linear(hidden.to(projection.dtype), projection)

@@ -1,14 +1,17 @@
 """From hidden states to log probabilities, by the best kernel that the device has."""
 
 import functools
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from pairscore.kernels import head_cpu, reference
-from pairscore.kernels.linear import pack
+from pairscore.kernels.linear import linear, pack
+from pairscore.kernels.reference import Extras, HeadScores
 from pairscore.models import device as devices
+from pairscore.models.base import NoReducedArithmetic
 
 Result = tuple[Tensor, Tensor | None]
 _CHUNK = 2**27  # float32 logits held at once where the head is not fused
@@ -16,23 +19,52 @@ _CHUNK = 2**27  # float32 logits held at once where the head is not fused
 
 class Head(Protocol):
     vocabulary: int
+    arithmetic: str
 
-    def __call__(
-        self, hidden: Tensor, rows: Tensor, targets: Tensor, subsets: Tensor | None
-    ) -> Result:
+    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
         """As `kernels.reference.log_softmax_gather`, but from hidden states [rows, size]."""
+
+    def reduced(self) -> "Head":
+        """A twin in 16-bit arithmetic, or `NoReducedArithmetic`."""
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def in_chunks(
+    logits_of: Callable[[Tensor], Tensor],
+    step: int,
+    hidden: Tensor,
+    rows: Tensor,
+    targets: Tensor,
+    extras: Extras,
+    *after: float | None,
+) -> HeadScores:
+    """The reference on `step` rows at a time."""
+    starts = torch.arange(0, len(hidden) + step, step, device=rows.device)
+    bounds = torch.searchsorted(rows, starts).tolist()
+    parts = []
+    for number, states in enumerate(hidden.split(step)):
+        edges = slice(bounds[number], bounds[min(number + 1, len(bounds) - 1)])
+        local = rows[edges] - number * step
+        parts.append(
+            reference.log_softmax_gather(logits_of(states), local, targets[edges], extras, *after)
+        )
+    return HeadScores(*(None if f[0] is None else torch.cat(f) for f in zip(*parts, strict=True)))
 
 
 class LogitsHead:
     """For a model that must compute its own logits: they arrive in place of hidden states."""
 
-    def __init__(self, vocabulary: int) -> None:
-        self.vocabulary = vocabulary
+    def __init__(self, vocabulary: int, dtype: torch.dtype) -> None:
+        self.vocabulary, self.arithmetic = vocabulary, name_of(dtype)
 
-    def __call__(
-        self, hidden: Tensor, rows: Tensor, targets: Tensor, subsets: Tensor | None
-    ) -> Result:
-        return reference.log_softmax_gather(hidden, rows, targets, subsets)
+    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
+        return reference.log_softmax_gather(hidden, rows, targets, extras)
+
+    def reduced(self) -> Head:
+        raise NoReducedArithmetic("the model computes its logits in a way of its own")
 
 
 class LinearHead:
@@ -47,6 +79,7 @@ class LinearHead:
         softcap: float | None = None,
     ) -> None:
         self.vocabulary, self.size = weight.shape
+        self.arithmetic = name_of(weight.dtype)
         self._after = (scale, softcap)
         self._backend = devices.backend(weight.device)
         if self._backend == "numba":
@@ -57,13 +90,23 @@ class LinearHead:
             if bias is not None:
                 self._bias += bias.detach()
 
-    def __call__(
-        self, hidden: Tensor, rows: Tensor, targets: Tensor, subsets: Tensor | None
-    ) -> Result:
+    def reduced(self) -> Head:
+        raise NoReducedArithmetic("the head has no 16-bit kernel")
+
+    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
+        if extras.entropy or extras.rank or extras.top_k:
+            step = max(1, _CHUNK // 8 // self.vocabulary)
+            return in_chunks(self.logits, step, hidden, rows, targets, extras, *self._after)
+        case = (rows, targets, extras.subsets)
         if self._backend == "numba":
-            return head_cpu.fused_head(hidden, self._packed, rows, targets, subsets, *self._after)
+            return HeadScores(*head_cpu.fused_head(hidden, self._packed, *case, *self._after))
         run = self.fused if self._backend == "triton" and self._fusing_pays else self.chunked
-        return run(hidden.to(self._weight.dtype), rows, targets, subsets)
+        return HeadScores(*run(hidden.to(self._weight.dtype), *case))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        if self._backend == "numba":
+            return linear(hidden.float(), self._packed)
+        return self._logits(hidden.to(self._weight.dtype))
 
     def fused(
         self, hidden: Tensor, rows: Tensor, targets: Tensor, subsets: Tensor | None
@@ -88,7 +131,8 @@ class LinearHead:
             inside = (local >= 0) & (local < len(logits))
             if self._backend != "triton":
                 local = local.clamp(0, len(logits) - 1)
-            part, mass = gather(logits, local, targets, subsets, *self._after)
+            wanted = subsets if self._backend == "triton" else Extras(subsets)
+            part, mass = gather(logits, local, targets, wanted, *self._after)[:2]
             logprob = torch.where(inside, part, logprob)
             masses += [] if mass is None else [mass]
         return logprob, None if subsets is None else torch.cat(masses)

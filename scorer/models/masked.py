@@ -11,11 +11,19 @@ from torch import Tensor
 
 from pairscore.cache import cached_verdict
 from pairscore.errors import PairscoreError
-from pairscore.models.base import Model, ModelInfo, Progress, Scores
+from pairscore.models.base import (
+    Model,
+    ModelInfo,
+    NoReducedArithmetic,
+    Plan,
+    Progress,
+    Scores,
+    Wanted,
+)
+from pairscore.models.collect import Collector
 from pairscore.models.device import fit_budget, upload
 from pairscore.models.linear import pack_linears
 from pairscore.models.readout import Readout, agree
-from pairscore.models.tree import scatter
 from pairscore.plan.masks import MaskPlan, plan_masks
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences, ranges
@@ -23,6 +31,20 @@ from pairscore.tokenizers.base import Tokenizer
 from pairscore.tokenizers.hub import HubTokenizer
 
 log = logging.getLogger("pairscore")
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedPlan:
+    copies: MaskPlan
+    wanted: Wanted
+
+    @property
+    def n_forward(self) -> int:
+        return self.copies.n_forward
+
+    @property
+    def n_tokens(self) -> int:
+        return self.copies.n_unshared
 
 
 class MaskedModel:
@@ -63,17 +85,25 @@ class MaskedModel:
         found = self.readout.states(ids)
         return found if self._narrowed else found.index_select(0, rows)
 
-    def plan(self, sequences: Sequences, subsets: np.ndarray | None) -> MaskPlan:
-        return plan_masks(sequences)
+    @property
+    def arithmetic(self) -> str:
+        return self.readout.head.arithmetic
 
-    def run(self, plan: MaskPlan, progress: Progress) -> Scores:
-        return self._budget.attempt(lambda: self._run(plan, progress))
+    def reduced(self) -> Model:
+        raise NoReducedArithmetic("masked LMs have no 16-bit path")
+
+    def plan(self, sequences: Sequences, wanted: Wanted) -> MaskedPlan:
+        return MaskedPlan(plan_masks(sequences), wanted)
+
+    def run(self, plan: Plan, progress: Progress) -> Scores:
+        assert isinstance(plan, MaskedPlan)
+        return self._budget.attempt(lambda: self._run(plan.copies, plan.wanted, progress))
 
     @torch.inference_mode()
-    def _run(self, plan: MaskPlan, progress: Progress) -> Scores:
+    def _run(self, plan: MaskPlan, wanted: Wanted, progress: Progress) -> Scores:
         (opening, closing), device = self._frame, self.readout.module.device
         lengths, extra = plan.stop - plan.start, len(opening) + len(closing)
-        logprobs = []
+        collector = Collector(self.readout.head, wanted, len(plan.ids), len(lengths))
         # A head call reads the whole vocabulary's weights, so it waits for many masks.
         waiting: list[tuple[np.ndarray, Tensor]] = []
 
@@ -81,10 +111,8 @@ class MaskedModel:
             copies = np.concatenate([copies for copies, _ in waiting])
             counts = plan.edge_bounds[copies + 1] - plan.edge_bounds[copies]
             scored = plan.scored[ranges(plan.edge_bounds[copies], counts)]
-            pairs = np.stack([np.repeat(np.arange(len(copies)), counts), plan.ids[scored]])
-            rows, targets = upload(pairs, device)
             hidden = torch.cat([states for _, states in waiting])
-            logprobs.append((scored, self.readout.head(hidden, rows, targets, None)[0]))
+            collector.score(hidden, counts, plan.ids[scored], scored, copies)
             waiting.clear()
 
         for copies in length_buckets(lengths + extra, self._budget.tokens):
@@ -99,7 +127,7 @@ class MaskedModel:
             progress(tokens.size / plan.n_forward)
         if waiting:
             read_masks()
-        return Scores(scatter(logprobs, (len(plan.ids),)))
+        return collector.scores()
 
 
 def masked_model(

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairscore.models.base import ModelInfo, Progress, Scores
+from pairscore.models.base import ModelInfo, NoReducedArithmetic, Plan, Progress, Scores, Wanted
+from pairscore.models.collect import Collector
 from pairscore.models.device import Budget, upload
 from pairscore.models.readout import Readout
-from pairscore.models.tree import TreeModel, TreePlan, scatter
+from pairscore.models.tree import TreeModel, TreePlan
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences
 from pairscore.tokenizers.base import Tokenizer
@@ -17,11 +18,15 @@ from pairscore.tokenizers.base import Tokenizer
 @dataclass(frozen=True)
 class PlainPlan:
     sequences: Sequences
-    subsets: np.ndarray | None
+    wanted: Wanted
 
     @property
     def n_forward(self) -> int:
         return len(self.sequences.ids)
+
+    @property
+    def n_tokens(self) -> int:
+        return self.n_forward
 
 
 @dataclass
@@ -31,53 +36,54 @@ class PlainModel:
     readout: Readout
     budget: Budget
 
-    def plan(self, sequences: Sequences, subsets: np.ndarray | None) -> PlainPlan:
-        return PlainPlan(sequences, subsets)
+    @property
+    def arithmetic(self) -> str:
+        return self.readout.head.arithmetic
 
-    def run(self, plan: PlainPlan, progress: Progress) -> Scores:
+    def reduced(self) -> "PlainModel":
+        raise NoReducedArithmetic("the model runs in plain batches, on its own code")
+
+    def plan(self, sequences: Sequences, wanted: Wanted) -> PlainPlan:
+        return PlainPlan(sequences, wanted)
+
+    def run(self, plan: Plan, progress: Progress) -> Scores:
+        assert isinstance(plan, PlainPlan)
         return self.budget.attempt(lambda: self._run(plan, progress))
 
     @torch.inference_mode()
     def _run(self, plan: PlainPlan, progress: Progress) -> Scores:
-        sequences, head, device = plan.sequences, self.readout.head, self.readout.module.device
-        subsets = (
-            None if plan.subsets is None else upload(plan.subsets[:, : head.vocabulary], device)
-        )
-        logprobs, masses, lengths = [], [], sequences.lengths
+        sequences, device = plan.sequences, self.readout.module.device
+        collector = Collector(self.readout.head, plan.wanted, plan.n_tokens, plan.n_tokens)
+        lengths = sequences.lengths
         for bucket in length_buckets(lengths, self.budget.tokens):
             place = np.arange(lengths[bucket[0]])
-            tokens = sequences.bounds[bucket, None] + place
+            tokens = sequences.bounds[bucket, None] + place  # [sequences, length]
             predicts = place >= sequences.first[bucket, None] - 1
-            predicts[:, -1] = subsets is not None
+            predicts[:, -1] = plan.wanted.subsets is not None
             has_target = (predicts & (place < place[-1]))[predicts]
-            following = tokens[predicts][has_target] + 1
-            inputs = (
-                sequences.ids[tokens],
-                np.flatnonzero(predicts),
-                np.flatnonzero(has_target),
-                sequences.ids[following],
-            )
-            ids, chosen, rows, targets = (
-                upload(array.astype(np.int64), device) for array in inputs
-            )
-            hidden = self.readout.states(ids, use_cache=False).index_select(0, chosen)
-            logprob, mass = head(hidden, rows, targets, subsets)
-            logprobs.append((following, logprob))
-            if mass is not None:
-                masses.append((tokens[predicts], mass))
+            scored = tokens[predicts][has_target] + 1
+            ids = upload(sequences.ids[tokens].astype(np.int64), device)
+            states = self.readout.states(ids, use_cache=False)
+            hidden = states.index_select(0, upload(np.flatnonzero(predicts), device))
+            n_targets = has_target.astype(np.int64)
+            collector.score(hidden, n_targets, sequences.ids[scored], scored, tokens[predicts])
             progress(tokens.size / plan.n_forward)
-        by_token = scatter(logprobs, (plan.n_forward,))
-        return Scores(by_token, None if subsets is None else scatter(masses, (plan.n_forward, 2)))
+        return collector.scores()
 
 
 @dataclass(frozen=True)
 class SplitPlan:
-    plans: tuple[TreePlan, PlainPlan]
-    places: tuple[np.ndarray, np.ndarray]  # of each part's tokens in the whole
+    short: TreePlan
+    long: PlainPlan
+    order: np.ndarray  # each token's place among the short plan's tokens, then the long one's
 
     @property
     def n_forward(self) -> int:
-        return sum(plan.n_forward for plan in self.plans)
+        return self.short.n_forward + self.long.n_forward
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.order)
 
 
 class SplitModel:
@@ -87,19 +93,29 @@ class SplitModel:
         self.info, self.tokenizer = tree.info, tree.tokenizer
         self._tree, self._plain, self._limit = tree, plain, limit
 
-    def plan(self, sequences: Sequences, subsets: np.ndarray | None) -> SplitPlan:
-        fits = sequences.lengths <= self._limit
-        (short, here), (long, there) = (sequences.select(np.flatnonzero(m)) for m in (fits, ~fits))
-        return SplitPlan(
-            (self._tree.plan(short, subsets), self._plain.plan(long, subsets)), (here, there)
-        )
+    @property
+    def arithmetic(self) -> str:
+        return self._tree.arithmetic
 
-    def run(self, plan: SplitPlan, progress: Progress) -> Scores:
-        weight = plan.plans[0].n_forward / max(1, plan.n_forward)
-        short = self._tree.run(plan.plans[0], lambda share: progress(share * weight))
-        long = self._plain.run(plan.plans[1], lambda share: progress(share * (1 - weight)))
-        order = np.argsort(np.concatenate(plan.places))
-        logprob = np.concatenate([short.logprob, long.logprob])[order]
-        if short.mass is None or long.mass is None:
-            return Scores(logprob)
-        return Scores(logprob, np.concatenate([short.mass, long.mass])[order])
+    def reduced(self) -> "SplitModel":
+        """Sequences past the limit keep their arithmetic, which only makes them more exact."""
+        return SplitModel(self._tree.reduced(), self._plain, self._limit)
+
+    def plan(self, sequences: Sequences, wanted: Wanted) -> SplitPlan:
+        fits = sequences.lengths <= self._limit
+        short, short_places = sequences.select(np.flatnonzero(fits))
+        long, long_places = sequences.select(np.flatnonzero(~fits))
+        order = np.argsort(np.concatenate([short_places, long_places]))
+        return SplitPlan(self._tree.plan(short, wanted), self._plain.plan(long, wanted), order)
+
+    def run(self, plan: Plan, progress: Progress) -> Scores:
+        assert isinstance(plan, SplitPlan)
+        weight = plan.short.n_forward / max(1, plan.n_forward)
+        short = self._tree.run(plan.short, lambda share: progress(share * weight))
+        long = self._plain.run(plan.long, lambda share: progress(share * (1 - weight)))
+        joined = {
+            field: np.concatenate([values, vars(long)[field]])[plan.order]
+            for field, values in vars(short).items()
+            if values is not None
+        }
+        return Scores(**joined)

@@ -67,7 +67,7 @@ class Readout:
         with torch.inference_mode():
             after = _work_after_head(module, layer, ids) if type(layer) is nn.Linear else None
             if after is None:
-                self.head = LogitsHead(module(input_ids=ids).logits.shape[-1])
+                self.head = LogitsHead(module(input_ids=ids).logits.shape[-1], module.dtype)
                 return
         self.head = LinearHead(layer.weight, layer.bias, scale=after[0], softcap=after[1])
         layer.register_forward_pre_hook(_stop)

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from pairscore.kernels.reference import Extras
 from pairscore.models.adaptive import AdaptiveHead
 
 
@@ -17,7 +18,7 @@ def test_matches_torchs_adaptive_softmax(targets, subset_width):
         subsets = torch.rand(2, subset_width) < 0.5
         subsets[1, :10] = False  # nothing of it among the frequent tokens
 
-    logprob, mass = head(hidden, rows, targets, subsets)
+    logprob, mass, *_ = head(hidden, rows, targets, Extras(subsets))
     expected = plain.log_prob(hidden)
     torch.testing.assert_close(logprob, expected[rows, targets], atol=1e-5, rtol=0)
     if subset_width:

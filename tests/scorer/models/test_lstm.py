@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from pairscore.models.base import Wanted
 from pairscore.models.head import LinearHead
 from pairscore.models.lstm import LstmBody, schedule
 from pairscore.models.tree import TreeModel
@@ -33,7 +34,7 @@ def test_tree_scores_match_a_plain_lstm(batch_tokens):
 
     head = LinearHead(network.embedding.weight)
     model = TreeModel(None, None, LstmBody(network, batch_tokens), head)
-    scores = model.run(model.plan(sequences_of(lists, first), None), lambda share: None)
+    scores = model.run(model.plan(sequences_of(lists, first), Wanted()), lambda share: None)
     scored = ~np.isnan(expected)
     np.testing.assert_allclose(scores.logprob[scored], np.array(expected)[scored], atol=2e-5)
 
