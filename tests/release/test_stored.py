@@ -1,0 +1,139 @@
+"""What the release stored opens whole. `write_samples.py` wrote the samples; never rewrite them.
+
+`samples/bench.json` is checked with `pairscore bench`, in `tests/scorer/timing`.
+"""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import pairscore
+from pairscore.io import read_results
+from pairscore.stats import compare
+from tests.experiments.made_up import reproduce
+
+FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "xlsx")
+TINY_RECIPE = {
+    "segmenter": "none",
+    "vocab_size": 40,
+    "updates": 6,
+    "width": 8,
+    "layers": 1,
+    "block": 64,
+    "batch_tokens": 128,
+    "save_every": 3,
+    "warmup": 2,
+    "dropout": 0.1,
+}
+PRESETS = {
+    "lstm": {"preset": "lstm-small", "hidden": 8},
+    "transformer": {"preset": "trans-s-small", "ffn": 8, "heads": 2},
+}
+
+
+def scores(path):
+    return read_results(path)[0]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("level", ["sentence", "word"])
+def test_results_open_with_their_types_and_provenance(samples, same, level, form):
+    frame, provenance = read_results(f"results/{level}.{form}")
+    same(frame, pl.read_parquet(f"results/{level}.parquet"))
+    assert (provenance["model"], provenance["level"]) == ("gpt2", level)
+    assert provenance["inputs"][0]["name"] == "in.csv"
+
+
+@pytest.mark.parametrize("level", ["sentence", "word", "region", "token"])
+def test_the_same_command_gives_the_same_results(run, same, level):
+    run("score", "in.csv", "-m", "gpt2", "--region-marker", "|", "--level", level, "-o", "new.csv")
+    (then, old), (now, new) = read_results(f"results/{level}.parquet"), read_results("new.csv")
+    same(now.select(then.columns), then)
+    assert old.keys() <= new.keys()
+    assert new["revision"] == old["revision"]
+
+
+def test_results_are_compared_and_reported(run):
+    wide = pl.read_parquet("results/sentence.parquet").pivot(
+        "condition", index="item", values="logprob"
+    )
+    accuracy = compare("results/sentence.xlsx")["accuracy"]
+    assert accuracy["accuracy"].item() == pytest.approx((wide["good"] > wide["bad"]).mean())
+    run("report", "results/region.parquet", "results/token.parquet", "-o", "report.html")
+    assert "gpt2" in Path("report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+def test_shards_merge(run, same, form):
+    run("merge", f"shards/1.{form}", f"shards/0.{form}", "-o", "merged.parquet")
+    same(scores("merged.parquet"), scores("results/word.parquet"))
+
+
+def test_a_missing_shard_is_scored_now_and_merges_with_the_other(run, same):
+    options = ("--region-marker", "|", "--level", "word", "--shard", "1/2")
+    run("score", "in.csv", "-m", "gpt2", *options, "-o", "new.parquet")
+    run("merge", "shards/0.parquet", "new.parquet", "-o", "merged.parquet")
+    then = scores("results/word.parquet")
+    same(scores("merged.parquet").select(then.columns), then)
+
+
+@pytest.mark.parametrize(
+    ("model", "level"), [("gpt2", "word"), ("chat-bos", "sentence"), ("chat-eos", "sentence")]
+)
+def test_an_unfinished_job_finishes_as_it_began(samples, same, model, level):
+    """The release began a chat model's texts with a turn marker, and its jobs keep to that."""
+    output = f"jobs/{model}.parquet"
+    summary = pairscore.score_files("in.csv", output, model, level=level, region_marker="|")
+    assert (summary.resumed, summary.sentences) == (8, 16)
+    (then, old), (now, new) = read_results(f"jobs/{model}-whole.parquet"), read_results(output)
+    same(now.select(then.columns), then)
+    assert new["start_token"] == old["start_token"]
+    assert not Path(f"{output}.unfinished").exists()
+
+
+def test_a_resumed_job_equals_a_fresh_one(run, same):
+    command = ("score", "in.csv", "-m", "gpt2", "--region-marker", "|", "--level", "word")
+    assert "8 from an earlier run" in run(*command, "-o", "jobs/gpt2.parquet").stderr
+    run(*command, "-o", "fresh.parquet")
+    same(scores("jobs/gpt2.parquet"), scores("fresh.parquet"))
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_trained_model_scores_as_it_did(run, same, name):
+    run("score", "in.csv", "-m", f"trained/{name}", "--region-marker", "|", "-o", "new.parquet")
+    then = scores(f"trained/{name}.parquet")
+    same(scores("new.parquet").select(then.columns), then)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_unfinished_training_finishes_as_it_began(samples, caplog, name):
+    def train(folder):
+        return pairscore.train("corpus.txt", folder, device="cpu", **TINY_RECIPE, **PRESETS[name])
+
+    then = json.loads(Path(f"trained/{name}/pairscore.json").read_text("utf-8"))["result"]
+    assert train(f"trained/{name}") == then
+    with caplog.at_level("INFO", "pairscore"):
+        resumed = train(f"trained/{name}-unfinished")
+    assert "Resuming after update 3" in caplog.text
+    assert resumed["valid_loss"] == pytest.approx(then["valid_loss"], abs=1e-4)
+
+
+def test_answers_to_a_crowd_task_are_imported(samples, same):
+    reproduce("import", "crowd/task", "crowd/answers.csv", "--drop", 0, "-o", "votes.csv")
+    same(scores("votes.csv"), scores("crowd/votes.csv"))
+
+
+def test_instances_are_exported_as_the_same_task(samples):
+    reproduce("export", "crowd/instances.tsv", "-o", "task", "--setting", "A")
+    now, then = (pl.read_csv(f"{task}/questions.csv") for task in ("task", "crowd/task"))
+    assert now.drop("question").equals(then.drop("question"))  # ids are each export's own
+
+
+def test_the_cache_of_reproduce_gives_its_tables_with_no_model_loaded(samples, same, monkeypatch):
+    monkeypatch.setattr(pairscore, "Scorer", None, raising=False)
+    reproduce("-o", "reproduce", "--models", "gpt2", "--judgments", "crowd/votes.csv")
+    for name in ("islands-table1-items", "topic-table7-judgments"):
+        then = pl.read_csv(f"reproduce/{name}.csv")
+        same(pl.read_csv(f"reproduce/tables/{name}.csv").select(then.columns), then)
