@@ -1,12 +1,16 @@
 """Where pairscore keeps what it can make again, and short answers kept there."""
 
 import contextlib
+import functools
 import hashlib
+import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from pairscore import __version__
+
+_JUDGED = ("kernels", "plan", "tokens", "networks", "models", "loaders")  # what answers are about
 
 
 def cache_dir() -> Path:
@@ -15,9 +19,22 @@ def cache_dir() -> Path:
     return Path(os.environ.get("PAIRSCORE_CACHE") or base / "pairscore")
 
 
+@functools.cache
+def _code_digest() -> str:
+    """A hash of the code that answers are about. It changes between versions, in a checkout."""
+    digest = hashlib.sha256(__version__.encode())
+    for name in _JUDGED:
+        package = importlib.util.find_spec(f"pairscore.{name}")
+        for folder in (package and package.submodule_search_locations) or ():
+            for source in sorted(Path(folder).glob("*.py")):
+                digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
 def cached_answer(key: tuple[object, ...], ask: Callable[[], str]) -> str:
-    """The one-line result of `ask`, which runs once for each key and version of pairscore."""
-    path = cache_dir() / "answers" / hashlib.sha256(repr((__version__, key)).encode()).hexdigest()
+    """The one-line result of `ask`, which runs once for each key and state of the code."""
+    name = hashlib.sha256(repr((_code_digest(), key)).encode()).hexdigest()
+    path = cache_dir() / "answers" / name
     with contextlib.suppress(OSError, UnicodeError):
         if (kept := path.read_text("utf-8")).endswith("\n"):  # else it was cut short
             return kept[:-1]
