@@ -16,7 +16,7 @@ from pairscore.models.causal import causal_model
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.timing import figures, machine
 from pairscore.timing.race import interleave
-from pairscore.tokenizers.base import Tokenizer
+from pairscore.tokens.base import Tokenizer
 
 OUT = Path("out/bench/gpu.json")
 

@@ -204,10 +204,10 @@ def tokenizer_rate(encode: Any, table: pl.DataFrame) -> float:
 def host(scratch: Path, scale: float, shapes: tuple[str, ...]) -> list[dict[str, Any]]:
     import transformers
 
-    from pairscore.engine import Engine
+    from pairscore.engine.engine import Engine
     from pairscore.jobs.local import Local
     from pairscore.jobs.run import run_job
-    from pairscore.tokenizers.hub import HubTokenizer
+    from pairscore.tokens.hub import HubTokenizer
 
     backend = transformers.AutoTokenizer.from_pretrained(GPT2).backend_tokenizer
     tokenizer = HubTokenizer(transformers.AutoTokenizer.from_pretrained(GPT2), GPT2)

@@ -12,7 +12,7 @@ import transformers
 from bench import workloads
 from bench.peers import PEERS, CTranslate2
 from bench.workloads import Rows
-from pairscore.models.source import brief
+from pairscore.loaders.source import brief
 from pairscore.settings import ModelSettings
 from pairscore.timing import machine
 from pairscore.timing.contenders import Ours, Reference

@@ -14,7 +14,7 @@ from pairscore.errors import PairscoreError
 from pairscore.experiments import steps
 from pairscore.experiments.profiles import FULL_SIZE, SCALED_DOWN
 from pairscore.experiments.tables import Gap
-from pairscore.models.source import locate
+from pairscore.loaders.source import locate
 from pairscore.settings import ModelSettings
 from pairscore.training.recipe import recipe_of
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from pairscore.doubts import Doubts
-from pairscore.engine import Engine
+from pairscore.engine.engine import Engine
 from pairscore.errors import PairscoreError
-from pairscore.frames import as_frame
-from pairscore.jobs.progress import Meter
+from pairscore.io.frames import as_frame
+from pairscore.progress import Meter
 from pairscore.settings import Layout, ModelSettings, Request, column_names
-from pairscore.stimuli import WORK_COLUMNS, attach, to_stimuli
+from pairscore.stimuli.notices import Notices
+from pairscore.stimuli.table import WORK_COLUMNS, attach, to_stimuli
 
 _CHUNK_BYTES = 2 << 20
 
@@ -96,7 +96,7 @@ class Scorer:
             raise PairscoreError(
                 "level 'region' needs a `regions` column of lists, `regions=` or `region_marker=`"
             )
-        doubts = Doubts()
+        doubts = Notices()
         doubts.add(stimuli, "sentence {} (counted from 0)".format)
         doubts.report()
         chunks, finished = _chunks(stimuli.select(WORK_COLUMNS)), []

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from pairscore.columns import as_text, is_list, plain_name
 from pairscore.errors import PairscoreError
 from pairscore.io.read import open_input
 from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.columns import as_text, is_list, plain_name
 
 WHERE = "_where"
 

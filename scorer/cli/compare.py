@@ -47,7 +47,7 @@ def compare(
     from pairscore.reports.page import check_targets, write_file
     from pairscore.stats.analysis import analyse
     from pairscore.stats.question import Question
-    from pairscore.stimuli import free_name
+    from pairscore.stimuli.table import free_name
 
     question = Question(**options)
     inputs = [*scores, *filter(None, [question.human])]

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from pairscore.columns import plain_name
 from pairscore.errors import PairscoreError
 from pairscore.io.chunk import MAX_ROW, Chunk
 from pairscore.io.grid import any_header, grid_frame, header_at, stimulus_header
 from pairscore.io.text import Text
 from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.columns import plain_name
 
 _DELIMITERS = (",", "\t", ";", "|")
 _NO_DELIMITER = "\x1f"  # for a single column, where a comma is part of the sentence

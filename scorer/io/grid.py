@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 import polars as pl
 
-from pairscore.columns import OPTIONAL, header_score, plain_name
 from pairscore.io.chunk import check_width
 from pairscore.settings import Layout
+from pairscore.stimuli.columns import OPTIONAL, header_score, plain_name
 
 HEAD_ROWS = 200  # the header must be among them
 _DATUM = re.compile(r"\s*\d+\s*|.*[.。!?！？]\s*", re.DOTALL)  # a number or a sentence

@@ -9,13 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from pairscore.columns import STRINGS, as_lists
 from pairscore.errors import PairscoreError
 from pairscore.io.arrow import arrow_provenance
 from pairscore.io.read import FilePath, Input, open_input, read_whole
 from pairscore.io.workbook import workbook_provenance
 from pairscore.io.write import RESULT_FORMAT, sidecar
 from pairscore.settings import Dialect
+from pairscore.stimuli.columns import STRINGS, as_lists
 
 _INTEGERS = ("index", "start", "end", "token_id", "n_tokens", "n_unknown", "n_truncated", "_row")
 _OUR_TYPES: dict[str, Any] = {

@@ -10,10 +10,10 @@ from pairscore.jobs.folder import open_folder
 from pairscore.jobs.job import Job
 from pairscore.jobs.local import Local
 from pairscore.jobs.pages import read_pages
-from pairscore.jobs.progress import Meter
 from pairscore.jobs.run import open_inputs
 from pairscore.jobs.stage import stage
-from pairscore.stimuli import WORK_COLUMNS
+from pairscore.progress import Meter
+from pairscore.stimuli.table import WORK_COLUMNS
 
 _SAMPLES = 3
 _SAMPLE_SECONDS = 1.5

@@ -10,10 +10,10 @@ import polars as pl
 
 from pairscore.jobs.folder import Part
 from pairscore.settings import Request
-from pairscore.stimuli import WORK_COLUMNS
+from pairscore.stimuli.table import WORK_COLUMNS
 
 if TYPE_CHECKING:
-    from pairscore.engine import Engine
+    from pairscore.engine.engine import Engine
 
 # These bound a chunk's memory, however fast the model is.
 MAX_COST = 2 << 20

@@ -25,8 +25,8 @@ import filelock
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.files import durable, sync_folder
 from pairscore.io.schema import Schema
-from pairscore.io.write import durable, sync_folder
 from pairscore.jobs.job import unfinished
 from pairscore.jobs.pages import DamagedPageError, checked_pages, read_pages, write_page
 

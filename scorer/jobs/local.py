@@ -10,7 +10,7 @@ from pairscore.jobs.folder import Folder, Part
 from pairscore.jobs.job import Advance, Job
 
 if TYPE_CHECKING:
-    from pairscore.engine import Engine
+    from pairscore.engine.engine import Engine
 
 
 class Backend(Protocol):
@@ -22,7 +22,7 @@ class Backend(Protocol):
 
 class Local:
     def __init__(self, job: Job, engine: "Engine | None" = None) -> None:
-        from pairscore.engine import Engine
+        from pairscore.engine.engine import Engine
 
         self.engine = engine or Engine(job.settings)
         self.engine.check(job.request)

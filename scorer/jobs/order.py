@@ -9,7 +9,7 @@ import polars as pl
 
 from pairscore.jobs.pages import group_starts, sliced, whole_groups
 from pairscore.jobs.sort import Sorter
-from pairscore.stimuli import SCOPED, WORK_SCHEMA
+from pairscore.stimuli.table import SCOPED, WORK_SCHEMA
 
 MAX_ITEM_ROWS = 10_000
 PAGE_BYTES = 1 << 20

@@ -18,9 +18,9 @@ from pairscore.jobs.folder import Folder, open_folder
 from pairscore.jobs.job import Job, Summary, differences, unfinished
 from pairscore.jobs.local import Backend, Local
 from pairscore.jobs.pages import read_pages
-from pairscore.jobs.progress import Meter
 from pairscore.jobs.restore import Tally, result_frames
 from pairscore.jobs.stage import check_input, fingerprint, stage
+from pairscore.progress import Meter
 
 _log = logging.getLogger("pairscore")
 

@@ -8,18 +8,18 @@ from functools import partial
 
 import polars as pl
 
-from pairscore.doubts import Doubts
 from pairscore.errors import PairscoreError
+from pairscore.files import durable
 from pairscore.io.chunk import Chunk
 from pairscore.io.read import Input
 from pairscore.io.schema import Schema, widen
-from pairscore.io.write import durable
 from pairscore.jobs.folder import Folder
 from pairscore.jobs.job import Job
 from pairscore.jobs.order import ORDERED_SCHEMA, Order
 from pairscore.jobs.pages import ahead, write_page
-from pairscore.jobs.progress import Meter
-from pairscore.stimuli import WORK_COLUMNS, free_name, to_stimuli
+from pairscore.progress import Meter
+from pairscore.stimuli.notices import Notices
+from pairscore.stimuli.table import WORK_COLUMNS, free_name, to_stimuli
 
 SOURCE_COLUMN = "source_file"
 PLACE = "_status"  # among the staged stimuli this reserved name holds "line 12" or "row 12"
@@ -53,7 +53,7 @@ def stage(sources: Sequence[Input], job: Job, folder: Folder) -> None:
     order = Order(folder.scratch)
     schema: Schema = {}
     sentences = own = 0
-    doubts = Doubts()
+    doubts = Notices()
     with durable(folder.stimuli) as file, Meter("read", None, job.progress) as meter:
         for name, stimuli, places in ahead(_stimuli(sources, job)):
             order.add(stimuli.select(WORK_COLUMNS))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pairscore.jobs.estimate import Estimate
 from pairscore.jobs.job import Summary
-from pairscore.jobs.progress import duration
+from pairscore.progress import duration
 
 _FLAGS = {
     "n_unknown": "have unknown tokens",

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from pairscore.plan.sequences import Sequences
-from pairscore.tokenizers.base import Tokenizer
+from pairscore.tokens.base import Tokenizer
 
 Progress = Callable[[float], None]  # told the share of a plan that each batch completes
 

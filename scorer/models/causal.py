@@ -11,16 +11,16 @@ from transformers import AttentionInterface
 
 from pairscore.cache import cached_answer, cached_verdict
 from pairscore.errors import PairscoreError
+from pairscore.loaders.source import brief
 from pairscore.models.attention import Attend, AttentionBody
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.device import fit_budget
 from pairscore.models.plain import PlainModel, SplitModel
 from pairscore.models.readout import Readout, agree
-from pairscore.models.source import brief
 from pairscore.models.tree import TreeModel
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.plan.tree import build_tree
-from pairscore.tokenizers.base import Tokenizer
+from pairscore.tokens.base import Tokenizer
 
 log = logging.getLogger("pairscore")
 _NAME = "pairscore_tree"

@@ -27,8 +27,8 @@ from pairscore.models.readout import Readout, agree
 from pairscore.plan.masks import MaskPlan, plan_masks
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences, ranges
-from pairscore.tokenizers.base import Tokenizer
-from pairscore.tokenizers.hub import HubTokenizer
+from pairscore.tokens.base import Tokenizer
+from pairscore.tokens.hub import HubTokenizer
 
 log = logging.getLogger("pairscore")
 

@@ -12,7 +12,7 @@ from pairscore.models.readout import Readout
 from pairscore.models.tree import TreeModel, TreePlan
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences
-from pairscore.tokenizers.base import Tokenizer
+from pairscore.tokens.base import Tokenizer
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pairscore.models.device import Budget
 from pairscore.models.head import Head
 from pairscore.plan.sequences import Sequences, ranges
 from pairscore.plan.tree import Tree, build_tree
-from pairscore.tokenizers.base import Tokenizer
+from pairscore.tokens.base import Tokenizer
 
 
 class Body(Protocol):

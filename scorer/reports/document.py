@@ -19,7 +19,7 @@ from pairscore.reports.plots import region_figures, summary_figure
 from pairscore.reports.tables import Table
 from pairscore.stats.analysis import Findings, analyse
 from pairscore.stats.question import Question
-from pairscore.stimuli import free_name
+from pairscore.stimuli.table import free_name
 
 _MAX_PLOTS = 48
 _MAX_LISTED = 50

@@ -27,7 +27,7 @@ from pairscore.stats.items import (
 )
 from pairscore.stats.question import Question
 from pairscore.stats.stored import COARSE_FIRST, Scores, load
-from pairscore.stimuli import free_name
+from pairscore.stimuli.table import free_name
 
 ALL = "(all)"
 REGION_FIRST = ("region", "sentence", "word", "token")

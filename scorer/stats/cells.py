@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from pairscore.columns import plain_name
 from pairscore.errors import PairscoreError
+from pairscore.stimuli.columns import plain_name
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 

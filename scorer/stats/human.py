@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.frames import as_frame
 from pairscore.io import read_table
+from pairscore.io.frames import as_frame
 from pairscore.stats import cells
 from pairscore.stats.question import Question
 from pairscore.stats.stored import Scores

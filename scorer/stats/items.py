@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.stimuli import free_name
+from pairscore.stimuli.table import free_name
 
 # An item's `_state` indexes this. Of several, the last counts.
 STATES = ("ok", "unscored", "unpaired", "duplicated")

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.frames import as_frame
 from pairscore.io import read_results
+from pairscore.io.frames import as_frame
 from pairscore.settings import RESULT_COLUMNS
 from pairscore.stats import cells
 from pairscore.stats.question import Question

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.stimuli.join import UNSPACED
 from pairscore.suites.formula import Region, evaluate
 from pairscore.suites.reading import Sentence, Suite, read_suite
-from pairscore.text.join import UNSPACED
 
 if TYPE_CHECKING:
     from pairscore.api import Scorer

@@ -22,8 +22,8 @@ class Ours:
         return self.scorer.score(table)["logprob"].to_list()
 
     def _prepare(self, table: Any) -> Any:
-        from pairscore.frames import as_frame
-        from pairscore.stimuli import to_stimuli
+        from pairscore.io.frames import as_frame
+        from pairscore.stimuli.table import to_stimuli
 
         work = to_stimuli(as_frame(table), Layout(), self.engine.settings.separator)
         return self.engine.prepare(work, Request())

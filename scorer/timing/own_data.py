@@ -7,10 +7,10 @@ import polars as pl
 import torch
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.source import locate
 from pairscore.models.device import choose_device
-from pairscore.models.source import locate
 from pairscore.settings import Layout, ModelSettings
-from pairscore.stimuli import to_stimuli
+from pairscore.stimuli.table import to_stimuli
 from pairscore.timing import machine
 from pairscore.timing.contenders import Ours, Reference
 from pairscore.timing.figures import evenly, figures, largest_difference

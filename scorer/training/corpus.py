@@ -12,8 +12,8 @@ import numpy as np
 from tqdm import tqdm
 
 from pairscore.errors import PairscoreError
-from pairscore.text.morphemes import spaced_morphemes
-from pairscore.tokenizers.pieces import PieceTokenizer
+from pairscore.tokens.morphemes import spaced_morphemes
+from pairscore.tokens.pieces import PieceTokenizer
 from pairscore.training.folder import EOS, PIECES, WORK, read_tokenizer, replacing
 from pairscore.training.recipe import Recipe
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from pairscore import __version__
 from pairscore.errors import PairscoreError
-from pairscore.tokenizers.fairseq import SPECIALS
-from pairscore.tokenizers.pieces import PieceTokenizer, read_processor
+from pairscore.tokens.fairseq import SPECIALS
+from pairscore.tokens.pieces import PieceTokenizer, read_processor
 
 FORMAT = 1
 MANIFEST = "pairscore.json"  # its `result` is null until the weights are there

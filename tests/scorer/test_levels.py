@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairscore import PairscoreError, Scorer
-from pairscore.text.words import split_words
+from pairscore.tokens.words import split_words
 from tests.tiny import Reference, save_model, unigram_tokenizer
 
 FRAGMENTS = [

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from pairscore.engine import Engine
+from pairscore.engine.engine import Engine
 from pairscore.jobs import run
 from pairscore.jobs.folder import Folder, open_folder
 
@@ -21,7 +21,7 @@ FOLDER = Path("out.parquet.unfinished")
 CHILD = """
 import os, resource, sys, time
 from pairscore.cli import main
-from pairscore.engine import Engine
+from pairscore.engine.engine import Engine
 from pairscore.jobs import feed
 os.chdir({here!r})
 sys.stderr = open("stderr", "w", buffering=1)

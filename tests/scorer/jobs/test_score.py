@@ -13,11 +13,12 @@ import polars as pl
 import pytest
 
 import pairscore
+from pairscore import progress
 from pairscore.io import read_results, text
 from pairscore.io.write import OUTPUT_FORMATS
-from pairscore.jobs import feed, progress, restore, run
+from pairscore.jobs import feed, restore, run
 from pairscore.settings import Request
-from pairscore.stimuli import WORK_SCHEMA
+from pairscore.stimuli.table import WORK_SCHEMA
 
 
 @pytest.mark.parametrize("kind", OUTPUT_FORMATS)

@@ -6,7 +6,7 @@ from pairscore.jobs import order, sort
 from pairscore.jobs.feed import Feed
 from pairscore.jobs.folder import Part
 from pairscore.settings import Layout
-from pairscore.stimuli import WORK_COLUMNS, to_stimuli
+from pairscore.stimuli.table import WORK_COLUMNS, to_stimuli
 
 
 @pytest.fixture(autouse=True)

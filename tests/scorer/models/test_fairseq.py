@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from pairscore import PairscoreError, Scorer
-from pairscore.models.load import load_model
+from pairscore.loaders.load import load_model
 from pairscore.settings import ModelSettings
-from pairscore.text.morphemes import tagger
+from pairscore.tokens.morphemes import tagger
 from tests.data import public_data
 from tests.tiny_fairseq import checkpoint_of, ids_of, save_folder, token_logprobs
 

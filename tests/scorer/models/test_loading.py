@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from pairscore import PairscoreError, Scorer
-from pairscore.models.source import locate
+from pairscore.loaders.source import locate
 from pairscore.settings import ModelSettings
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pairscore import PairscoreError, Scorer
 from pairscore.plan.masks import plan_masks
 from pairscore.plan.sequences import Sequences
-from pairscore.text.cloze import find_slots
+from pairscore.tokens.cloze import find_slots
 from tests.tiny import MASKED_FAMILIES, Reference, save_model, unigram_tokenizer
 from tests.tiny_trees import sequences_of
 

@@ -13,7 +13,7 @@ from pairscore import PairscoreError, Scorer
 from pairscore.io import read_results
 from pairscore.settings import Layout
 from pairscore.stats import compare
-from pairscore.stimuli import to_stimuli
+from pairscore.stimuli.table import to_stimuli
 from pairscore.suites import run_suites
 from pairscore.suites.running import read_suites, stimuli
 from tests.data import public_data

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pairscore.encode import Encoded
+from pairscore.engine.encode import Encoded
 from pairscore.models.base import Scores
 from pairscore.plan.sequences import bounds_of
 from pairscore.settings import Request
-from pairscore.text.align import Units, assign
+from pairscore.tokens.align import Units, assign
 
 
 def _corrected(

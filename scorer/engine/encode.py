@@ -9,11 +9,11 @@ import polars as pl
 from pairscore.models.base import Model, ModelInfo
 from pairscore.plan.sequences import Sequences, bounds_of, ranges
 from pairscore.settings import Request
-from pairscore.text import align, cloze
-from pairscore.text.join import UNSPACED, separators
-from pairscore.text.words import split_words
-from pairscore.tokenizers.base import Tokenizer, Tokens
-from pairscore.tokenizers.hub import HubTokenizer
+from pairscore.stimuli.join import UNSPACED, separators
+from pairscore.tokens import align, cloze
+from pairscore.tokens.base import Tokenizer, Tokens
+from pairscore.tokens.hub import HubTokenizer
+from pairscore.tokens.words import split_words
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from pairscore.plan.sequences import bounds_of
-from pairscore.text.align import Units, blanks
-from pairscore.text.morphemes import morpheme_spans
+from pairscore.tokens.align import Units, blanks
+from pairscore.tokens.morphemes import morpheme_spans
 
 _JAPANESE = r"[\p{Hiragana}\p{Katakana}\p{Han}]"
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pairscore.text.join import join_lists, separators
+from pairscore.stimuli.join import join_lists, separators
 
 
 def between(left, right, separator=None):

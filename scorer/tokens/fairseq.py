@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pairscore.errors import PairscoreError
 from pairscore.settings import ModelSettings
-from pairscore.text.morphemes import tagger
-from pairscore.tokenizers.pieces import PieceTokenizer, read_processor
+from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.pieces import PieceTokenizer, read_processor
 
 log = logging.getLogger("pairscore")
 

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from pairscore.errors import PairscoreError
-from pairscore.models import pickles
+from pairscore.loaders import pickles
+from pairscore.loaders.network import body_of
+from pairscore.loaders.source import Source
 from pairscore.models.adaptive import AdaptiveHead
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.head import Head, LinearHead
-from pairscore.models.network import body_of
-from pairscore.models.source import Source
 from pairscore.models.tree import TreeModel
 from pairscore.networks.fairseq import translate
 from pairscore.networks.lstm import Lstm, LstmShape
 from pairscore.networks.transformer import Transformer
 from pairscore.settings import ModelSettings
-from pairscore.tokenizers.fairseq import fairseq_tokenizer, read_dictionary
+from pairscore.tokens.fairseq import fairseq_tokenizer, read_dictionary
 
 log = logging.getLogger("pairscore")
 

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from pairscore import __version__
-from pairscore.encode import Encoded, Rules, encode
+from pairscore.engine.encode import Encoded, Rules, encode
+from pairscore.engine.reduce import reduce_scores, text_scores
 from pairscore.errors import PairscoreError
+from pairscore.loaders.load import load_model
 from pairscore.models.base import Model, Plan, Progress, Scores, Wanted
 from pairscore.models.device import choose_device
-from pairscore.models.load import load_model
-from pairscore.reduce import reduce_scores, text_scores
 from pairscore.settings import ModelSettings, Request
-from pairscore.text.words import split_words
+from pairscore.tokens.words import split_words
 
 
 @dataclass(frozen=True)

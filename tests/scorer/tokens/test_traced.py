@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pairscore.text.traced import rewritten
+from pairscore.tokens.traced import rewritten
 from tests.tiny_japanese import awkward_text
 
 

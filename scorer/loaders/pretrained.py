@@ -9,14 +9,14 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.source import Source, brief
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.causal import causal_model
 from pairscore.models.masked import masked_model
-from pairscore.models.source import Source, brief
 from pairscore.settings import ModelSettings
-from pairscore.tokenizers.base import Tokenizer
-from pairscore.tokenizers.hub import HubTokenizer
-from pairscore.tokenizers.pieces import for_hub_model
+from pairscore.tokens.base import Tokenizer
+from pairscore.tokens.hub import HubTokenizer
+from pairscore.tokens.pieces import for_hub_model
 
 
 @contextlib.contextmanager

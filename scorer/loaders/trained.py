@@ -5,10 +5,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.network import body_of
+from pairscore.loaders.source import Source
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.head import LinearHead
-from pairscore.models.network import body_of
-from pairscore.models.source import Source
 from pairscore.models.tree import TreeModel
 from pairscore.settings import ModelSettings
 from pairscore.training.folder import MANIFEST, PIECES, WEIGHTS, read_manifest, read_tokenizer

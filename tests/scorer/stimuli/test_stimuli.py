@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from pairscore import PairscoreError
-from pairscore.frames import as_frame
+from pairscore.io.frames import as_frame
 from pairscore.settings import Layout
-from pairscore.stimuli import MAX_CHARACTERS, WORK_SCHEMA, attach, to_stimuli
+from pairscore.stimuli.table import MAX_CHARACTERS, WORK_SCHEMA, attach, to_stimuli
 
 
 def stimuli(table, separator=None, **layout):

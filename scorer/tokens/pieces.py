@@ -13,12 +13,12 @@ import numpy as np
 from pairscore.errors import PairscoreError
 from pairscore.plan.sequences import bounds_of
 from pairscore.settings import ModelSettings
-from pairscore.text.morphemes import spaced_morphemes, tagger
-from pairscore.text.traced import Traced, rewritten
-from pairscore.tokenizers.base import Tokens
+from pairscore.tokens.base import Tokens
+from pairscore.tokens.morphemes import spaced_morphemes, tagger
+from pairscore.tokens.traced import Traced, rewritten
 
 if TYPE_CHECKING:
-    from pairscore.models.source import Source
+    from pairscore.loaders.source import Source
 
 log = logging.getLogger("pairscore")
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairscore import PairscoreError
-from pairscore.text.morphemes import morpheme_spans, spaced_morphemes, tagger
+from pairscore.tokens.morphemes import morpheme_spans, spaced_morphemes, tagger
 from tests.tiny_japanese import awkward_text
 
 

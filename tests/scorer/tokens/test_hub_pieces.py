@@ -6,9 +6,9 @@ from sentencepiece import SentencePieceProcessor
 from transformers import GPT2LMHeadModel
 
 from pairscore import PairscoreError, Scorer
-from pairscore.models.source import locate
+from pairscore.loaders.source import locate
 from pairscore.settings import ModelSettings
-from pairscore.tokenizers.pieces import for_hub_model
+from pairscore.tokens.pieces import for_hub_model
 from tests.tiny_japanese import COLORFULSCOOP, RINNA, piece_model, save_gpt2
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pairscore.tokenizers import hub
+from pairscore.tokens import hub
 from tests.tiny import byte_tokenizer
 
 

@@ -23,7 +23,7 @@ _DOUBTS = {
 _log = logging.getLogger("pairscore")
 
 
-class Doubts:
+class Notices:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}

@@ -5,9 +5,9 @@ from importlib import import_module
 import torch
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.source import Source, locate
 from pairscore.models.base import Model
 from pairscore.models.device import choose_device
-from pairscore.models.source import Source, locate
 from pairscore.settings import ModelSettings
 
 
@@ -32,5 +32,5 @@ def _kind(source: Source) -> str:
 def load_model(settings: ModelSettings) -> Model:
     device = choose_device(settings.device)
     source = locate(settings)
-    loader = import_module(f"pairscore.models.{_kind(source)}")
+    loader = import_module(f"pairscore.loaders.{_kind(source)}")
     return loader.load(source, settings, device, getattr(torch, settings.dtype))

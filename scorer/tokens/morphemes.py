@@ -12,7 +12,7 @@ import numpy as np
 
 from pairscore.errors import PairscoreError
 from pairscore.plan.sequences import bounds_of, ranges
-from pairscore.text.traced import Traced, code_points, lengths_of
+from pairscore.tokens.traced import Traced, code_points, lengths_of
 
 _JA = "pip install '.[ja]' in pairscore's folder"
 # Each dictionary's Python package, and how to get it.

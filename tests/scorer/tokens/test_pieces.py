@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
-from pairscore.text.morphemes import tagger
-from pairscore.tokenizers.pieces import PieceTokenizer
+from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.pieces import PieceTokenizer
 from tests.tiny_japanese import awkward_text, piece_model
 
 

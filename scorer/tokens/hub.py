@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pairscore.plan.sequences import bounds_of
-from pairscore.tokenizers.base import Tokens
+from pairscore.tokens.base import Tokens
 
 _STEP = 512  # strings a call: the library's result objects are large
 _CALLS = 3  # at once, so that the library's threads have work while Python unpacks a result

@@ -8,10 +8,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pairscore.columns import STRINGS, Columns, as_lists, as_text, find_columns, is_list, plain_name
 from pairscore.errors import PairscoreError
 from pairscore.settings import RESULT_COLUMNS, Layout
-from pairscore.text.join import join_lists
+from pairscore.stimuli.columns import (
+    STRINGS,
+    Columns,
+    as_lists,
+    as_text,
+    find_columns,
+    is_list,
+    plain_name,
+)
+from pairscore.stimuli.join import join_lists
 
 WORK_SCHEMA: dict[str, Any] = {
     "_row": pl.Int64,  # unique, ascending

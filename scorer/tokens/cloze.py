@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from pairscore.plan.sequences import bounds_of
-from pairscore.text.join import UNSPACED
-from pairscore.tokenizers.base import Tokens
-from pairscore.tokenizers.hub import HubTokenizer
+from pairscore.stimuli.join import UNSPACED
+from pairscore.tokens.base import Tokens
+from pairscore.tokens.hub import HubTokenizer
 
 
 def _shared(texts: list[str]) -> int:

@@ -1,0 +1,1 @@
+"""Any table of stimuli to the one long table that the engine reads."""

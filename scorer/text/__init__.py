@@ -1,1 +1,0 @@
-"""Joining, splitting and aligning the text that users wrote."""

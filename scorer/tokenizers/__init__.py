@@ -1,1 +1,0 @@
-"""Text to token ids, with offsets into the text as the user wrote it."""
