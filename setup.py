@@ -33,8 +33,10 @@ setup(
     ],
     package_data={"": ["py.typed", "data/*", "templates/*"]},
     install_requires=[
+        "chardet>=7",
         "click>=8.2",
         "filelock",
+        "gigatoken>=0.10; sys_platform != 'win32'",
         "jinja2",
         "lark",
         "matplotlib",
@@ -57,6 +59,9 @@ setup(
     extras_require={
         "ja": JAPANESE,
         "ray": RAY,
+        "adapters": ["peft"],
+        "frequencies": ["wordfreq"],
+        "lm-eval": ["lm-eval"],
         "bench": ["accelerate", "ctranslate2", "lm-eval", "minicons"],
         "dev": [
             *JAPANESE,
@@ -65,8 +70,11 @@ setup(
             "krippendorff",
             "mypy",
             "pandas",
+            "peft",
             "pytest",
             "ruff",
+            "scikit-learn",
+            "wordfreq",
         ],
     },
     entry_points={"console_scripts": ["pairscore = pairscore.cli:run"]},

@@ -11,7 +11,7 @@ from pairscore.engine.engine import Engine
 from pairscore.errors import PairscoreError
 from pairscore.io.frames import as_frame
 from pairscore.progress import Meter
-from pairscore.settings import Layout, ModelSettings, Request, column_names
+from pairscore.settings import Layout, ModelSettings, Request, take
 from pairscore.stimuli.notices import Notices
 from pairscore.stimuli.table import WORK_COLUMNS, attach, to_stimuli
 
@@ -49,6 +49,8 @@ class Scorer:
         batch_tokens: int | None = None,
         trust_remote_code: bool = False,
         allow_pickle: bool = False,
+        tokenizer: Any = None,
+        name: str | None = None,
     ) -> None:
         settings = ModelSettings(
             model=os.fspath(model),
@@ -62,6 +64,8 @@ class Scorer:
             batch_tokens=batch_tokens,
             trust_remote_code=trust_remote_code,
             allow_pickle=allow_pickle,
+            tokenizer=tokenizer,
+            name=name,
         )
         self._engine = Engine(settings)
 
@@ -82,15 +86,18 @@ class Scorer:
         word_correction: bool = False,
         truncate: bool = False,
         progress: bool = False,
+        **options: Any,
     ) -> pl.DataFrame:
         """Score a polars, pyarrow or pandas table, a dict of lists, or a list of sentences.
 
         The result keeps the input's order and columns. A row that cannot be scored has a null
         `logprob`, and the cause in `status`.
         """
-        engine, request = self._engine, Request(level, words, word_correction, truncate)
+        options |= {"variants": variants, "regions": regions, "region_marker": region_marker}
+        layout = take(Layout, options)
+        engine = self._engine
+        request = Request(level, words, word_correction, truncate, **options).for_layout(layout)
         engine.check(request)
-        layout = Layout(column_names(variants), column_names(regions), region_marker)
         stimuli = to_stimuli(as_frame(table), layout, engine.settings.separator)
         if level == "region" and len(stimuli) and stimuli["_region_starts"].is_null().all():
             raise PairscoreError(

@@ -1,7 +1,12 @@
 """Everything a user can choose about scoring. Light enough for `--help` to import."""
 
-from collections.abc import Sequence
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from numbers import Integral
+from typing import Any, Final, Literal, TypeVar
 
 from pairscore.errors import PairscoreError
 
@@ -12,12 +17,18 @@ SEGMENTERS = ("juman", "unidic", "unidic-lite", "none")
 WORD_RULES = ("auto", "whitespace", "juman", "unidic", "unidic-lite")
 INPUT_FORMATS = ("csv", "tsv", "jsonl", "txt", "xlsx", "parquet", "arrow")
 QUOTES = ("csv", "literal")
-# Every column that scoring may add, besides `item`, `condition` and `text`.
+PREDICTORS = ("entropy", "rank")
+SETTINGS = ("C+S+A", "S+A", "A")  # with the context, the sentence alone, the argument alone
+HALF_LIMIT: Final = "half"  # as a stride: half as many tokens as the model takes
+# The columns that any scoring may add, besides `item`, `condition` and `text`.
 RESULT_COLUMNS = (
     *("index", "start", "end", "token", "word", "region", "region_name", "token_id", "piece"),
     *("surprisal", "mean_surprisal", "logprob", "n_tokens", "mean_logprob", "n_unknown"),
     *("crosses_boundary", "same_tokens", "n_truncated", "status", "model"),
 )
+
+Names = str | Sequence[str] | None  # several names, as a list or with commas between them
+Group = TypeVar("Group", "ModelSettings", "Dialect", "Layout", "Request")
 
 
 def _require(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -25,8 +36,19 @@ def _require(name: str, value: str, choices: tuple[str, ...]) -> None:
         raise PairscoreError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def column_names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+def _require_count(name: str, value: object) -> None:
+    if value is not None and (not isinstance(value, Integral) or int(value) < 1):
+        raise PairscoreError(f"{name} must be at least 1, not {value!r}")
+
+
+def column_names(columns: Names) -> tuple[str, ...]:
     return tuple(columns.split(",") if isinstance(columns, str) else columns or ())
+
+
+def take(group: type[Group], options: dict[str, Any]) -> Group:
+    """Remove a group's fields from flat options, and make the group of them."""
+    names = [field.name for field in dataclasses.fields(group) if field.name in options]
+    return group(**{name: options.pop(name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -44,9 +66,13 @@ class ModelSettings:
     batch_tokens: int | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    tokenizer: str | None = None  # another hub name or folder
+    name: str | None = None  # for the column `model`
 
     def __post_init__(self) -> None:
         # Python callers pass torch's own objects, and "None" is a token of most vocabularies.
+        if isinstance(self.tokenizer, os.PathLike):
+            object.__setattr__(self, "tokenizer", os.fspath(self.tokenizer))
         object.__setattr__(self, "device", str(self.device))
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
         if (bos := str(self.bos).lower()) in ("auto", "none"):
@@ -55,8 +81,32 @@ class ModelSettings:
         _require("method", self.method, METHODS)
         if self.segmenter is not None:
             _require("segmenter", self.segmenter, SEGMENTERS)
-        if self.batch_tokens is not None and self.batch_tokens < 1:
-            raise PairscoreError(f"batch_tokens must be at least 1, not {self.batch_tokens}")
+        _require_count("batch_tokens", self.batch_tokens)
+
+
+def take_models(options: dict[str, Any]) -> tuple[ModelSettings, ...]:
+    """As `take`, where `model`, `revision` and `name` may be lists: each model at each revision."""
+
+    def listed(option: str) -> list[str]:
+        given = options.pop(option, None)
+        values = [given] if isinstance(given, str | os.PathLike) else given or ()
+        return [os.fspath(value) for value in values]
+
+    models, revisions, names = listed("model"), listed("revision"), listed("name")
+    if not models:
+        raise PairscoreError("no model was given")
+    if names and len(names) != len(models):
+        raise PairscoreError(f"there are {len(models)} models and {len(names)} of --name")
+    for what, values in (("model", names or models), ("revision", revisions)):
+        if repeated := [value for value in values if values.count(value) > 1]:
+            raise PairscoreError(f"the {what} {repeated[0]!r} is given twice")
+    options["model"] = models[0]
+    shared = take(ModelSettings, options)
+    return tuple(
+        dataclasses.replace(shared, model=model, name=name, revision=revision)
+        for model, name in zip_longest(models, names)
+        for revision in revisions or [None]
+    )
 
 
 @dataclass(frozen=True)
@@ -85,6 +135,31 @@ class Layout:
     variants: tuple[str, ...] = ()
     regions: tuple[str, ...] = ()
     region_marker: str | None = None
+    context: tuple[str, ...] = ()
+    no_context: bool = False
+    item: tuple[str, ...] = ()
+    condition: tuple[str, ...] = ()  # each NAME=[COL,...|]COL,...
+    alternate: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    choices: str | None = None
+    word_rows: str | None = None
+    settings: tuple[str, ...] = ()
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("variants", "regions", "context", "item", "alternate", "columns", "settings"):
+            object.__setattr__(self, name, column_names(vars(self)[name]))
+        object.__setattr__(self, "condition", _conditions(self.condition))
+        for setting in self.settings:
+            _require("a setting", setting, SETTINGS)
+        _require_count("limit", self.limit)
+
+
+def _conditions(given: Names | Mapping[str, str]) -> tuple[str, ...]:
+    """Python callers may also give one condition, or a dict of names and their columns."""
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={columns}" for name, columns in given.items())
+    return (given,) if isinstance(given, str) else tuple(given or ())
 
 
 @dataclass(frozen=True)
@@ -95,9 +170,44 @@ class Request:
     words: str = "auto"
     word_correction: bool = False
     truncate: bool = False
+    stride: int | Literal["half"] | None = None
+    leading_space: bool = False
+    eos: bool = False
+    predictors: tuple[str, ...] = ()
+    top_k: int | None = None
+    frequencies: str | None = None  # a file of word counts, or a language of wordfreq
+    chat: bool = False
+    fast: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "predictors", column_names(self.predictors))
+        if self.frequencies is not None:
+            object.__setattr__(self, "frequencies", os.fspath(self.frequencies))
         _require("level", self.level, LEVELS)
         _require("words", self.words, WORD_RULES)
+        for predictor in self.predictors:
+            _require("a predictor", predictor, PREDICTORS)
+        _require_count("top_k", self.top_k)
+        if self.stride != HALF_LIMIT:
+            _require_count("stride", self.stride)
         if self.word_correction and self.level == "token":
             raise PairscoreError("the word-boundary correction applies to words, not to tokens")
+
+    def for_layout(self, layout: Layout) -> "Request":
+        """The request that a layout implies: rows of words are scored as words, at any length."""
+        if layout.word_rows is None:
+            return self
+        if self.level not in ("sentence", "word"):
+            raise PairscoreError(f"--word-rows gives word scores, so not --level {self.level}")
+        stride = HALF_LIMIT if self.stride is None else self.stride
+        return dataclasses.replace(self, level="word", stride=stride)
+
+    @property
+    def added_columns(self) -> tuple[str, ...]:
+        """The columns that these options add, beyond `RESULT_COLUMNS`."""
+        return (
+            *self.predictors,
+            *(("top_pieces", "top_logprobs") if self.top_k else ()),
+            *(("unigram_logprob", "slor") if self.frequencies else ()),
+            *(("arithmetic",) if self.fast else ()),
+        )

@@ -1,17 +1,30 @@
 """Options that several commands share."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from pairscore.settings import DTYPES, METHODS, SEGMENTERS, ModelSettings
+from pairscore.cli.help import stacked
+from pairscore.settings import DTYPES, METHODS, SEGMENTERS, take_models
 
-_MODEL_OPTIONS = (
-    click.option("-m", "--model", required=True, help="A hub name or a folder."),
-    click.option("--revision", help="A branch, tag or commit of a hub model."),
+_MODEL = "A hub name or a folder."
+_REVISION = "A branch, tag or commit of a hub model."
+_NAME = "What the column `model` says."
+
+_one_model = stacked(
+    click.option("-m", "--model", required=True, multiple=True, help=_MODEL),
+    click.option("--revision", multiple=True, help=_REVISION),
+    click.option("--name", multiple=True, help=_NAME),
+)
+_several_models = stacked(
+    click.option("-m", "--model", required=True, multiple=True, help=f"{_MODEL} Repeatable."),
+    click.option("--revision", multiple=True, help=f"{_REVISION} Repeatable."),
+    click.option("--name", multiple=True, help=f"{_NAME} One for each -m."),
+)
+_how_to_run = stacked(
+    click.option("--tokenizer", metavar="NAME", help="Another hub name or folder's tokenizer."),
     click.option(
         "--device", default="auto", help="cpu, cuda, cuda:N or mps. [default: cuda, else cpu]"
     ),
@@ -41,20 +54,35 @@ _MODEL_OPTIONS = (
         "--allow-pickle", is_flag=True, help="Unpickle arbitrary objects in a checkpoint."
     ),
 )
+chat_option = click.option(
+    "--chat",
+    is_flag=True,
+    help="Score the text as a reply to the context, under the model's chat template.",
+)
 
 
 def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the model's options to a command, which receives them as one argument, `settings`."""
+    """Add one model's options to a command, which receives them as one argument, `settings`."""
 
     @functools.wraps(command)
     def collect(**values: Any) -> Any:
-        chosen = {field.name: values.pop(field.name) for field in dataclasses.fields(ModelSettings)}
-        return command(settings=ModelSettings(**chosen), **values)
+        settings, *others = take_models(values)
+        if others:
+            raise click.UsageError("this command takes one model at one revision")
+        return command(settings=settings, **values)
 
-    wrapped: Callable[..., Any] = collect
-    for option in reversed(_MODEL_OPTIONS):
-        wrapped = option(wrapped)
-    return wrapped
+    return _one_model(_how_to_run(collect))
+
+
+def sweep_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """As `model_options`, but the command receives several, as `models`."""
+
+    @functools.wraps(command)
+    def collect(**values: Any) -> Any:
+        models = take_models(values)
+        return command(models=models, **values)
+
+    return _several_models(_how_to_run(collect))
 
 
 def comma_list(_ctx: click.Context, _param: click.Parameter, value: str | None) -> tuple[str, ...]:

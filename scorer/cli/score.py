@@ -11,9 +11,10 @@ from typing import Any
 
 import click
 
-from pairscore.cli.options import comma_list, model_options
+from pairscore.cli.options import sweep_options
+from pairscore.cli.score_options import layout_options, request_options
 from pairscore.jobs.job import COMMIT_EVERY, Job, unfinished
-from pairscore.settings import INPUT_FORMATS, LEVELS, QUOTES, WORD_RULES
+from pairscore.settings import INPUT_FORMATS, QUOTES
 
 
 def _shard(
@@ -68,27 +69,15 @@ def _stopping(output: Path | None) -> Iterator[None]:
 
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@model_options
+@sweep_options
 @click.option(
     "-o",
     "--output",
     metavar="OUT",
     help="A .parquet, .arrow, .csv, .tsv, .jsonl or .xlsx file. [default: TSV on standard output]",
 )
-@click.option("--level", type=click.Choice(LEVELS), default="sentence", show_default=True)
-@click.option(
-    "--variants", callback=comma_list, metavar="COL,COL", help="A wide table's sentence columns."
-)
-@click.option("--regions", callback=comma_list, metavar="COL,COL", help="One column per region.")
-@click.option("--region-marker", metavar="MARK", help="What divides the regions inside a text.")
-@click.option(
-    "--words",
-    type=click.Choice(WORD_RULES),
-    default="auto",
-    help="How to find words. [default: a `words` column, else by script]",
-)
-@click.option("--word-correction", is_flag=True, help="Apply the word-boundary correction.")
-@click.option("--truncate", is_flag=True, help="Cut a context that is too long, from the left.")
+@request_options
+@layout_options
 @click.option("--format", type=click.Choice(INPUT_FORMATS), help="The inputs' format.")
 @click.option("--encoding", help="The inputs' encoding, such as cp932.")
 @click.option("--delimiter", callback=_delimiter, metavar="CHAR|tab", help="What divides cells.")

@@ -9,7 +9,6 @@ from pairscore.errors import PairscoreError
 from pairscore.io.read import FilePath
 from pairscore.jobs.job import Job, Summary
 from pairscore.jobs.run import run_job
-from pairscore.settings import column_names
 
 
 def score_files(
@@ -26,8 +25,6 @@ def score_files(
     `variants=["a", "b"]`, `shard=(0, 3)`, `ray="local"`, `overwrite=True`, `progress=True`.
     """
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    for name in {"variants", "regions"} & options.keys():
-        options[name] = column_names(options[name])
     if isinstance(options.get("shard"), str):
         raise PairscoreError(f"shard is a pair such as (0, 8), not {options['shard']!r}")
     job = Job.of(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pairscore.errors import PairscoreError
-from pairscore.settings import Dialect, Layout, ModelSettings, Request
+from pairscore.settings import Dialect, Layout, ModelSettings, Request, take, take_models
 
 COMMIT_EVERY = 15.0
 # These change how fast a job runs or whether a model loads, but not its scores.
@@ -49,14 +49,13 @@ class Job:
     @staticmethod
     def of(inputs: tuple[str, ...], output: Path | None, **options: Any) -> "Job":
         """A job from flat options: those of `Job` itself and of the groups that it holds."""
-        groups = {"layout": Layout, "request": Request, "dialect": Dialect}
-        for group, kind in (groups | {"settings": ModelSettings}).items():
-            names = [part.name for part in dataclasses.fields(kind) if part.name in options]
-            if group not in options:
-                options[group] = kind(**{name: options.pop(name) for name in names})
+        (settings,) = options.pop("models", None) or take_models(options)
+        layout = options.pop("layout", None) or take(Layout, options)
+        request = options.pop("request", None) or take(Request, options)
+        dialect = options.pop("dialect", None) or take(Dialect, options)
         for name in options.keys() - {part.name for part in dataclasses.fields(Job)}:
             raise PairscoreError(f"a job has no option {name!r}")
-        return Job(inputs, output, **options)
+        return Job(inputs, output, settings, layout, request.for_layout(layout), dialect, **options)
 
     def options(self) -> dict[str, Any]:
         """Every option that bears on the result, as JSON would give it back."""
@@ -99,7 +98,7 @@ def differences(before: dict[str, Any], now: dict[str, Any], flags: bool = False
     found = []
     for name in before | now:
         old, new = before.get(name), now.get(name)
-        if old == new or name in ("device", "version"):
+        if old == new or not (old or new) or name in ("device", "version"):
             continue
         if name == "inputs":
             found += _input_differences(old or [], new or [])
