@@ -98,7 +98,7 @@ def differences(before: dict[str, Any], now: dict[str, Any], flags: bool = False
     found = []
     for name in before | now:
         old, new = before.get(name), now.get(name)
-        if old == new or not (old or new) or name in ("device", "version"):
+        if old == new or (name not in before and not new) or name in ("device", "version"):
             continue
         if name == "inputs":
             found += _input_differences(old or [], new or [])
