@@ -10,7 +10,7 @@ import polars as pl
 
 from pairscore.jobs.folder import Part
 from pairscore.settings import Request
-from pairscore.stimuli.table import WORK_COLUMNS
+from pairscore.stimuli.table import work_columns
 
 if TYPE_CHECKING:
     from pairscore.engine.engine import Engine
@@ -120,7 +120,7 @@ class Pace:
     def prepare(self, piece: Piece) -> tuple[int, Any]:
         """The engine's batch for as many leading rows as fit, and their number."""
         while True:
-            batch = self._engine.prepare(piece.rows.select(WORK_COLUMNS), self._request)
+            batch = self._engine.prepare(work_columns(piece.rows), self._request)
             if batch.n_forward:
                 self._density = piece.cost / batch.n_forward
             if batch.n_forward <= 2 * self._rate * self._seconds:

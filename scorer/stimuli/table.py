@@ -20,12 +20,15 @@ from pairscore.stimuli.columns import (
     plain_name,
 )
 from pairscore.stimuli.join import join_lists
+from pairscore.stimuli.messages import as_messages
 
 WORK_SCHEMA: dict[str, Any] = {
     "_row": pl.Int64,  # unique, ascending
     "_item": pl.String,  # equal for the rows of an item, and for no others
+    "_condition": pl.String,  # with --word-rows, what tells an item's texts apart; else null
     "_text": pl.String,
     "_context": pl.String,
+    "_messages": pl.String,  # JSON of [{role, content}]; `_context` then holds the same, to sort by
     "_region_starts": pl.List(pl.Int32),  # code points into _text; empty regions have entries too
     "_region_ends": pl.List(pl.Int32),
     "_region_names": STRINGS,
@@ -77,10 +80,13 @@ def to_stimuli(
 
     number = pl.int_range(first_item, first_item + count, dtype=pl.Int64, eager=True)
     labels = frame[columns.item] if columns.item and width == 1 else cells(None)
+    messages = as_messages(frame[columns.context]) if columns.context else cells(None)
     shared = pl.DataFrame(
         {
             "_item": _item_keys(number, labels, scope or source, source),
-            "_context": _context(cells(columns.context), separator),
+            "_condition": cells(None),
+            "_context": messages.fill_null(_context(cells(columns.context), separator)),
+            "_messages": messages,
             "_words": _words(cells(columns.words)),
             "fault": _nulls(count, pl.String) if faults is None else faults,
         }
@@ -104,6 +110,11 @@ def to_stimuli(
         _status=pl.coalesce("fault", "_status", too_long),
     )
     return stimuli.with_columns(text=work["_text"]).hstack(work.select(WORK_COLUMNS))
+
+
+def work_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    """Exactly the work columns. Those that an earlier version did not stage are null."""
+    return pl.concat([pl.DataFrame(schema=WORK_SCHEMA), rows], how="diagonal").select(WORK_COLUMNS)
 
 
 def attach(stimuli: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
