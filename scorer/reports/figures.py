@@ -8,11 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.reports.tables import display_width
+from pairscore.reports.tables import display_width, one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,10 +20,13 @@ FIGURE_FORMATS = ("svg", "png", "pdf")
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 _MARKERS = "osD^vP"
+# Those with TrueType outlines come first, as a PDF embeds them best.
 _JAPANESE_FONTS = (
-    *("Noto Sans CJK JP", "Noto Sans JP", "Source Han Sans JP", "Hiragino Sans", "Yu Gothic"),
-    *("Meiryo", "MS Gothic", "IPAexGothic", "IPAGothic", "TakaoGothic", "Arial Unicode MS"),
+    *("IPAexGothic", "IPAGothic", "TakaoGothic", "Yu Gothic", "Meiryo", "MS Gothic"),
+    *("Arial Unicode MS", "Noto Sans JP", "Noto Sans CJK JP", "Source Han Sans JP"),
+    "Hiragino Sans",
 )
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,11 @@ class Figure:
         if form != "svg" and any("missing from" in str(warning.message) for warning in seen):
             logging.getLogger("pairscore").warning(
                 "%s.%s: no installed font has all its characters. Use the SVG, or install a font "
-                "such as Noto Sans CJK JP and delete %s",
+                "such as IPAexGothic and delete %s",
                 *(self.name, form, matplotlib.get_cachedir()),
             )
+        if form == "svg":
+            return _NOT_XML.sub(" ", buffer.getvalue().decode()).encode()
         return buffer.getvalue()
 
     def inline_svg(self) -> str:
@@ -81,6 +85,7 @@ def _style(salt: str) -> Any:
         "font.size": 9,
         "text.parse_math": False,  # a label may hold dollar signs
         "text.usetex": False,
+        "pdf.fonttype": 42,  # TrueType; publishers refuse the default, Type 3
         "svg.fonttype": "none",
         "svg.hashsalt": salt,
         "axes.prop_cycle": rcsetup.cycler(color=COLOURS),
@@ -92,7 +97,9 @@ def _style(salt: str) -> Any:
     }
 
 
-def _short(label: str) -> str:
+def short_label(label: str) -> str:
+    """A user's text as one line that leaves room for the plot."""
+    label = one_line(label)
     return label if len(label) <= 48 else label[:47] + "…"
 
 
@@ -107,18 +114,21 @@ def plot_estimates(
     lines: bool = False,
     horizontal: bool = False,
 ) -> None:
-    """Plot column `y` for each category of `x`, with bars from `y_low` to `y_high` if present."""
+    """Plot column `y` for each category of `x`, with bars from `y_low` to `y_high` if present.
+
+    A line has a gap at a category where its series has no value.
+    """
     frame = frame.with_columns(pl.col(x).cast(pl.String).fill_null(""))
-    categories = frame[x].unique(maintain_order=True).to_list()
+    categories = frame[x].unique(maintain_order=True)
     parts = frame.partition_by(series) if series else [frame]
     step = min(0.06 if lines else 0.18, 0.7 / max(len(parts), 1))
     handles = []
     for i, part in enumerate(parts):
-        place = np.array([categories.index(name) for name in part[x]], dtype=float)
-        order = np.argsort(place)
-        place = place[order] + (i - (len(parts) - 1) / 2) * step
+        every = categories.to_frame().with_row_index("_place")
+        every = every.join(part, on=x, how="left", maintain_order="left")
+        place = every["_place"].to_numpy() + (i - (len(parts) - 1) / 2) * step
         value, low, high = (
-            part[name if name in part.columns else y].cast(pl.Float64).to_numpy()[order]
+            every[name if name in part.columns else y].cast(pl.Float64).to_numpy()
             for name in (y, f"{y}_low", f"{y}_high")
         )
         colour = COLOURS[i % len(COLOURS)]
@@ -131,17 +141,17 @@ def plot_estimates(
             linestyle="-" if lines else "none",
             linewidth=1.3,
         )
-    names = [_short(name) for name in categories]
+    names = [short_label(name) for name in categories]
     along, across = (axes.yaxis, axes.xaxis) if horizontal else (axes.xaxis, axes.yaxis)
     crowded = not horizontal and max(map(display_width, names), default=0) * len(names) > 80
     tilt: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     along.set_ticks(range(len(names)), names, **(tilt if crowded else {}))
-    across.set_label_text(label or y)
+    across.set_label_text(one_line(label or y))
     across.grid(True)
     if horizontal:
         axes.set_ylim(len(names) - 0.4, -0.6)
     else:
         axes.set_xlim(-0.5, len(names) - 0.5)
     if series and parts:
-        titles = [_short(str(part[series][0])) for part in parts]
+        titles = [short_label(str(part[series][0])) for part in parts]
         axes.legend(handles, titles, loc="upper left", bbox_to_anchor=(1.01, 1))

@@ -10,32 +10,9 @@ from typing import Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.reports.latex import latex_table
 
 _P_VALUES = ("p", "p_holm")
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\textquotedbl{}",
-    # After a row's closing \\, LaTeX would read these as its arguments.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "Δ": r"$\Delta$",
-    "ρ": r"$\rho$",
-    "α": r"$\alpha$",
-    "×": r"$\times$",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "≠": r"$\neq$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "≈": r"$\approx$",
-}
 # An underscore inside a word is no markup, nor is a bracket that opens no link.
 _MARKDOWN = re.compile(r"[\\`*|<>&~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])")
 
@@ -72,7 +49,7 @@ class Table:
         if value is None or value != value:
             return self.missing if ranged or self.frame.schema[name].is_float() else ""
         if not isinstance(value, float):
-            return _one_line(str(value))
+            return one_line(str(value))
         if name in _P_VALUES:
             return "<0.001" if value < 0.001 else f"{value:.3f}"
         if ranged and None not in (low := row[f"{name}_low"], high := row[f"{name}_high"]):
@@ -90,7 +67,8 @@ class Table:
         return writers[form](self)
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
+    """The text with a space for each run of line breaks and control characters."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
 
 
@@ -121,7 +99,7 @@ def _text(table: Table) -> str:
 
 def escape_markdown(text: str) -> str:
     """Text that Markdown shows as it is."""
-    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+    return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
 
 
 def _markdown(table: Table) -> str:
@@ -136,29 +114,10 @@ def _markdown(table: Table) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _escape_latex(text: str) -> str:
-    return _one_line(text).translate(str.maketrans(_LATEX))
-
-
 def _latex(table: Table) -> str:
     header, rows, numeric = table.cells()
-    signed = [
-        [c.replace("-", "−") if right else c for c, right in zip(row, numeric, strict=True)]
-        for row in rows
-    ]
-    top, *body = (" & ".join(map(_escape_latex, row)) + r" \\" for row in (header, *signed))
-    caption = f"{table.title.rstrip('.')}. {table.note}".strip()
-    lines = [
-        r"% Needs \usepackage{booktabs}; Japanese also needs LuaLaTeX and \usepackage{luatexja}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{_escape_latex(caption)}}}",
-        rf"\begin{{tabular}}{{{''.join('r' if right else 'l' for right in numeric)}}}",
-        *(r"\toprule", top, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    header, *rows = ([one_line(cell) for cell in row] for row in (header, *rows))
+    return latex_table(one_line(table.title), one_line(table.note), header, rows, numeric)
 
 
 def _csv(table: Table) -> str:

@@ -62,7 +62,7 @@ def test_table_formats():
     ]
     assert r"| [a]\_b \| \\x {\&}\~ | -0.250 [-0.500, 0.000] | \<0.001 |" in TABLE.render("md")
     latex = TABLE.render("tex")
-    assert r"\caption{50\% of \#1.}" in latex and r"\begin{tabular}{lrr}" in latex
+    assert r"\caption{50\% of \#1.}" in latex and r"\begin{tabular}{@{}lrr@{}}" in latex
     assert r"{[}a{]}\_b \textbar{} \textbackslash{}x \{\&\}\textasciitilde{} & $-$0.250" in latex
     assert pl.read_csv(io.StringIO(TABLE.render("csv"))).equals(TABLE.frame)
 
