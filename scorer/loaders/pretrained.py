@@ -9,10 +9,10 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.masked import masked_model
 from pairscore.loaders.source import Source, brief
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.causal import causal_model
-from pairscore.models.masked import masked_model
 from pairscore.settings import ModelSettings
 from pairscore.tokens.base import Tokenizer
 from pairscore.tokens.hub import HubTokenizer

@@ -1,16 +1,12 @@
 """Masked LMs: masked copies in length buckets, with the head run only where a mask is read."""
 
 import dataclasses
-import logging
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pairscore.cache import cached_verdict
-from pairscore.errors import PairscoreError
 from pairscore.models.base import (
     Model,
     ModelInfo,
@@ -23,14 +19,12 @@ from pairscore.models.base import (
 from pairscore.models.collect import Collector
 from pairscore.models.device import fit_budget, upload
 from pairscore.models.linear import pack_linears
-from pairscore.models.readout import Readout, agree
+from pairscore.models.readout import Readout
 from pairscore.plan.masks import MaskPlan, plan_masks
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences, ranges
 from pairscore.tokens.base import Tokenizer
 from pairscore.tokens.hub import HubTokenizer
-
-log = logging.getLogger("pairscore")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,14 +43,20 @@ class MaskedPlan:
 
 class MaskedModel:
     def __init__(
-        self, module: Any, info: ModelInfo, tokenizer: HubTokenizer, batch_tokens: int | None
+        self,
+        module: Any,
+        info: ModelInfo,
+        tokenizer: HubTokenizer,
+        batch_tokens: int | None,
+        positions_from_zero: bool = False,
     ) -> None:
+        """Without `positions_from_zero`, the module numbers the positions in its own way."""
         room = info.max_length and info.max_length - sum(map(len, tokenizer.frame))
         self.info = dataclasses.replace(info, max_length=room)
         self.tokenizer: Tokenizer = tokenizer
         self._frame, self._mask_id = tokenizer.frame, tokenizer.mask_id
         self.readout, self._budget = Readout(module), fit_budget(module, batch_tokens)
-        self._narrowed = False
+        self._positions_from_zero, self._narrowed = positions_from_zero, False
 
     def narrow(self) -> None:
         """Compute only the rows that are read, from the last attention on."""
@@ -82,7 +82,10 @@ class MaskedModel:
     def states(self, ids: Tensor, rows: Tensor) -> Tensor:
         """The head's input at `rows` of the flattened ids."""
         self._rows = rows
-        found = self.readout.states(ids)
+        inputs = {}
+        if self._positions_from_zero:
+            inputs["position_ids"] = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
+        found = self.readout.states(ids, **inputs)
         return found if self._narrowed else found.index_select(0, rows)
 
     @property
@@ -128,36 +131,3 @@ class MaskedModel:
         if waiting:
             read_masks()
         return collector.scores()
-
-
-def masked_model(
-    module: Any,
-    fresh: Callable[[], Any],
-    info: ModelInfo,
-    tokenizer: Tokenizer,
-    batch_tokens: int | None,
-) -> Model:
-    """The narrowed model if that matches its own forward. `fresh` loads another copy."""
-    if not isinstance(tokenizer, HubTokenizer) or tokenizer.mask_id is None:
-        raise PairscoreError(f"{info.name} is a masked LM, but its tokenizer has no mask token")
-    model = MaskedModel(module, info, tokenizer, batch_tokens)
-    ids = torch.arange(5, 17, device=module.device).view(2, 6)
-    rows, checked = torch.tensor([1, 9], device=module.device), False
-
-    def check() -> bool:
-        nonlocal checked
-        with torch.inference_mode():
-            expected, checked = model.states(ids, rows), True
-        model.narrow()
-        try:
-            with torch.inference_mode():
-                return agree(model.states(ids, rows), expected, module.dtype)
-        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
-            return False
-
-    if not cached_verdict(("masked", *model.readout.identity(info)), check):
-        log.warning("%s is run in full at every position, which is slower.", info.name)
-        return MaskedModel(fresh(), info, tokenizer, batch_tokens) if checked else model
-    if not checked:
-        model.narrow()
-    return model
