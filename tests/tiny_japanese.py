@@ -5,6 +5,7 @@ import io
 import json
 import random
 
+import polars as pl
 from hypothesis import strategies
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
@@ -17,6 +18,10 @@ AWKWARD = [
     *("猫", "花子", "は", "が", "を", "見た", "。"),
 ]
 awkward_text = strategies.lists(strategies.sampled_from(AWKWARD), max_size=10).map("".join)
+
+
+def strings(texts):
+    return pl.Series(texts, dtype=pl.String)
 
 
 def sentences(count, seed=0):

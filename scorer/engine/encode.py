@@ -1,7 +1,6 @@
 """From stimuli to the token sequences to score, and the cause for each row that has none."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,6 @@ from pairscore.settings import Request
 from pairscore.stimuli.join import UNSPACED, separators
 from pairscore.tokens import align, cloze
 from pairscore.tokens.base import Tokenizer, Tokens
-from pairscore.tokens.hub import HubTokenizer
 from pairscore.tokens.words import split_words
 
 
@@ -77,13 +75,13 @@ def _length(strings: pl.Series) -> np.ndarray:
 
 
 def _word_groups(
-    tokenizer: HubTokenizer, joined: pl.Series, tokens: Tokens, cores: np.ndarray
+    tokenizer: Tokenizer, joined: pl.Series, tokens: Tokens, cores: np.ndarray
 ) -> np.ndarray:
     """A number for each token, shared by the pieces of one word."""
     # The tokenizer's words end at punctuation, but take a whole Japanese clause for one.
-    own = tokenizer.word_numbers(joined.to_list())
+    own = tokenizer.word_starts(joined, tokens)
     word, _, _ = align.assign(cores, tokens.bounds, split_words(joined, None, "auto"))
-    return np.cumsum((np.diff(own, prepend=-1) != 0) | (np.diff(word, prepend=-1) != 0))
+    return np.cumsum(own | (np.diff(word, prepend=-1) != 0))
 
 
 def _tokenize(rows: pl.DataFrame, level: str, tokenizer: Tokenizer, rules: Rules) -> _Tokenized:
@@ -93,15 +91,14 @@ def _tokenize(rows: pl.DataFrame, level: str, tokenizer: Tokenizer, rules: Rules
     joined, text_start = lead + rows["_text"], _length(lead)
     divided = level != "sentence" or rows["_region_starts"].is_not_null().any()
     detailed = divided or rules.method == "pll-word"
-    masked = cast(HubTokenizer, tokenizer)  # the only kind that masked LMs have
 
     groups = cores = None
     if rules.method == "cloze":
         slots = rows["_slot"].to_numpy() + text_start[:, None]
-        tokens, fills = cloze.encode_around(masked, joined.to_list(), slots)
+        tokens, fills = cloze.encode_around(tokenizer, joined.to_list(), slots)
         groups = np.where(fills, 0, -1)
     else:
-        tokens = tokenizer.encode(joined.to_list(), spans=detailed or bool(text_start.any()))
+        tokens = tokenizer.encode(joined, spans=detailed or bool(text_start.any()))
     if rules.method == "pll":
         groups = np.arange(len(tokens.ids))
     n_context, from_context = np.zeros(len(rows), np.int64), np.zeros(len(rows), bool)
@@ -115,7 +112,7 @@ def _tokenize(rows: pl.DataFrame, level: str, tokenizer: Tokenizer, rules: Rules
         if detailed:
             cores = align.trim(tokens.spans, tokens.bounds, *align.blanks(joined))
             if rules.method == "pll-word":
-                groups = _word_groups(masked, joined, tokens, cores)
+                groups = _word_groups(tokenizer, joined, tokens, cores)
     return _Tokenized(tokens, text_start, n_context, from_context, cores, groups)
 
 

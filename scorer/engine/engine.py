@@ -41,7 +41,11 @@ class Engine:
         self._running = threading.Lock()
         info, tokenizer = self.model.info, self.model.tokenizer
         method, start_id = self._method(), self._start_id()
-        special = start_id is not None and start_id in (tokenizer.start_id, tokenizer.eos_id)
+        special = start_id is not None and start_id in (
+            tokenizer.start_id,
+            tokenizer.bos_id,
+            tokenizer.eos_id,
+        )
         self._rules = Rules(method, settings.separator, start_id, special)
         self.provenance: dict[str, Any] = {
             "model": info.name,
@@ -52,7 +56,7 @@ class Engine:
             "method": method,
             "start_token": None if start_id is None else self._pieces[start_id],
             "separator": "auto" if settings.separator is None else settings.separator,
-            "segmenter": getattr(tokenizer, "segmenter", settings.segmenter),
+            "segmenter": tokenizer.segmenter or settings.segmenter,
             "version": __version__,
         }
 
@@ -75,7 +79,7 @@ class Engine:
             return tokenizer.start_id
         if (found := self._pieces.index_of(bos)) is not None:
             return found
-        ids = tokenizer.encode([bos], spans=False).ids
+        ids = tokenizer.encode(pl.Series([bos]), spans=False).ids
         if len(ids) != 1 or ids[0] == tokenizer.unk_id:
             raise PairscoreError(f"the start token {bos!r} is not one token of {info.name}")
         return int(ids[0])
@@ -110,9 +114,42 @@ class Engine:
         subsets = self._subsets() if request.word_correction else None
         return Batch(request, encoded, self.model.plan(encoded.sequences, Wanted(subsets)))
 
-    def run(self, batch: Batch, progress: Progress = lambda share: None) -> Scores:
+    @functools.cached_property
+    def reduced_model(self) -> Model:
+        """The model's 16-bit twin, for `run`. Raises `NoReducedArithmetic` if it has none."""
+        return self.model.reduced()
+
+    def run(
+        self, batch: Batch, progress: Progress = lambda share: None, model: Model | None = None
+    ) -> Scores:
         with self._running:  # a model holds the state of the batch under way
-            return self.model.run(batch.plan, progress)
+            return (model or self.model).run(batch.plan, progress)
+
+    def sentence_scores(self, batch: Batch, scores: Scores) -> pl.DataFrame:
+        """`_row`, `_item`, `logprob` and `n_tokens` of each sentence that the model ran."""
+        encoded = batch.encoded
+        spaced = self._spaced if batch.request.word_correction else None
+        logprob = text_scores(encoded, scores, spaced)
+        rows = np.repeat(np.arange(len(encoded.rows)), np.diff(encoded.bounds))[encoded.scored]
+        sums = np.bincount(rows, logprob[encoded.scored], len(encoded.rows)).astype(np.float64)
+        return encoded.rows.select("_row", "_item").with_columns(
+            logprob=pl.Series(np.where(np.isfinite(sums), sums, np.nan), nan_to_null=True),
+            n_tokens=np.bincount(rows, minlength=len(encoded.rows)),
+        )
+
+    def preview(self, work: pl.DataFrame, request: Request) -> pl.DataFrame:
+        """Each row's pieces, those that are only `read` and those `scored`, and its `status`."""
+        encoded = encode(work, request, self.model, self._rules)
+        sequences = encoded.sequences
+        scored = np.zeros(len(sequences.ids), bool)
+        scored[encoded.places] = encoded.scored
+        rows = encoded.rows["_row"][np.repeat(np.arange(len(sequences)), sequences.lengths)]
+        tokens = pl.DataFrame({"_row": rows, "piece": self._pieces[sequences.ids], "is": scored})
+        shown = tokens.group_by("_row").agg(
+            read=pl.col("piece").filter(~pl.col("is")), scored=pl.col("piece").filter("is")
+        )
+        shown = shown.with_columns(status=pl.lit("ok"))
+        return pl.concat([shown, encoded.refused], how="diagonal").sort("_row")
 
     def finish(self, batch: Batch, scores: Scores) -> pl.DataFrame:
         """`_row` and the result columns, ordered by `_row`."""
@@ -120,4 +157,4 @@ class Engine:
         logprob = text_scores(encoded, scores, self._spaced if request.word_correction else None)
         pieces = self._pieces if request.level == "token" else None
         frame = reduce_scores(encoded, logprob, request, self.model.tokenizer.unk_id, pieces)
-        return frame.with_columns(model=pl.lit(self.model.info.name))
+        return frame.with_columns(model=pl.lit(self.settings.name or self.model.info.name))

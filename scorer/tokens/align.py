@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numba import njit
 
+from pairscore.kernels.jit import kernel
 from pairscore.plan.sequences import bounds_of, ranges
 
 _SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
@@ -30,7 +30,7 @@ def blanks(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     return _SPACE.take(codes, mode="clip"), bounds_of(texts.str.len_chars().to_numpy())
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
     """Token spans without their outer spaces. A blank token gets an empty span at its start."""
     cores = np.empty_like(spans)
@@ -47,7 +47,7 @@ def trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
     return cores
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def context_tokens(spans: Any, bounds: Any, context_end: Any, text_start: Any) -> Any:
     """How many tokens of each row are context, and where the next one begins.
 
@@ -63,7 +63,7 @@ def context_tokens(spans: Any, bounds: Any, context_end: Any, text_start: Any) -
     return counts, begins
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _assign(cores: Any, bounds: Any, spans: Any, unit_bounds: Any) -> tuple[Any, Any, Any]:
     unit_of = np.full(len(cores), -1, np.int64)
     crosses, crossed = np.zeros(len(cores), np.bool_), np.zeros(len(spans), np.bool_)

@@ -1,9 +1,25 @@
-"""What the engine needs of a tokenizer."""
+"""What the engine and the models need of a tokenizer."""
 
+import functools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
+
+from pairscore.plan.sequences import bounds_of, ranges
+from pairscore.tokens.chat import ChatTemplate
+
+SPACE_MARKS = ("▁", "Ġ")  # how vocabularies write the space that begins a piece
+
+
+def pieces_by_id(vocabulary: dict[str, int]) -> list[str]:
+    """An id that no piece has gets an empty one."""
+    numbered = {number: piece for piece, number in vocabulary.items()}
+    return [numbered.get(number, "") for number in range(max(numbered) + 1)]
 
 
 @dataclass(frozen=True)
@@ -15,16 +31,75 @@ class Tokens:
     # int32 [tokens, 2]: start and end in code points of the original string, before any
     # normalisation. Starts never decrease. The tokens of one character all span that character.
     spans: np.ndarray | None
+    # bool [strings]: those whose spans could not be found, and mean nothing. None if all were.
+    unplaced: np.ndarray | None = None
+
+    def replacing(self, strings: np.ndarray, others: "Tokens") -> "Tokens":
+        """These tokens, with `others` in place of those of the strings with these indices."""
+        starts, counts = self.bounds[:-1].copy(), np.diff(self.bounds)
+        starts[strings] = len(self.ids) + others.bounds[:-1]
+        counts[strings] = np.diff(others.bounds)
+        sources = ranges(starts, counts)
+        ids, spans = np.concatenate([self.ids, others.ids])[sources], None
+        if self.spans is not None and others.spans is not None:
+            spans = np.concatenate([self.spans, others.spans]).take(sources, axis=0)
+        return Tokens(ids, bounds_of(counts), spans)
 
 
-class Tokenizer(Protocol):
-    name: str
-    start_id: int | None  # what `--bos auto` puts in front
-    eos_id: int | None
-    unk_id: int | None
+Encode = Callable[[pl.Series, bool], Tokens]  # as `Tokenizer.encode`
 
-    def encode(self, texts: list[str], spans: bool) -> Tokens:
-        """Tokenize, adding no special token. Spans may be left out unless asked for."""
 
+class Frame(NamedTuple):
+    """The special tokens that a tokenizer puts around a sentence."""
+
+    opening: list[int]
+    closing: list[int]
+
+
+class Tokenizer(ABC):
+    """Its methods may be called from several threads at once."""
+
+    name: str  # for the provenance: it changes whenever the same files would give other ids
+    segmenter: str | None = None  # what splits text into morphemes first, if it can have one
+    start_id: int | None = None  # what `--bos auto` puts in front
+    bos_id: int | None = None  # what the tokenizer's files call BOS, which may be a turn marker
+    eos_id: int | None = None
+    unk_id: int | None = None
+    chat_template: ChatTemplate | None = None
+    # For masked LMs.
+    mask_id: int | None = None
+    frame = Frame([], [])
+
+    @abstractmethod
+    def encode(self, texts: pl.Series, spans: bool) -> Tokens:
+        """Tokenize, adding no special token. Spans are left out unless asked for."""
+
+    @abstractmethod
     def pieces(self) -> list[str]:
         """The vocabulary by id. A piece that begins with a space starts with `▁` or `Ġ`."""
+
+    def for_chat(self) -> "Tokenizer":
+        """This tokenizer in a form that reads the special tokens that a chat template writes."""
+        return self
+
+    def word_starts(self, texts: pl.Series, tokens: Tokens) -> np.ndarray:
+        """bool [tokens]: which of the texts' tokens begin one of the tokenizer's own words."""
+        pieces = pl.Series(self.pieces(), dtype=pl.String)
+        continues = pieces.str.starts_with("##")
+        begins = ~continues if continues.any() else pieces.str.slice(0, 1).is_in(SPACE_MARKS)
+        return begins.to_numpy()[tokens.ids]
+
+    @functools.cached_property
+    def barrier(self) -> str:
+        """Text to put before a fragment so that it gains no leading space, and merges with none."""
+        pieces = self.pieces()
+
+        def pieces_of(text: str) -> list[str]:
+            return [pieces[number] for number in self.encode(pl.Series([text]), spans=False).ids]
+
+        if not "".join(pieces_of("a")).startswith(SPACE_MARKS):
+            return ""
+        # A symbol that is a piece, and part of no other piece.
+        uses = Counter("".join(pieces))
+        symbols = (p for p in pieces if len(p) == 1 and uses[p] == 1 and p > "\u2600")
+        return next((symbol for symbol in symbols if pieces_of(symbol)[-1:] == [symbol]), "\n")

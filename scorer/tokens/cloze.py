@@ -5,8 +5,7 @@ import polars as pl
 
 from pairscore.plan.sequences import bounds_of
 from pairscore.stimuli.join import UNSPACED
-from pairscore.tokens.base import Tokens
-from pairscore.tokens.hub import HubTokenizer
+from pairscore.tokens.base import Tokenizer, Tokens
 
 
 def _shared(texts: list[str]) -> int:
@@ -54,7 +53,7 @@ def find_slots(rows: pl.DataFrame) -> np.ndarray:
 
 
 def encode_around(
-    tokenizer: HubTokenizer, texts: list[str], slots: np.ndarray
+    tokenizer: Tokenizer, texts: list[str], slots: np.ndarray
 ) -> tuple[Tokens, np.ndarray]:
     """Tokenize with a token boundary at both ends of each slot, and say which tokens fill it."""
     fragments, shifts, hidden = [], [], []
@@ -65,7 +64,7 @@ def encode_around(
             fragments.append(lead + text[low:high])
             shifts.append(low - len(lead))
             hidden.append(len(lead))
-    tokens = tokenizer.encode(fragments, spans=True)
+    tokens = tokenizer.encode(pl.Series(fragments, dtype=pl.String), spans=True)
     assert tokens.spans is not None
     fragment = np.repeat(np.arange(len(fragments)), np.diff(tokens.bounds))
     lead_size = np.array(hidden, np.int32)[fragment]

@@ -4,15 +4,16 @@ import functools
 import re
 import threading
 from importlib import import_module
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.plan.sequences import bounds_of, ranges
-from pairscore.tokens.traced import Traced, code_points, lengths_of
+from pairscore.kernels.jit import kernel
+from pairscore.tokens.characters import Characters
+from pairscore.tokens.traced import Traced
 
 _JA = "pip install '.[ja]' in pairscore's folder"
 # Each dictionary's Python package, and how to get it.
@@ -21,10 +22,11 @@ _DICTIONARIES = {
     "unidic-lite": ("unidic_lite", _JA),
     "unidic": ("unidic", "pip install fugashi unidic && python -m unidic download"),
 }
-_SPACES = np.array([code for code in range(0x3001) if chr(code).isspace()], np.uint32)
 # MeCab gives up on very long input, so it gets parts of a bounded length, cut after a full stop
 # or a space where there is one.
-_PARTS = re.compile(r".{1,8000}$|.{1,8000}[。 ]|.{1,8000}")
+_LONGEST = 8000
+_PARTS = re.compile(rf".{{1,{_LONGEST}}}$|.{{1,{_LONGEST}}}[。 ]|.{{1,{_LONGEST}}}")
+_SENTENCE_END = r"([ぁ-ゖァ-ヺ一-鿿])。([ぁ-ゖァ-ヺ一-鿿])"  # a full stop between kana or kanji
 _LOCK = threading.Lock()  # a tagger has one lattice
 
 
@@ -46,48 +48,97 @@ def tagger(dictionary: str) -> Any:
     )
 
 
-def morpheme_spans(texts: list[str], dictionary: str) -> tuple[np.ndarray, np.ndarray]:
+def _parse(texts: pl.Series, dictionary: str) -> pl.Series:
+    """MeCab's output for each text. It has no batch call, and holds the interpreter lock."""
+    parse, distinct = tagger(dictionary).parse, texts.unique()
+    with _LOCK:
+        parsed = [
+            parse(text) if len(text) <= _LONGEST else " ".join(map(parse, _PARTS.findall(text)))
+            for text in distinct
+        ]
+    return texts.replace_strict(distinct, pl.Series(parsed, dtype=pl.String))
+
+
+def _parse_by_sentence(texts: pl.Series, dictionary: str) -> pl.Series:
+    """As `_parse`, but a sentence that several texts share, as in a context, is parsed once.
+
+    MeCab's cost of a path depends only on neighbouring morphemes. So the best path through a full
+    stop is the best one up to it and then the best one from it, and each side is parsed with the
+    stop. Where either side makes the stop part of a longer morpheme, the text is parsed whole.
+    """
+    text, parsed = pl.col("text"), pl.col("parsed")
+    divided = text.str.replace_all(_SENTENCE_END, "${1}。\n。${2}")
+    parts = pl.when(text.str.len_chars() <= _LONGEST).then(divided).otherwise(text).str.split("\n")
+    rows = texts.to_frame("text").with_row_index("row")
+    sentences = rows.select("row", sentence=parts).explode("sentence")
+    sentences = sentences.with_columns(
+        parsed=_parse(sentences["sentence"], dictionary),
+        first=pl.col("row").is_first_distinct(),
+        last=pl.col("row").is_last_distinct(),
+    )
+    opens_well = pl.col("first") | parsed.str.starts_with("。 ")
+    closes_well = pl.col("last") | parsed.str.ends_with(" 。")
+    joined = (
+        sentences.with_columns(
+            parsed=pl.when("first").then(parsed).otherwise(parsed.str.strip_prefix("。 ")),
+            divisible=opens_well & closes_well,
+        )
+        .group_by("row", maintain_order=True)
+        .agg(parsed.str.join(" "), pl.col("divisible").all())
+    )
+    whole = (~joined["divisible"]).arg_true()
+    return joined["parsed"].scatter(whole, _parse(texts[whole], dictionary))
+
+
+def morpheme_spans(texts: pl.Series, dictionary: str) -> tuple[np.ndarray, np.ndarray]:
     """Bounds int64 [texts + 1] and spans int32 [morphemes, 2], in code points.
 
     Every character but whitespace belongs to exactly one morpheme.
     """
-    parse = tagger(dictionary).parse
     # Only the places of the cuts are used, so MeCab may read a tidied copy: it would stop at a NUL.
-    tidied = (" ".join(text.replace("\0", "\ufffd").split()) for text in texts)
-    with _LOCK:
-        spaced = " ".join(parse(part) for text in tidied for part in _PARTS.findall(text))
-    solid = code_points(f" {spaced} ") != ord(" ")
-    is_first, is_last = ~solid[:-2][solid[1:-1]], ~solid[2:][solid[1:-1]]
+    tidied = texts.str.replace_all("\0", "\ufffd", literal=True)
+    tidied = tidied.str.replace_all(r"[\s\x1c-\x1f]+", " ").str.strip_chars(" ")
+    solid = Characters.of(_parse_by_sentence(tidied, dictionary) + " ").codes != ord(" ")
+    is_first, is_last = ~np.roll(solid, 1)[solid], ~np.roll(solid, -1)[solid]
 
-    places = np.flatnonzero(~np.isin(code_points("".join(texts)), _SPACES))
+    characters = Characters.of(texts)
+    places = np.flatnonzero(~characters.blank)
     starts, ends = places[is_first], places[is_last] + 1
-    text_bounds = bounds_of(lengths_of(texts))
-    bounds = np.searchsorted(starts, text_bounds).astype(np.int64)
-    base = np.repeat(text_bounds[:-1], np.diff(bounds))
+    bounds = np.searchsorted(starts, characters.bounds).astype(np.int64)
+    base = np.repeat(characters.bounds[:-1], np.diff(bounds))
     return bounds, np.stack([starts - base, ends - base], axis=1).astype(np.int32)
 
 
-def spaced_morphemes(texts: list[str], dictionary: str) -> Traced:
+@kernel
+def _spaced(codes: Any, text_bounds: Any, spans: Any, bounds: Any) -> tuple[Any, Any, Any]:
+    most = len(codes) + len(spans)
+    spaced, sources = np.empty(most, np.uint32), np.empty((most, 2), np.int32)
+    spaced_bounds, size = np.zeros(len(bounds), np.int64), 0
+    for row in range(len(bounds) - 1):
+        for morpheme in range(bounds[row], bounds[row + 1]):
+            start, end = spans[morpheme]
+            if morpheme > bounds[row]:
+                gap = spans[morpheme - 1, 1]
+                spaced[size], sources[size, 0], sources[size, 1] = (
+                    ord(" "),
+                    gap,
+                    max(start, gap + 1),
+                )
+                size += 1
+            for place in range(start, end):
+                spaced[size] = codes[text_bounds[row] + place]
+                sources[size, 0], sources[size, 1] = place, place + 1
+                size += 1
+        spaced_bounds[row + 1] = size
+    return spaced[:size], spaced_bounds, sources[:size]
+
+
+def spaced_morphemes(texts: pl.Series, dictionary: str) -> Traced:
     """Each text as its morphemes, joined by single spaces.
 
     A joining space stands for the user's own whitespace, or else for the character after it.
     """
-    bounds, spans = morpheme_spans(texts, dictionary)
-    counts = np.diff(bounds)
-    starts, ends = spans.astype(np.int64).T
-    joined = np.ones(len(spans), bool)
-    joined[bounds[:-1][counts > 0]] = False
-    widths = ends - starts + joined
-    places = ranges(starts - joined, widths)
-    sources = np.stack([places, places + 1], axis=1)
-
-    out_bounds = bounds_of(widths)
-    base = np.repeat(np.repeat(bounds_of(lengths_of(texts))[:-1], counts), widths)
-    codes = code_points("".join(texts))[base + places]
-    spaces, gap_starts = out_bounds[:-1][joined], np.roll(ends, 1)[joined]
-    codes[spaces] = ord(" ")
-    sources[spaces, 0] = gap_starts
-    sources[spaces, 1] = np.maximum(starts[joined], gap_starts + 1)
-
-    flat, cuts = codes.tobytes().decode("utf-32-le"), out_bounds[bounds].tolist()
-    return Traced([flat[start:end] for start, end in pairwise(cuts)], sources)
+    texts = pl.Series(texts, dtype=pl.String)
+    characters, (bounds, spans) = Characters.of(texts), morpheme_spans(texts, dictionary)
+    codes, spaced_bounds, sources = _spaced(characters.codes, characters.bounds, spans, bounds)
+    return Traced(Characters(codes, spaced_bounds).strings(), sources)

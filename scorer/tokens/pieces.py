@@ -1,30 +1,26 @@
 """SentencePiece, run directly, with offsets that survive whatever rewrites the text before it."""
 
+import copy
 import functools
-import json
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.plan.sequences import bounds_of
-from pairscore.settings import ModelSettings
-from pairscore.tokens.base import Tokens
+from pairscore.tokens.added import encode_with_added
+from pairscore.tokens.base import Tokenizer, Tokens
+from pairscore.tokens.characters import CharacterMap, Characters
 from pairscore.tokens.morphemes import spaced_morphemes, tagger
-from pairscore.tokens.traced import Traced, rewritten
+from pairscore.tokens.spelling import UNKNOWN, Speller, marked_piece_bytes
+from pairscore.tokens.traced import Rewriter, Traced
 
-if TYPE_CHECKING:
-    from pairscore.loaders.source import Source
-
-log = logging.getLogger("pairscore")
-
-_FILES = ("spiece.model", "tokenizer.model", "sentencepiece.model")
-# transformers' classes that use SentencePiece's ids as they are. Others shift or reorder them.
-_DIRECT_CLASSES = ("", "BertGeneration", "T5", "Llama", "Gemma", "Reformer")
+_STEP = 4096  # strings a call, so that unpacking a result holds the interpreter lock only briefly
+_UNSPELLABLE = "\uffff"  # no piece has it
 
 
 def read_processor(path: Path) -> Any:
@@ -39,70 +35,80 @@ def read_processor(path: Path) -> Any:
     raise PairscoreError(f"{path} is not a readable SentencePiece model")
 
 
-class PieceTokenizer:
-    """Text, then `rewrite`, then morphemes by `segmenter`, then SentencePiece.
+def without_dummy_prefix(processor: Any) -> Any:
+    """The same model, but one that puts no space in front of a text."""
+    from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
-    With `symbols`, a piece's id is its place in that list, and a piece not in it is `<unk>`.
-    """
+    model = sentencepiece_model_pb2.ModelProto.FromString(processor.serialized_model_proto())
+    model.normalizer_spec.add_dummy_prefix = False
+    return SentencePieceProcessor(model_proto=model.SerializeToString())
 
-    def __init__(
-        self,
-        processor: Any,
-        name: str,
-        *,
-        rewrite: Callable[[str], str] | None = None,
-        segmenter: str = "none",
-        symbols: Sequence[str] | None = None,
-    ) -> None:
-        self.name = name if segmenter == "none" else f"{name}, after {segmenter} morphemes"
-        self.segmenter = segmenter
+
+class PieceEncoder:
+    """A SentencePiece model's own ids, and their spans."""
+
+    def __init__(self, processor: Any) -> None:
         self._processor = processor
-        self._steps: list[Callable[[list[str]], Traced]] = []
-        if rewrite is not None:
-            self._steps.append(functools.partial(rewritten, rewrite=rewrite))
-        if segmenter != "none":
-            tagger(segmenter)  # a missing dictionary fails now, not after the model has loaded
-            self._steps.append(functools.partial(spaced_morphemes, dictionary=segmenter))
+        numbers = list(range(len(processor)))
+        self.pieces: list[str] = processor.id_to_piece(numbers)
+        self._is_byte = np.array(processor.is_byte(numbers))
+        self._has_bytes = bool(self._is_byte.any())
+        self._normalised = CharacterMap(self._normalise)
 
-        own = processor.id_to_piece(list(range(len(processor))))
-        self._pieces = own if symbols is None else list(symbols)
-        self._index = {piece: i for i, piece in enumerate(self._pieces)}
-        self._is_byte = np.array(processor.is_byte(list(range(len(processor)))))
-        if symbols is None:
-            self._ids = np.arange(len(own), dtype=np.int32)
-            specials = (processor.unk_id(), processor.bos_id(), processor.eos_id())
-        else:
-            specials = (self._index["<unk>"], self._index["<s>"], self._index["</s>"])
-            self._ids = np.array([self._index.get(p, specials[0]) for p in own], np.int32)
-        unk, bos, eos = (None if special < 0 else special for special in specials)
-        self.unk_id: int | None = unk
-        self.eos_id: int | None = eos
-        self.start_id: int | None = eos if bos is None else bos
-
-    def pieces(self) -> list[str]:
-        return self._pieces
-
-    def id_of(self, piece: str) -> int | None:
-        return self._index.get(piece)
-
-    def encode(self, texts: list[str], spans: bool) -> Tokens:
-        history = []
-        for step in self._steps:
-            history.append(step(texts))
-            texts = history[-1].texts
-        found = self._processor.encode(texts, out_type="offset_mapping" if spans else int)
-        rows = [row["ids"] for row in found] if spans else found
-        bounds = bounds_of(np.fromiter(map(len, rows), np.int64, len(rows)))
-        ids = np.fromiter(chain.from_iterable(rows), np.int32, bounds[-1])
+    def encode(self, texts: pl.Series, spans: bool) -> Tokens:
+        tokens = self._ids(texts)
         if not spans:
-            return Tokens(self._ids[ids], bounds, None)
+            return tokens
+        tokens, spelled = self._speller.spell(
+            tokens, *self._normalised(Characters.of(texts)).utf8()
+        )
+        # SentencePiece drops a leading space and adds its own, which only looks the same.
+        spelled &= ~texts.str.contains(r"^[\s\x00-\x1f\u200b-\u200f▁\ufeff\ufffd]").to_numpy()
+        if spelled.all():
+            return tokens
+        others = np.flatnonzero(~spelled)
+        return tokens.replacing(others, self.encode_by_library(texts[others]))
 
-        pairs = chain.from_iterable(row["offsets"] for row in found)
-        offsets = np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(ids)).reshape(-1, 2)
-        _widen(offsets, self._is_byte[ids])
-        for traced in reversed(history):
-            offsets = traced.trace(bounds, offsets)
-        return Tokens(self._ids[ids], bounds, offsets)
+    def encode_by_library(self, texts: pl.Series) -> Tokens:
+        """With the library's own offsets, which cost several times as much as its ids."""
+        sizes, ids, offsets = [], [], []
+        for step in _steps(texts):
+            found = self._processor.encode(step.to_list(), out_type="offset_mapping")
+            pairs = chain.from_iterable(row["offsets"] for row in found)
+            sizes.append(np.array([len(row["ids"]) for row in found], np.int64))
+            ids.append(np.fromiter(chain.from_iterable(row["ids"] for row in found), np.int32))
+            offsets.append(np.fromiter(chain.from_iterable(pairs), np.int32).reshape(-1, 2))
+        flat, spans = np.concatenate(ids), np.concatenate(offsets)
+        _widen(spans, self._is_byte[flat])
+        return Tokens(flat, bounds_of(np.concatenate(sizes)), spans)
+
+    def _ids(self, texts: pl.Series) -> Tokens:
+        sizes, ids = [], []
+        for step in _steps(texts.cast(pl.Binary)):  # as bytes, they need no decoding
+            rows = self._processor.encode(step.to_list(), out_type="numpy")
+            sizes.append(np.fromiter(map(len, rows), np.int64, len(rows)))
+            ids.append(np.concatenate([np.empty(0, np.int32), *rows]))
+        return Tokens(np.concatenate(ids), bounds_of(np.concatenate(sizes)), None)
+
+    @functools.cached_property
+    def _speller(self) -> Speller:
+        pieces = pl.Series(self.pieces, dtype=pl.String)
+        return Speller(marked_piece_bytes(pieces), self._processor.unk_id())
+
+    def _normalise(self, character: str) -> str:
+        """The one character that the tokens will spell in this one's place."""
+        processor = self._processor
+        # Between two digits, so that it is neither stripped nor given the dummy prefix.
+        result = processor.normalize(f"0{character}0").strip("▁")[1:-1]
+        if len(result) != 1:
+            return _UNSPELLABLE
+        if not self._has_bytes and processor.piece_to_id(result) == processor.unk_id():
+            return UNKNOWN
+        return str(result).replace("▁", " ")
+
+
+def _steps(texts: pl.Series) -> Iterator[pl.Series]:
+    return (texts.slice(start, _STEP) for start in range(0, max(len(texts), 1), _STEP))
 
 
 def _widen(offsets: np.ndarray, is_byte: np.ndarray) -> None:
@@ -117,84 +123,79 @@ def _widen(offsets: np.ndarray, is_byte: np.ndarray) -> None:
         offsets[empty[shared], 1] = offsets[last[shared], 1]
 
 
-def for_hub_model(source: "Source", settings: ModelSettings) -> PieceTokenizer | None:
-    """The tokenizer of a transformers model, where its fast form is missing or would be wrong."""
-    segmenter = settings.segmenter or "none"
-    file = next((name for name in _FILES if name in source.files), None)
-    has_fast = "tokenizer.json" in source.files
-    if segmenter == "none" and (file is None or (has_fast and file != "spiece.model")):
-        return None
-    config = _tokenizer_config(source) if file else {}
-    family = (config.get("tokenizer_class") or "").removesuffix("Fast").removesuffix("Tokenizer")
-    if file is None or family not in _DIRECT_CLASSES:
-        if segmenter == "none":
-            return None
-        raise PairscoreError(
-            f"--segmenter needs a model that uses a SentencePiece file as it is; {source.name} "
-            "does not"
-        )
+class PieceTokenizer(Tokenizer):
+    """Text, then `rewrite`, then morphemes by `segmenter`, then SentencePiece.
 
-    processor = read_processor(source.file(file))
-    no_start = source.name == "colorfulscoop/gpt2-small-ja" or _is_colorfulscoop(family, processor)
-    lower = (
-        bool(config.get("do_lower_case"))
-        or source.name.startswith("rinna/japanese-gpt2-")
-        or _is_rinna(processor)
-    )
-    # transformers honours added tokens and a suppressed prefix; the SentencePiece file alone can't.
-    amended = "added_tokens.json" in source.files or config.get("add_prefix_space") is False
-    served = has_fast or (amended and family != "BertGeneration")
-    if served and not (no_start or lower or segmenter != "none"):
-        return None
+    With `symbols`, a piece's id is its place in that list, and a piece not in it is unknown.
+    """
 
-    tokenizer = PieceTokenizer(
-        processor,
-        "SentencePiece, lower-cased" if lower else "SentencePiece",
-        rewrite=str.lower if lower else None,
-        segmenter=segmenter,
-    )
-    bos, eos = (_named_id(tokenizer, config.get(key)) for key in ("bos_token", "eos_token"))
-    tokenizer.eos_id = tokenizer.eos_id if eos is None else eos
-    starts = (bos, tokenizer.start_id, tokenizer.eos_id)
-    tokenizer.start_id = None if no_start else next((i for i in starts if i is not None), None)
-    if no_start and settings.bos == "auto":
-        log.info(
-            "%s never saw a start token, so a sentence's first token is not scored.", source.name
-        )
-    return tokenizer
+    def __init__(
+        self,
+        processor: Any,
+        name: str,
+        *,
+        rewrite: Callable[[str], str] | None = None,
+        segmenter: str = "none",
+        symbols: Sequence[str] | None = None,
+    ) -> None:
+        self.name = name if segmenter == "none" else f"{name}, after {segmenter} morphemes"
+        self.segmenter = segmenter
+        self._processor, self._encoder = processor, PieceEncoder(processor)
+        self._steps: list[Callable[[pl.Series], Traced]] = []
+        if rewrite is not None:
+            self._steps.append(Rewriter(rewrite))
+        if segmenter != "none":
+            tagger(segmenter)  # a missing dictionary fails now, not after the model has loaded
+            self._steps.append(functools.partial(spaced_morphemes, dictionary=segmenter))
+        # SentencePiece takes a special token's name for plain text. These are read as one token:
+        self.added: dict[str, int] = {}  # always
+        self.chat_markers: dict[str, int] = {}  # under a chat template
+        self.prefix_after_added = True  # whether the text after one gets the dummy prefix again
 
+        own = self._encoder.pieces
+        self._pieces = own if symbols is None else list(symbols)
+        self._index = {piece: i for i, piece in enumerate(self._pieces)}
+        self._renumbered = None
+        if symbols is None:
+            specials = (processor.unk_id(), processor.bos_id(), processor.eos_id())
+        else:
+            unk = self._index.get("<unk>", self._index.get(own[processor.unk_id()], -1))
+            specials = (unk, self._index.get("<s>", -1), self._index.get("</s>", -1))
+            self._renumbered = np.array([self._index.get(piece, unk) for piece in own], np.int32)
+        self.unk_id, self.bos_id, self.eos_id = (None if id_ < 0 else id_ for id_ in specials)
+        self.start_id = self.eos_id if self.bos_id is None else self.bos_id
 
-def _tokenizer_config(source: "Source") -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for name in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
-        if name in source.files:
-            try:
-                values = json.loads(source.file(name).read_text("utf-8"))
-                merged |= {key: value for key, value in values.items() if value is not None}
-            except (ValueError, AttributeError):
-                raise PairscoreError(f"{name} of {source.name} is not a JSON object") from None
-    return merged
+    def pieces(self) -> list[str]:
+        return self._pieces
 
+    def id_of(self, piece: str) -> int | None:
+        return self._index.get(piece)
 
-def _named_id(tokenizer: PieceTokenizer, token: Any) -> int | None:
-    return tokenizer.id_of(token.get("content", "") if isinstance(token, dict) else token)
+    def for_chat(self) -> Tokenizer:
+        twin = copy.copy(self)
+        twin.added = self.chat_markers | self.added
+        return twin
 
+    def encode(self, texts: pl.Series, spans: bool) -> Tokens:
+        texts = pl.Series(texts, dtype=pl.String)
+        first = functools.partial(self._encode, self._encoder)
+        if not self.added:
+            return first(texts, spans)
+        later = first if self.prefix_after_added else functools.partial(self._encode, self._bare)
+        return encode_with_added(texts, spans, self.added, first, later)
 
-def _begins_with(processor: Any, *pieces: str) -> bool:
-    return [processor.piece_to_id(piece) for piece in pieces] == list(range(len(pieces)))
+    @functools.cached_property
+    def _bare(self) -> PieceEncoder:
+        return PieceEncoder(without_dummy_prefix(self._processor))
 
-
-def _is_colorfulscoop(family: str, processor: Any) -> bool:
-    return (
-        family == "BertGeneration"
-        and _begins_with(processor, "<pad>", "<unk>", "<s>", "</s>")
-        and processor.normalize("a") == "a"  # no dummy prefix
-    )
-
-
-def _is_rinna(processor: Any) -> bool:
-    """rinna's GPT-2 vocabulary. Its later models have the same special pieces, but keep case."""
-    specials = ("<unk>", "<s>", "</s>", "[PAD]", "[CLS]", "[SEP]", "[MASK]")
-    return _begins_with(processor, *specials) and all(
-        processor.piece_to_id(capital) == processor.unk_id() for capital in "AEIOT"
-    )
+    def _encode(self, encoder: PieceEncoder, texts: pl.Series, spans: bool) -> Tokens:
+        history = []
+        for step in self._steps:
+            history.append(step(texts))
+            texts = history[-1].texts
+        tokens = encoder.encode(texts, spans)
+        ids = tokens.ids if self._renumbered is None else self._renumbered.take(tokens.ids)
+        if (offsets := tokens.spans) is not None:
+            for traced in reversed(history):
+                offsets = traced.trace(tokens.bounds, offsets)
+        return Tokens(ids, tokens.bounds, offsets)

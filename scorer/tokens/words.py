@@ -43,7 +43,7 @@ def split_words(texts: pl.Series, given: pl.Series | None, rule: str) -> Units:
     parts = [(spaced[rows], spans)]
     if len(chosen := np.flatnonzero(~supplied & analysed)):
         dictionary = "unidic-lite" if rule == "auto" else rule
-        bounds, spans = morpheme_spans(texts[chosen].to_list(), dictionary)
+        bounds, spans = morpheme_spans(texts[chosen], dictionary)
         parts.append((np.repeat(chosen, np.diff(bounds)), spans))
     if given is not None:
         chosen = np.flatnonzero(supplied)

@@ -6,10 +6,10 @@ from sentencepiece import SentencePieceProcessor
 from transformers import GPT2LMHeadModel
 
 from pairscore import PairscoreError, Scorer
+from pairscore.loaders.pieces import direct_tokenizer
 from pairscore.loaders.source import locate
 from pairscore.settings import ModelSettings
-from pairscore.tokens.pieces import for_hub_model
-from tests.tiny_japanese import COLORFULSCOOP, RINNA, piece_model, save_gpt2
+from tests.tiny_japanese import COLORFULSCOOP, RINNA, piece_model, save_gpt2, strings
 
 
 def plain_logprobs(folder, ids):
@@ -20,7 +20,7 @@ def plain_logprobs(folder, ids):
 
 def tokenizer_of(folder, **settings):
     chosen = ModelSettings(str(folder), **settings)
-    return for_hub_model(locate(chosen), chosen)
+    return direct_tokenizer(locate(chosen), chosen, masked=False)
 
 
 def test_colorfulscoop_gets_no_start_token(tmp_path):
@@ -54,7 +54,7 @@ def test_rinna_is_lower_cased_and_gets_no_end_token(tmp_path, has_fast_form):
 
 def test_a_cased_vocabulary_with_rinnas_special_pieces_keeps_its_case(tmp_path):
     save_gpt2(tmp_path, "T5Tokenizer", RINNA | {"extra": "DVD TEA"})
-    ids = tokenizer_of(tmp_path).encode(["DVD"], False).ids.tolist()
+    ids = tokenizer_of(tmp_path).encode(strings(["DVD"]), False).ids.tolist()
     assert ids == SentencePieceProcessor(model_file=str(tmp_path / "spiece.model")).encode("DVD")
 
 
@@ -73,5 +73,7 @@ def test_other_tokenizers_are_left_to_transformers(tmp_path, tiny_model):
 
 def test_a_segmenter_splits_before_sentencepiece(tmp_path):
     save_gpt2(tmp_path, "T5Tokenizer", {})
-    ids = tokenizer_of(tmp_path, segmenter="juman").encode(["猫が見た"], False).ids.tolist()
+    ids = (
+        tokenizer_of(tmp_path, segmenter="juman").encode(strings(["猫が見た"]), False).ids.tolist()
+    )
     assert ids == SentencePieceProcessor(model_proto=piece_model()).encode("猫 が 見た")

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from pairscore import PairscoreError
 from pairscore.tokens.morphemes import morpheme_spans, spaced_morphemes, tagger
-from tests.tiny_japanese import awkward_text
+from tests.tiny_japanese import awkward_text, strings
 
 
 def morphemes(texts, dictionary):
-    bounds, spans = morpheme_spans(texts, dictionary)
+    bounds, spans = morpheme_spans(strings(texts), dictionary)
     return [
         [text[start:end] for start, end in spans[low:high]]
         for text, (low, high) in zip(texts, pairwise(bounds), strict=True)
@@ -28,7 +28,9 @@ def test_each_dictionary_splits_its_own_way():
 def test_spans_give_mecabs_own_morphemes(dictionary, texts):
     expected = [tagger(dictionary).parse(" ".join(text.split())).split() for text in texts]
     assert morphemes(texts, dictionary) == expected
-    assert spaced_morphemes(texts, dictionary).texts == [" ".join(words) for words in expected]
+    assert spaced_morphemes(strings(texts), dictionary).texts.to_list() == [
+        " ".join(words) for words in expected
+    ]
 
 
 @given(st.lists(st.text(max_size=12), max_size=4))

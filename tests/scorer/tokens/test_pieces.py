@@ -9,7 +9,7 @@ from sentencepiece import SentencePieceProcessor
 
 from pairscore.tokens.morphemes import tagger
 from pairscore.tokens.pieces import PieceTokenizer
-from tests.tiny_japanese import awkward_text, piece_model
+from tests.tiny_japanese import awkward_text, piece_model, strings
 
 
 def nfkc(text):
@@ -21,7 +21,7 @@ def processor_of(**options):
 
 
 def spelled(tokenizer, text):
-    tokens = tokenizer.encode([text], True)
+    tokens = tokenizer.encode(strings([text]), True)
     pairs = zip(tokens.ids, tokens.spans, strict=True)
     return [(tokenizer.pieces()[i], text[start:end]) for i, (start, end) in pairs]
 
@@ -52,8 +52,8 @@ def test_offsets_survive(name):
 
     @given(st.lists(awkward_text, max_size=4))
     def check(texts):
-        tokens = tokenizer.encode(texts, True)
-        assert np.array_equal(tokenizer.encode(texts, False).ids, tokens.ids)
+        tokens = tokenizer.encode(strings(texts), True)
+        assert np.array_equal(tokenizer.encode(strings(texts), False).ids, tokens.ids)
         for text, (low, high) in zip(texts, pairwise(tokens.bounds), strict=True):
             ids, spans = tokens.ids[low:high].tolist(), tokens.spans[low:high].tolist()
             assert ids == processor.encode(plainly(text))
@@ -82,4 +82,4 @@ def test_a_bare_prefix_belongs_to_the_morpheme_after_it():
 
 def test_the_name_of_a_special_token_is_only_text():
     tokenizer = PieceTokenizer(processor_of(), "")
-    assert tokenizer.eos_id not in tokenizer.encode(["猫</s>"], False).ids
+    assert tokenizer.eos_id not in tokenizer.encode(strings(["猫</s>"]), False).ids

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pairscore.tokens.traced import rewritten
-from tests.tiny_japanese import awkward_text
+from pairscore.tokens.traced import Rewriter
+from tests.tiny_japanese import awkward_text, strings
 
 
 def nfkc(text):
@@ -14,16 +14,18 @@ def nfkc(text):
 
 
 def test_an_expansion_and_compositions_that_cancel_out():
-    traced = rewritten(["ﬁのｶﾞ"], nfkc)
-    assert traced.texts == ["fiのガ"]
+    traced = Rewriter(nfkc)(strings(["ﬁのｶﾞ"]))
+    assert traced.texts.to_list() == ["fiのガ"]
     assert traced.sources.tolist() == [[0, 1], [0, 1], [1, 2], [2, 4]]
 
 
 @pytest.mark.parametrize("rewrite", [nfkc, str.lower])
 @given(st.lists(awkward_text | st.text("ᄀ가ᅡᆨa\u0323\u0301ǖΩ", max_size=6), max_size=4))
 def test_each_span_rewrites_to_the_characters_that_name_it(rewrite, texts):
-    traced = rewritten(texts, rewrite)
-    sources = iter(traced.sources.tolist())
+    traced = Rewriter(rewrite)(strings(texts))
+    assert traced.texts.to_list() == list(map(rewrite, texts))
+    unmoved = [[at, at + 1] for text in texts for at in range(len(text))]
+    sources = iter(unmoved if traced.sources is None else traced.sources.tolist())
     for text, result in zip(texts, traced.texts, strict=True):
         covered = 0
         for (start, end), run in groupby(zip(result, sources, strict=False), lambda pair: pair[1]):

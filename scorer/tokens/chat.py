@@ -1,0 +1,42 @@
+"""A model's chat template, which turns a conversation into the text before the next reply."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+Messages = list[dict[str, str]]
+
+_REPLY = "\ue000reply\ue000"  # private-use characters, so that no message holds it
+# Some templates write today's date, and scores must not depend on the day.
+_DATE = datetime(2024, 7, 26)
+
+
+class TemplateRefusal(Exception):
+    """The template does not take this conversation."""
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    source: str  # in Jinja
+    special_tokens: dict[str, str]  # by the names that templates use, such as `eos_token`
+
+    def prompt(self, messages: Messages) -> str:
+        """All that the template writes before the assistant's reply to these messages.
+
+        That can be more than its generation prompt, such as a space or an empty thinking block.
+        """
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        conversation = [*messages, {"role": "assistant", "content": _REPLY}]
+        try:
+            rendered, _ = render_jinja_template(
+                conversations=[conversation],
+                chat_template=self.source,
+                strftime_now=_DATE.strftime,
+                **self.special_tokens,
+            )
+        except Exception as error:  # a template is a program, and may fail in any way
+            raise TemplateRefusal(str(error)) from error
+        prompt, reply, _ = rendered[0].rpartition(_REPLY)
+        if not reply:
+            raise TemplateRefusal("it does not write the reply")
+        return str(prompt)
