@@ -35,9 +35,7 @@ def load_tokenizer(source: Source, settings: ModelSettings, config: Any, masked:
         return direct
     with loading(source, "tokenizer"):
         loaded = transformers.AutoTokenizer.from_pretrained(
-            source.path or source.name,
-            revision=None if source.path else source.revision,
-            trust_remote_code=settings.trust_remote_code,
+            **source.location, trust_remote_code=settings.trust_remote_code
         )
         tokenizer = _from_files(source, loaded)
     _describe(tokenizer, loaded, config, masked)
@@ -140,8 +138,8 @@ def _start_id(tokenizer: Tokenizer, loaded: Any, config: Any) -> int | None:
         for name in ("bos_token_id", "eos_token_id"):
             given = getattr(text_config, name, None)
             numbers += given if isinstance(given, list) else [given]
-    known = [number for number in numbers if number is not None and 0 <= number < len(loaded)]
-    named = loaded.convert_ids_to_tokens(known)
+    size = len(loaded)
+    named = loaded.convert_ids_to_tokens([n for n in numbers if n is not None and 0 <= n < size])
     if named:
         ids = loaded.convert_tokens_to_ids(list(SEPARATOR_NAMES))
         listed = loaded.convert_ids_to_tokens([number for number in ids if number is not None])

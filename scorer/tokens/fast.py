@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 # The two libraries follow different versions of Unicode, and so disagree on its newest letters.
 _NEW_CHARACTER = r"\P{Age=14.0}"
 # gigatoken caches every word that it meets. Starting afresh after so much text bounds its memory.
-_CACHE_BYTES = 256 << 20
+_CACHE_BYTES = 64 << 20
 
 
 class Gigatoken:
