@@ -1,44 +1,29 @@
-"""Which encoding a text file is in, judged from all of it.
-
-General detectors always name something, and often the wrong thing for a short file. A wrong guess
-here would score garbage without a sign, so only a few encodings are recognised, each on evidence.
-"""
+"""Which encoding a text file is in: UTF-8 if its lines are, and else what chardet says."""
 
 import codecs
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import IO
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pairscore.errors import PairscoreError
-from pairscore.io.chunk import BLOCK
+from pairscore.io.block import BLOCK
+from pairscore.io.file import InputFile
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1e]")
-_KANA = re.compile("[ぁ-ゖァ-ヺ]")
-# What Western text does not have: rare signs, four accented letters in a row, a capital or a sign
-# inside a word. Other code pages read as Windows-1252 are full of these.
-_NOT_WESTERN = re.compile(
-    "[ƒ‚†‡ˆ‰˜¤¥¦¨¬¯¸¹ÿþÞÐ]|[À-ÿ]{4}|[a-z][À-ÖØ-ÝŒŠŽŸ]|[A-Za-z][¡-£§©®°-³µ¶¼-¿×÷™•€][A-Za-z]"
-)
-_SAMPLE_LINES = 4_000
-_log = logging.getLogger("pairscore")
+# What spreadsheets save, in the West, Central Europe, Russia, Turkey, Japan, China and Korea.
+_LEGACY = ("cp1252", "cp1250", "cp1251", "cp1254", "cp932", "euc_jp", "gb18030", "big5", "cp949")
+# These cannot be judged line by line. They show in a mark, in NUL bytes or in an escape.
+_WHOLE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "iso2022_jp")
+_SIGN_OF_WHOLE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|\0|\x1b\$")
+_HEAD_BYTES = 1 << 16
+_SAMPLE_LINES = 2_000
+_WEAK = 0.015  # chardet's confidence in a short line that it reads rightly is mostly above this
+_WORD_BEYOND_ASCII = re.compile(r'[^\s,;"]{0,12}[^\0-\x7f][^\s,;"]{0,12}')
 
 
-@dataclass
-class _Census:
-    lines: int = 0
-    utf8: int = 0  # lines beyond ASCII that are valid UTF-8, in blocks that have invalid ones too
-    invalid: int = 0
-    first_invalid: int = 0
-    sample: list[bytes] = field(default_factory=list)  # invalid lines from all over the file
+class _Guess(NamedTuple):
+    codec: str | None
+    confidence: float
 
 
 def check_encoding(name: str) -> str:
@@ -53,99 +38,65 @@ def check_encoding(name: str) -> str:
     return "cp932" if codecs.lookup(name).name == "shift_jis" else name
 
 
-def detect_encoding(stream: IO[bytes], name: str) -> str:
-    """The codec of the stream, or an error that names `--encoding`."""
-    head = stream.read(1 << 16)
-    for mark, codec in _MARKS:
-        if head.startswith(mark):
-            return codec
-    if wide := _unmarked_utf16(head):
-        return wide
-    if len(_CONTROL.findall(head.decode("latin-1").replace("\0", ""))) > 2 + len(head) // 50:
-        raise PairscoreError(f"{name} is not text, nor a Parquet, Arrow or .xlsx file")
-    if head.isascii() and b"\x1b$B" in head:
-        return "iso2022_jp"
-    stream.seek(0)
-    census = _take_census(stream)
-    if census.invalid <= census.utf8:
-        return "utf-8"  # any invalid lines are damage, and each gets a status
-    if legacy := _legacy(census.sample):
-        _log.info("%s: read as %s; --encoding overrides that", name, legacy)
-        return legacy
-    if census.invalid * 20 <= census.lines:
+def detect_encoding(file: InputFile) -> str:
+    """The file's codec, with a notice unless it is Unicode; or an error that names the flag."""
+    head = file.start(_HEAD_BYTES)
+    if head.startswith(codecs.BOM_UTF8):
         return "utf-8"
-    raise PairscoreError(
-        f"{name}, line {census.first_invalid}: this is not UTF-8, and the text does not show which "
-        "encoding it is. Name it with --encoding, such as cp932, euc_jp, cp1252, gbk or cp949"
+    if _SIGN_OF_WHOLE.search(head) and (codec := _guess(head, _WHOLE).codec):
+        return _announced(codec, head, file)
+
+    lines = _lines_beyond_ascii(file)
+    foreign = [line for line in lines if not _is_utf8(line)]
+    if 2 * len(foreign) <= len(lines):
+        return "utf-8"  # any other lines are damaged, and each gets a status
+    sample = b"".join(foreign)
+    codec, confidence = _guess(sample, _LEGACY)
+    if codec is None:
+        raise PairscoreError(
+            f"{file.name} is not text in UTF-8 or another common encoding, nor a Parquet, Arrow "
+            "or .xlsx file. If it is text, name its --encoding, such as cp932 or mac_roman"
+        )
+    if len(foreign) == 1 and confidence < _WEAK:
+        return "utf-8"  # likewise: one line that reads like no language
+    return _announced(codec, sample, file)
+
+
+def _guess(sample: bytes, among: Sequence[str]) -> _Guess:
+    import chardet
+
+    found = chardet.detect(
+        sample, include_encodings=among, no_match_encoding=None, compat_names=False
     )
+    return _Guess(found["encoding"], found["confidence"])
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    if b"\0" not in head:
-        return None
-    narrow = head.decode("utf-8", "replace").replace("\0", "")
-    if (
-        head.count(0) * 4 < len(head)
-        and "\ufffd" not in narrow[:-1]
-        and not _CONTROL.search(narrow)
-    ):
-        return None  # UTF-8 with a stray NUL
-    texts = {codec: head.decode(codec, "replace")[:-2] for codec in ("utf-16-le", "utf-16-be")}
-    best = max(texts, key=lambda codec: len(texts[codec].encode("ascii", "ignore")))
-    return None if "\ufffd" in texts[best] or _CONTROL.search(texts[best]) else best
+def _announced(codec: str, sample: bytes, file: InputFile) -> str:
+    if not codec.startswith("utf"):
+        words = _WORD_BEYOND_ASCII.findall(sample[:_HEAD_BYTES].decode(codec, "replace"))
+        word = max(words[:20], key=len, default="")
+        message = f"read as {codec}, which gives {word!r}. If that is wrong, name the --encoding"
+        file.notice(logging.WARNING, message)
+    return codec
 
 
-def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    while block := stream.read(BLOCK):
-        yield block + stream.readline(BLOCK)
+def _lines_beyond_ascii(file: InputFile) -> list[bytes]:
+    """The first such lines, wherever they are. chardet is misled by much ASCII around them."""
+    lines: list[bytes] = []
+    size = 0
+    with file.open() as stream:
+        while len(lines) < _SAMPLE_LINES and size < BLOCK and (block := stream.read(BLOCK)):
+            block += stream.readline(BLOCK)
+            if not block.isascii():
+                found = [line for line in block.splitlines(keepends=True) if not line.isascii()]
+                lines += found
+                size += sum(map(len, found))
+    return lines[:_SAMPLE_LINES]
 
 
-def _take_census(stream: IO[bytes]) -> _Census:
-    census = _Census()
-    for block in _blocks(stream):
-        if block.isascii() or _decodes(block, "utf-8"):
-            count = block.count(b"\n")
-            census.lines += count
-            census.utf8 += 0 if block.isascii() else count
-            continue
-        invalid = []
-        for line in block.splitlines():
-            census.lines += 1
-            if line.isascii():
-                continue
-            if _decodes(line, "utf-8"):
-                census.utf8 += 1
-            else:
-                invalid.append(line)
-                census.first_invalid = census.first_invalid or census.lines
-        census.invalid += len(invalid)
-        census.sample += [line for line in invalid[:200] if len(line) < 20_000] or invalid[:1]
-        if len(census.sample) > _SAMPLE_LINES:
-            del census.sample[::2]
-    return census
-
-
-def _decodes(data: bytes, codec: str) -> bool:
+def _is_utf8(line: bytes) -> bool:
     try:
-        data.decode(codec)
+        codecs.utf_8_decode(line, "strict", False)  # a very long line may be cut in a character
     except UnicodeDecodeError:
         return False
     return True
-
-
-def _legacy(sample: list[bytes]) -> str | None:
-    def readable(codec: str) -> list[str]:
-        return [line.decode(codec) for line in sample if _decodes(line, codec)]
-
-    enough = 0.9 * len(sample)
-    # Chinese and Korean often decode as Japanese too, but never to kana.
-    for codec in (max(("euc_jp", "euc_jis_2004"), key=lambda c: len(readable(c))), "cp932"):
-        lines = readable(codec)
-        text = "".join(lines)
-        beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-        if len(lines) >= enough and len(_KANA.findall(text)) * 10 >= beyond_ascii:
-            return codec
-    western = [line for line in readable("cp1252") if not _NOT_WESTERN.search(line)]
-    text = "".join(western)
-    mostly_ascii = len(text.encode("ascii", "ignore")) >= 0.6 * len(text)
-    return "cp1252" if len(western) >= enough and mostly_ascii else None

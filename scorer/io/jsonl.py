@@ -3,15 +3,25 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io.chunk import BLOCK, MAX_ROW, Chunk, check_width, row_too_long
-from pairscore.io.text import DAMAGE, Text
+from pairscore.io import native
+from pairscore.io.block import (
+    BLOCK,
+    MAX_ROW,
+    Block,
+    block_slices,
+    check_width,
+    most_rows,
+    row_too_long,
+)
+from pairscore.io.schema import EXACT_IN_FLOAT
+from pairscore.io.text import DAMAGE, Lines, Text
 
 _NONE = type(None)
 _SCALARS: dict[frozenset[type], Any] = {
@@ -28,53 +38,112 @@ _DECODER = json.JSONDecoder(
 )
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
+_HALF_PAIR = re.compile("[\ud800-\udfff]")
+_SAMPLE_LINES = 32
+_SAMPLE_CHARACTERS = 1 << 18
 _Record = dict[str, Any]
+
+
+class NotRecordsError(PairscoreError):
+    """The file does not begin as JSON Lines does."""
+
+
+class _Objects(NamedTuple):
+    records: list[_Record]  # empty for a malformed line
+    lines: list[int]
+    faults: dict[int, str]  # by line
 
 
 def is_array(head: list[str]) -> bool:
     return bool(re.match(r"\s*\[\s*(\{|\]\s*$)", "\n".join(head)))
 
 
-def jsonl_chunks(text: Text) -> Iterator[Chunk]:
-    names: dict[str, None] = {}  # once seen, a key is a column of every later chunk
-    for records, lines, faults in (_array if is_array(text.head()) else _lines)(text):
-        for keys in dict.fromkeys(map(tuple, records)):
-            names.update(dict.fromkeys(keys))
-        check_width(len(names), text.name)
-        if not names and faults:
+def jsonl_blocks(text: Text) -> Iterator[Block]:
+    reader = _Reader(text)
+    if is_array(text.head):
+        for objects in _array(text):
+            yield from reader.blocks(objects)
+        return
+    for lines in text.blocks():
+        if clean := reader.clean_block(lines):
+            yield clean
+        else:
+            yield from reader.blocks(_parse(lines.split(), lines.first, lines.faults))
+
+
+class _Reader:
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        self._names: dict[str, None] = {}  # once seen, a key is a column of every later block
+
+    def blocks(self, objects: _Objects) -> Iterator[Block]:
+        records, lines, faults = objects
+        keys = dict.fromkeys(chain.from_iterable(records))
+        if _HALF_PAIR.search("".join(keys)):
+            records = _repaired(objects)
+            keys = dict.fromkeys(chain.from_iterable(records))
+        self._add_names(keys)
+        if not self._names and faults:
             line = min(faults)
-            raise PairscoreError(
-                f"{text.name}, line {line}: {faults[line]}. JSON Lines has one object on each "
-                "line; for another kind of file, name its --format"
+            raise NotRecordsError(
+                f"{self._text.name}, line {line}: {faults[line]}. JSON Lines has one object on "
+                "each line; for another kind of file, name its --format"
             )
-        if records:
+        if not records:
+            return
+        for rows in block_slices(len(records), len(self._names)):
             try:
-                frame = _frame(records, names)
+                frame = _frame(records[rows], self._names)
             except UnicodeError:
-                records = [_encodable(*pair, faults) for pair in zip(records, lines, strict=True)]
-                names = dict.fromkeys(name.encode(errors="replace").decode() for name in names)
-                frame = _frame(records, names)
-            yield Chunk.of(frame, lines, faults)
+                frame = _frame(_repaired(_Objects(records[rows], lines[rows], faults)), self._names)
+            yield Block.of(frame, lines[rows], faults)
+
+    def clean_block(self, lines: Lines) -> Block | None:
+        """The lines by the fast path, if all have the keys and the types of the first few."""
+        if len(lines.text) < native.SMALLEST or lines.faults:
+            return None
+        first_few = lines.text[:_SAMPLE_CHARACTERS].split("\n")[:-1][:_SAMPLE_LINES]
+        sample = _parse(first_few, lines.first, {})
+        if sample.faults or not sample.records:
+            return None
+        try:
+            schema = _frame(sample.records, sample.records[0]).schema
+        except UnicodeError:
+            return None
+        width = len(self._names | schema)
+        if width > len(schema) and lines.count > most_rows(width):
+            return None
+        frame = native.json_frame(lines.text, schema)
+        if frame is None:
+            return None
+        self._add_names(schema)
+        absent = pl.Series(dtype=pl.Null).extend_constant(None, frame.height)
+        columns = {name: frame[name] if name in schema else absent for name in self._names}
+        return Block.consecutive(pl.DataFrame(columns), lines.first)
+
+    def _add_names(self, keys: Iterable[str]) -> None:
+        self._names.update(dict.fromkeys(keys))
+        if self._text.limited:
+            check_width(len(self._names), self._text.name)
 
 
-def _lines(text: Text) -> Iterator[tuple[list[_Record], list[int], dict[int, str]]]:
-    for first, lines, faults in text.blocks():
-        records, numbers = [], []
-        for number, line in enumerate(lines, first):
-            if not (line := line.strip()):
-                continue
-            try:
-                record, end = _DECODER.raw_decode(line)
-                if type(record) is not dict or (end < len(line) and line[end:].strip(" ,")):
-                    record, faults[number] = {}, "not one JSON object"
-            except (ValueError, RecursionError):
-                record, faults[number] = {}, "malformed JSON"
-            records.append(record)
-            numbers.append(number)
-        yield records, numbers, faults
+def _parse(lines: list[str], first: int, damaged: dict[int, str]) -> _Objects:
+    found = _Objects([], [], dict(damaged))
+    for number, line in enumerate(lines, first):
+        if not (line := line.strip()):
+            continue
+        try:
+            record, end = _DECODER.raw_decode(line)
+            if type(record) is not dict or (end < len(line) and line[end:].strip(" ,")):
+                record, found.faults[number] = {}, "not one JSON object"
+        except (ValueError, RecursionError):
+            record, found.faults[number] = {}, "malformed JSON"
+        found.records.append(record)
+        found.lines.append(number)
+    return found
 
 
-def _array(text: Text) -> Iterator[tuple[list[_Record], list[int], dict[int, str]]]:
+def _array(text: Text) -> Iterator[_Objects]:
     """An array has no line to resume from, so a fault in it ends the reading."""
     with text.stream() as stream:
         buffer = stream.read(BLOCK)
@@ -92,7 +161,7 @@ def _array(text: Text) -> Iterator[tuple[list[_Record], list[int], dict[int, str
                     record, at = _DECODER.raw_decode(buffer, at)
                     records.append(record)
                     numbers.append(line)
-            yield records, numbers, {}
+            yield _Objects(records, numbers, {})
             more = stream.read(BLOCK)
             if not more and buffer[at:].strip() == "]":
                 return
@@ -103,14 +172,14 @@ def _array(text: Text) -> Iterator[tuple[list[_Record], list[int], dict[int, str
             buffer, at, counted = buffer[at:] + more, 0, 0
 
 
-def _frame(records: list[_Record], names: dict[str, None]) -> pl.DataFrame:
-    return pl.DataFrame([_column(name, [row.get(name) for row in records]) for name in names])
+def _frame(records: list[_Record], names: Iterable[str]) -> pl.DataFrame:
+    return pl.DataFrame({name: _column(name, [row.get(name) for row in records]) for name in names})
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:
     kinds = frozenset(map(type, values)) - {_NONE}
     with contextlib.suppress(TypeError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
-        if kinds in _SCALARS:
+        if kinds in _SCALARS and not (kinds == {int, float} and any(map(_is_big, values))):
             return pl.Series(name, values, dtype=_SCALARS[kinds])
         if kinds == {list} and set(map(type, _flat(values))) <= {str, _NONE}:
             if any(_flat(values)):
@@ -122,6 +191,10 @@ def _column(name: str, values: list[Any]) -> pl.Series:
                 return nested
     cells = [value if type(value) in (str, _NONE) else _ENCODER.encode(value) for value in values]
     return pl.Series(name, cells, dtype=pl.String)
+
+
+def _is_big(value: Any) -> bool:
+    return type(value) is int and abs(value) > EXACT_IN_FLOAT
 
 
 def _flat(lists: list[Any]) -> Iterator[Any]:
@@ -142,9 +215,12 @@ def _is_regular(value: Any, depth: int = 0) -> bool:
     return value != {} and depth < 8 and all(_is_regular(part, depth + 1) for part in inner)
 
 
-def _encodable(record: _Record, line: int, faults: dict[int, str]) -> _Record:
-    written = _ENCODER.encode(record)
-    repaired = written.encode(errors="replace").decode()
-    if repaired != written:
-        faults[line] = "half of a surrogate pair in a \\u escape"
-    return json.loads(repaired)
+def _repaired(objects: _Objects) -> list[_Record]:
+    """The records with `?` for what UTF-8 cannot hold. Those that changed get a fault."""
+    records = []
+    for record, line in zip(objects.records, objects.lines, strict=True):
+        written, changes = _HALF_PAIR.subn("?", _ENCODER.encode(record))
+        if changes:
+            objects.faults[line] = "half of a surrogate pair in a \\u escape"
+        records.append(json.loads(written) if changes else record)
+    return records

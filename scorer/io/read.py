@@ -1,194 +1,241 @@
-"""Opening any supported input: its compression, its format, and the reader for it."""
+"""Opening any supported input: a file, a pipe, or the tables in an archive."""
 
-import bz2
 import contextlib
-import gzip
-import io
-import logging
-import lzma
 import os
-import re
-import shutil
 import sys
-import tempfile
-import zlib
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io import delimited
-from pairscore.io.arrow import arrow_chunks
-from pairscore.io.chunk import Chunk
-from pairscore.io.encoding import check_encoding, detect_encoding
-from pairscore.io.jsonl import is_array, jsonl_chunks
-from pairscore.io.schema import Schema, conform, widen
-from pairscore.io.text import Text, plain_chunks
-from pairscore.io.workbook import workbook_chunks
-from pairscore.settings import INPUT_FORMATS, Dialect, Layout
+from pairscore.io import archive, formats
+from pairscore.io.block import Block
+from pairscore.io.file import Copies, InputFile, explained, extension, uncompressed_name
+from pairscore.io.formats import Reader
+from pairscore.io.header import NO_HINT, HeaderHint, header_hint
+from pairscore.io.jsonl import NotRecordsError
+from pairscore.io.record import SIDECAR_ENDING, Record
+from pairscore.io.schema import stack
+from pairscore.names import SOURCE_COLUMN
+from pairscore.settings import Dialect, Layout
 
 FilePath = str | os.PathLike[str]
-Reader = Callable[[], Iterator[Chunk]]
-
-_COMPRESSIONS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-}
-_BINARY = {
-    rb"PAR1\x15": "parquet",
-    rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
-    rb"PK\x03\x04": "xlsx",
-}
-_ALIASES = {"tab": "tsv", "ndjson": "jsonl", "json": "jsonl", "feather": "arrow", "xlsm": "xlsx"}
-_EXTENSIONS = {kind: kind for kind in INPUT_FORMATS} | _ALIASES
-_log = logging.getLogger("pairscore")
 
 
 @dataclass(frozen=True)
 class Input:
-    """An input whose format is settled. It can be read any number of times."""
+    """A table whose format is settled. It can be read any number of times.
 
-    name: str
-    path: Path  # of a copy, if the input was a pipe or a compressed binary file
-    format: str
+    Every reading gives the version that `sha256` names, or ends in an error.
+    """
+
+    file: InputFile
     reader: Reader
+    member: str | None = None  # its path in an archive
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    @property
+    def path(self) -> Path:
+        """Of a copy, if the input was a pipe, in an archive, or a compressed binary file."""
+        return self.file.path
+
+    @property
+    def format(self) -> str:
+        return self.reader.format
 
     @property
     def unit(self) -> str:
-        return "row" if self.format in _BINARY.values() else "line"
+        return "row" if self.format in formats.BINARY_FORMATS else "line"
 
-    def chunks(self) -> Generator[Chunk, None, None]:
-        with _reading(self.name):
-            yield from self.reader()
+    def sha256(self) -> str:
+        return self.file.sha256()
+
+    def check_unchanged(self) -> None:
+        """For a caller that stops before the last block; `blocks` does this at its end."""
+        with explained(self.name):
+            self.file.check_unchanged()
+
+    def blocks(self) -> Generator[Block, None, None]:
+        with self.file.reading():
+            for block in self.reader.blocks():
+                self.file.check_stamp()
+                yield block
+        self.check_unchanged()
+
+    chunks = blocks
 
     def sound_frames(self) -> Iterator[pl.DataFrame]:
         """For callers that have no `status` to give a malformed row, which is then an error."""
-        for chunk in self.chunks():
-            for at in chunk.faults.is_not_null().arg_true().head(1):
-                where = f"{self.name}, {self.unit} {chunk.lines[at]}"
-                raise PairscoreError(f"{where}: {chunk.faults[at]}")
-            yield chunk.frame
+        for block in self.blocks():
+            if (at := block.faults.is_not_null().index_of(True)) is not None:
+                where = f"{self.name}, {self.unit} {block.lines[at]}"
+                raise PairscoreError(f"{where}: {block.faults[at]}")
+            yield block.frame
 
 
 @contextlib.contextmanager
-def _reading(name: str) -> Iterator[None]:
+def open_inputs(
+    path: FilePath, dialect: Dialect, hint: HeaderHint | None = None
+) -> Iterator[list[Input]]:
+    """The table in a file, or in standard input for `-`, or the tables in an archive.
+
+    A path that goes on inside an archive, such as `a.zip/data/*.csv`, chooses among its members.
+    """
+    with contextlib.ExitStack() as cleanup:
+        opener = _Opener(dialect, hint or NO_HINT, Copies(cleanup))
+        yield opener.open(path)
+
+
+@contextlib.contextmanager
+def open_input(
+    path: FilePath, dialect: Dialect, hint: HeaderHint | Layout | None
+) -> Iterator[Input]:
+    """As `open_inputs`, where exactly one table is wanted."""
+    hint = header_hint(hint) if isinstance(hint, Layout) else hint
+    with open_inputs(path, dialect, hint) as sources:
+        if len(sources) > 1:
+            raise PairscoreError(
+                f"{os.fspath(path)} holds {len(sources):,} tables; name one, as in {sources[0].name}"
+            )
+        yield sources[0]
+
+
+@dataclass(frozen=True)
+class _Opener:
+    dialect: Dialect
+    hint: HeaderHint
+    copies: Copies
+
+    def open(self, given: FilePath) -> list[Input]:
+        if os.fspath(given) == "-":
+            with explained("standard input"):
+                file = self.copies.add("standard input", sys.stdin.buffer)
+            path, pattern = None, ""
+        else:
+            with explained(_printable(given)):
+                path, pattern = archive.split_path(Path(given))
+                file = self._regular_file(path, _printable(path if pattern else given))
+        with file.reading():
+            if archive.is_archive(file):
+                return self._members(file, pattern)
+            if pattern:
+                raise PairscoreError(f"{_printable(given)}: no such file")
+            beside = (Path(name) for name in _sidecar_names(str(path)) if path)
+            return [self._table(file, next(filter(Path.is_file, beside), None))]
+
+    def _regular_file(self, path: Path, name: str) -> InputFile:
+        if not path.exists():
+            raise PairscoreError(f"{name}: no such file")
+        if path.is_dir():
+            raise PairscoreError(f"{name} is a folder; name the files in it")
+        if path.is_file():
+            return InputFile(name, path)
+        with path.open("rb") as pipe:
+            return self.copies.add(name, pipe)
+
+    def _table(self, file: InputFile, sidecar: Path | None) -> Input:
+        record = Record.parse(sidecar.read_text("utf-8", "replace"), file.name) if sidecar else None
+        if record and (own := formats.own_text_reader(file, record)):
+            return Input(file, own)
+        if kind := formats.binary_format(file, self.dialect):
+            if file.is_compressed:  # these formats are read out of order
+                with file.open() as stream:
+                    copy = self.copies.add(file.name, stream)
+                file.check_unchanged()
+                file = copy
+            return Input(file, formats.binary_reader(file, kind, self.dialect, self.hint))
+        # Whatever saved a result again has quoted its cells as CSV does.
+        dialect = (
+            replace(self.dialect, quotes=self.dialect.quotes or "csv") if record else self.dialect
+        )
+        return Input(file, replace(formats.text_reader(file, dialect, self.hint), record=record))
+
+    def _members(self, file: InputFile, pattern: str) -> list[Input]:
+        contents = archive.unpack(file, pattern, self.copies)
+        tables: list[Input] = []
+        fitting: list[Input] = []
+        try:
+            for member, copy in contents.tables.items():
+                beside = [contents.sidecars.get(name) for name in _sidecar_names(member)]
+                with copy.reading():
+                    table = self._table(copy, next((found.path for found in beside if found), None))
+                table = replace(table, member=member)
+                if contents.named:
+                    tables.append(table)
+                elif columns := _first_columns(table):
+                    tables.append(table)
+                    if table.format != "txt" and self.hint.score(columns):
+                        fitting.append(table)
+        except PairscoreError as error:
+            advice = f"To leave it out, name the members to read, as in {file.name}/FOLDER/*.csv"
+            raise PairscoreError(f"{error}. {advice}") from error
+        # Beside tables with the wanted columns, the others are summaries and notes.
+        chosen = fitting or tables
+        if not chosen:
+            raise PairscoreError(f"the archive {file.name} has no table with any content")
+        left_out = contents.tables.keys() - {table.member for table in chosen}
+        archive.report_skipped(file, sorted(left_out) + contents.skipped)
+        return chosen
+
+
+def _printable(path: FilePath) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _sidecar_names(name: str) -> tuple[str, str]:
+    """A result may have been compressed since it was written."""
+    return name + SIDECAR_ENDING, uncompressed_name(name) + SIDECAR_ENDING
+
+
+def _first_columns(table: Input) -> list[str]:
+    """Empty if the member turns out to be no table."""
     try:
-        yield
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise PairscoreError(f"{name} is damaged or cut short: {error}") from error
-    except UnicodeError as error:
-        raise PairscoreError(f"{name} cannot be decoded: {error}; see --encoding") from error
-    except OSError as error:
-        raise PairscoreError(f"{name} cannot be read: {error.strerror or error}") from error
-
-
-@contextlib.contextmanager
-def open_input(path: FilePath, dialect: Dialect, layout: Layout | None) -> Iterator[Input]:
-    """Open a file, or `-` for standard input. A `layout` says which header to look for."""
-    piped = os.fspath(path) == "-"
-    name = "standard input" if piped else os.fsencode(path).decode(errors="replace")
-    with contextlib.ExitStack() as stack:
-
-        def spool(stream: IO[bytes]) -> Path:
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pairscore-")), "in")
-            with copy.open("wb") as file:
-                shutil.copyfileobj(stream, file)
-            return copy
-
-        with _reading(name):
-            local = spool(sys.stdin.buffer) if piped else Path(path)
-            if not local.exists():
-                raise PairscoreError(f"{name}: no such file")
-            if local.is_dir():
-                raise PairscoreError(f"{name} is a folder; name the files in it")
-            if not local.is_file():
-                local = spool(stack.enter_context(local.open("rb")))
-            unpack = _match(partial(io.FileIO, local), _COMPRESSIONS)
-            opener: Callable[[], Any] = partial(unpack or open, local, "rb")
-            extension = re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).rpartition(".")[2]
-            if _match(opener, {rb"\xd0\xcf\x11\xe0": True}) or extension in ("ods", "numbers"):
-                raise PairscoreError(f"{name}: save this workbook as .xlsx without a password")
-            kind = dialect.format or _match(opener, _BINARY) or _EXTENSIONS.get(extension)
-            reader: Reader
-            if kind and kind in _BINARY.values():
-                if unpack:
-                    local = spool(stack.enter_context(opener()))
-                if kind == "xlsx":
-                    reader = partial(workbook_chunks, local, name, dialect.sheet, layout)
-                else:
-                    reader = partial(arrow_chunks, local, name, kind)
-            else:
-                with opener() as stream:
-                    given = dialect.encoding
-                    encoding = check_encoding(given) if given else detect_encoding(stream, name)
-                kind, reader = _text_reader(Text(name, opener, encoding), kind, dialect, layout)
-        yield Input(name, local, kind, reader)
-
-
-def _match(opener: Callable[[], IO[bytes]], signatures: dict[bytes, Any]) -> Any:
-    with opener() as stream:
-        start = stream.read(8)
-    return next((value for mark, value in signatures.items() if re.match(mark, start)), None)
-
-
-def _text_reader(
-    text: Text, kind: str | None, dialect: Dialect, layout: Layout | None
-) -> tuple[str, Reader]:
-    head = [line for line in text.head() if line.strip()]
-    guessing = kind in (None, "txt") and not dialect.format
-    looks_json = bool(head) and (is_array(head) or re.match(r'\s*\{\s*"', head[0]))
-    if kind == "jsonl" or (guessing and looks_json):
-        return "jsonl", partial(jsonl_chunks, text)
-    if dialect.format == "txt":
-        return "txt", partial(plain_chunks, text)
-    shape = delimited.find_shape(text, dialect, layout, "," if kind == "csv" else "\t")
-    if shape is None:
-        return kind or "txt", lambda: iter(())
-    if guessing and not dialect.delimiter and not _is_table(shape, head, kind):
-        if kind is None:
-            _log.info("%s: no header found, so each line is a sentence; see --format", text.name)
-        return "txt", partial(plain_chunks, text)
-    shape = delimited.settle_quotes(text, shape, dialect, tabbed=kind == "tsv")
-    delimited.report_skipped(text, shape)
-    kind = "tsv" if shape.delimiter == "\t" else "csv"
-    return kind, partial(delimited.delimited_chunks, text, shape)
-
-
-def _is_table(shape: delimited.Shape, head: list[str], kind: str | None) -> bool:
-    """Whether a file without a telling extension is a table. Excel saves tables as .txt."""
-    if len(shape.header) == 1:
-        return kind is None and shape.known > 0 and shape.header_line == 1
-    if shape.delimiter == "\t":
-        return shape.known > 0 or all("\t" in line.strip() for line in head)
-    only_names = all(re.fullmatch(r"[A-Za-z_][\w.]*|", cell) for cell in shape.header)
-    if shape.known and not re.search(r"[.。!?]\W*$", shape.header[-1]):
-        below = [line.count(shape.delimiter) + 1 for line in head[shape.header_line :]]
-        if 2 * sum(count >= len(shape.header) for count in below) > len(below):
-            return True
-    return shape.known > 1 or (only_names and not shape.padded and shape.header_line == 1)
+        with contextlib.closing(table.blocks()) as blocks:
+            return next((block.frame.columns for block in blocks if block.frame.width), [])
+    except NotRecordsError:
+        if extension(table.name) == "json":  # which may be any document
+            return []
+        raise
 
 
 def read_whole(source: Input) -> pl.DataFrame:
     """All rows, in one schema."""
-    frames = list(source.sound_frames())
-    schema: Schema = {}
-    for frame in frames:
-        schema = widen(schema, frame.schema)
-    if not schema:
+    frame = stack(source.sound_frames())
+    if not frame.width:
         raise PairscoreError(f"{source.name} is empty")
-    return pl.concat([conform(frame, schema) for frame in frames], rechunk=True)
+    return frame
 
 
-def read_table(path: FilePath, *, layout: Layout | None = None, **dialect: Any) -> pl.DataFrame:
+def read_table(
+    path: FilePath,
+    *,
+    layout: Layout | None = None,
+    dialect: Dialect | None = None,
+    hint: HeaderHint | None = None,
+    **keywords: Any,
+) -> pl.DataFrame:
     """Any supported file, whole. CSV, TSV, plain text and workbooks give String columns.
 
-    The keywords are `format`, `encoding`, `delimiter`, `quotes` and `sheet`. With a `layout`, the
-    header and the sheet are those that name its sentence columns.
+    The keywords `format`, `encoding`, `delimiter`, `quotes` and `sheet` are the fields of
+    `dialect`. With a `layout`, the header and the sheet are those that name its sentence columns;
+    a `hint` does the same for other columns. An archive's tables are stacked, with `source_file`.
     """
-    with open_input(path, Dialect(**dialect), layout) as source:
-        return read_whole(source)
+    dialect = replace(dialect or Dialect(), **keywords)
+    with open_inputs(path, dialect, header_hint(layout) if layout else hint) as sources:
+        if sources[0].member is None:
+            return read_whole(sources[0])
+        return stack(_with_source(read_whole(source), source.name) for source in sources)
+
+
+def _with_source(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    kept_as = SOURCE_COLUMN
+    while kept_as in frame.columns:
+        kept_as = f"input_{kept_as}"
+    frame = frame.rename({SOURCE_COLUMN: kept_as}, strict=False)
+    return frame.with_columns(pl.lit(name).alias(SOURCE_COLUMN))

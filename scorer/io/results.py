@@ -1,100 +1,137 @@
 """Reading results back, with their types and provenance."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io.arrow import arrow_provenance
-from pairscore.io.read import FilePath, Input, open_input, read_whole
-from pairscore.io.workbook import workbook_provenance
-from pairscore.io.write import RESULT_FORMAT, sidecar
+from pairscore.io.block import Block
+from pairscore.io.cells import from_text, to_text
+from pairscore.io.header import HeaderHint
+from pairscore.io.read import FilePath, Input, open_input, open_inputs, read_whole
 from pairscore.settings import Dialect
-from pairscore.stimuli.columns import STRINGS, as_lists
 
+_SCORES = ("surprisal", "mean_surprisal", "logprob", "mean_logprob")
 _INTEGERS = ("index", "start", "end", "token_id", "n_tokens", "n_unknown", "n_truncated", "_row")
+# For a table that has lost its record. A value that does not fit one of these is an error.
 _OUR_TYPES: dict[str, Any] = {
-    **dict.fromkeys(_INTEGERS, pl.Int64),
-    **dict.fromkeys(("surprisal", "mean_surprisal", "logprob", "mean_logprob"), pl.Float64),
-    **dict.fromkeys(("crosses_boundary", "same_tokens", "correct"), pl.Boolean),
+    **dict.fromkeys(_INTEGERS, pl.Int64()),
+    **dict.fromkeys(_SCORES, pl.Float64()),
+    **dict.fromkeys(("crosses_boundary", "same_tokens", "correct"), pl.Boolean()),
 }
-_NUMBERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
-_STORED: dict[str, Any] = {
-    str(dtype): dtype
-    for dtype in (*_NUMBERS, pl.Float32, pl.Float64, pl.Boolean, pl.String, pl.Date, STRINGS)
+# These are ours only on request, and so may be a column of the user's with anything in it.
+_LIKELY_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("entropy", "unigram_logprob", "slor"), pl.Float64()),
+    "rank": pl.Int64(),
 }
+_HINT = HeaderHint(wanted=tuple((name,) for name in _SCORES), optional=("item", "condition"))
+_THOUSANDS = r"^-?[1-9]\d{0,2}(,\d{3})*$"
+# Excel saves TRUE and FALSE in the language of the user.
+_TRUTH = {
+    **dict.fromkeys(("WAHR", "VRAI", "VERDADERO", "VERDADEIRO", "VERO", "WAAR", "ИСТИНА"), "true"),
+    **dict.fromkeys(("FALSCH", "FAUX", "FALSO", "ONWAAR", "ЛОЖЬ"), "false"),
+}
+
+
+class Result(NamedTuple):
+    name: str
+    frame: pl.DataFrame
+    provenance: dict[str, Any]  # empty if there is none
 
 
 @contextlib.contextmanager
-def open_results(path: FilePath) -> Iterator[tuple[Input, dict[str, Any]]]:
-    """A result file whose chunks have their proper types, and its provenance."""
-    beside = sidecar(Path(path)) if Path(path).name else None
-    written = beside.read_text("utf-8", "replace") if beside and beside.is_file() else None
-    with open_input(path, Dialect(quotes="csv" if written else None), None) as source:
-        if source.format == "xlsx":
-            written = workbook_provenance(source.path, source.name)
-        elif source.format in ("parquet", "arrow"):
-            written = arrow_provenance(source.path, source.name, source.format)
-        try:
-            provenance = dict(json.loads(written or "{}"))
-            version = int(provenance.pop("result_format", RESULT_FORMAT))
-            stored = {name: _STORED.get(kind) for name, kind in provenance.pop("types", {}).items()}
-        except (ValueError, TypeError, AttributeError) as error:
-            raise PairscoreError(f"the provenance of {source.name} is damaged: {error}") from error
-        if version > RESULT_FORMAT:
-            raise PairscoreError(
-                f"{source.name} is in result format {version}, and this pairscore reads up to "
-                f"{RESULT_FORMAT}; upgrade pairscore"
-            )
-        if source.format in ("parquet", "arrow"):
-            yield source, provenance
-            return
-
-        def typed() -> Iterator[Any]:
-            for chunk in source.reader():
-                columns = [
-                    _restore(column, (_OUR_TYPES | stored).get(column.name), source, chunk.lines)
-                    for column in chunk.frame
-                ]
-                yield replace(chunk, frame=pl.DataFrame(columns))
-
-        yield replace(source, reader=typed), provenance
+def open_results(
+    path: FilePath, dialect: Dialect | None = None
+) -> Iterator[tuple[Input, dict[str, Any]]]:
+    """A result file whose blocks have their proper types, and its provenance."""
+    with open_input(path, dialect or Dialect(), _HINT) as source:
+        yield _typed(source), _provenance(source)
 
 
-def read_results(path: FilePath) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """The scores in any output format, and their provenance, which is empty if there is none."""
-    with open_results(path) as (source, provenance):
+def read_results(
+    path: FilePath, dialect: Dialect | None = None
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The scores in any output format, and their provenance, which is empty if there is none.
+
+    The `dialect` applies only if another program has saved the file.
+    """
+    with open_results(path, dialect) as (source, provenance):
         return read_whole(source), provenance
 
 
+def read_each_result(path: FilePath, dialect: Dialect | None = None) -> list[Result]:
+    """As `read_results`, for a file or for each table of scores in an archive."""
+    with open_inputs(path, dialect or Dialect(), _HINT) as sources:
+        return [Result(each.name, read_whole(_typed(each)), _provenance(each)) for each in sources]
+
+
+def _provenance(source: Input) -> dict[str, Any]:
+    return source.reader.record.provenance if source.reader.record else {}
+
+
+def _typed(source: Input) -> Input:
+    if source.format in ("parquet", "arrow"):
+        return source
+    recorded = source.reader.record.types if source.reader.record else {}
+    types = _OUR_TYPES | _LIKELY_TYPES | recorded
+
+    def blocks() -> Iterator[Block]:
+        block = None
+        for block in source.reader.blocks():
+            columns = {
+                column.name: _restore(column, types.get(column.name), source, block.lines)
+                for column in block.frame
+            }
+            yield replace(block, frame=pl.DataFrame(columns))
+        if block is None and recorded:  # JSON Lines without a row has no names either
+            schema = {name: dtype or pl.String() for name, dtype in recorded.items()}
+            yield Block.consecutive(pl.DataFrame(schema=schema), 1)
+
+    return replace(source, reader=replace(source.reader, blocks=blocks))
+
+
 def _restore(column: pl.Series, dtype: Any, source: Input, lines: pl.Series) -> pl.Series:
-    if dtype is None or column.dtype == dtype or column.dtype.is_nested():
+    """The column in its type. One of the user's that does not fit the type stays as it is."""
+    if dtype is None or column.dtype == dtype:
         return column
-    if column.dtype == pl.Null:
-        return column.cast(dtype)
-    text = column.cast(pl.String).str.strip_chars()
-    text = text.set(text.is_in(["NA", ""]).fill_null(False), None)  # as R saves a null
+    if column.null_count() == len(column):
+        return pl.Series(dtype=dtype).extend_constant(None, len(column))
+    text = to_text(column)
+    typed = from_text(text, dtype)
+    if typed.null_count() == text.null_count():
+        return typed
+    text = _as_we_write(text, dtype)
+    typed = from_text(text, dtype)
+    lost = (typed.is_null() & text.is_not_null()).index_of(True)
+    if lost is None:
+        return typed
+    if column.name not in _OUR_TYPES:
+        return column
+    kind = "true or false" if dtype == pl.Boolean else "a number"
+    raise PairscoreError(
+        f"{source.name}, {source.unit} {lines[lost]}: {text[lost]!r} in the column "
+        f"{column.name!r} is not {'a whole number' if dtype.is_integer() else kind}"
+    )
+
+
+def _as_we_write(text: pl.Series, dtype: Any) -> pl.Series:
+    """Undo what R and spreadsheets do to values when they save them."""
+    text = text.str.strip_chars()
+    text = text.set(text.is_in(["NA", "#N/A", ""]).fill_null(False), None)
     if dtype == pl.Boolean:
-        truth = {"true": True, "false": False, "1": True, "0": False}
-        typed = text.str.to_lowercase().replace_strict(truth, default=None, return_dtype=pl.Boolean)
-    elif dtype == STRINGS:
-        typed = as_lists(text)
-    elif dtype == pl.String:
-        return column.cast(pl.String)
-    elif dtype == pl.Date:
-        typed = text.str.to_date("%Y-%m-%d", strict=False)
-    else:
-        number = text.str.strip_suffix(".0") if dtype.is_integer() else text
-        typed = number.cast(dtype, strict=False)
-    lost = (typed.is_null() & text.is_not_null()).arg_true()
-    if len(lost) and column.name in _OUR_TYPES:
-        raise PairscoreError(
-            f"{source.name}, {source.unit} {lines[lost[0]]}: {text[lost[0]]!r} in the column "
-            f"{column.name!r} is not {dtype}"
-        )
-    return column if len(lost) else typed
+        return text.replace(_TRUTH)
+    if dtype.is_numeric():
+        text = text.str.replace("^\u2212", "-")
+    if dtype.is_float() and _has_decimal_commas(text):
+        return text.str.replace(",", ".", literal=True)
+    return text
+
+
+def _has_decimal_commas(text: pl.Series) -> bool:
+    """Not beside decimal points, nor where all might be whole numbers, as -998 and -1,002."""
+    if text.str.contains(".", literal=True).any():
+        return False
+    return not (text.str.contains(_THOUSANDS).all() and text.str.contains(r"^-?\d{3}$").any())

@@ -1,4 +1,4 @@
-"""Excel workbooks, read as the text that the cells show and written without formulas."""
+"""Excel workbooks, read as the text that the cells show."""
 
 import contextlib
 import datetime
@@ -7,50 +7,68 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io.chunk import BLOCK, Chunk
-from pairscore.io.grid import HEAD_ROWS, any_header, grid_frame, header_at, stimulus_header
-from pairscore.io.schema import flatten
-from pairscore.settings import Layout
+from pairscore.io.block import BLOCK, Block, most_rows
+from pairscore.io.file import InputFile
+from pairscore.io.grid import grid_frame
+from pairscore.io.header import HEAD_ROWS, HeaderHint, any_header, hinted_header, titles_at
+from pairscore.io.record import Record
 
-SHEET_ROWS = 1_048_575  # below the header
-_CELL_CHARACTERS = 32_767
-_MAX_STRINGS = 512 << 20  # bytes of shared strings, which are held in memory
-_PROVENANCE = "provenance"
+RECORD_SHEET = "provenance"
+MAX_STRINGS = 512 << 20  # bytes of shared strings, which are held in memory
 _MERGE = re.compile(rb'mergeCell\s+ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_ESCAPE = re.compile("_x(00[01][0-9A-Fa-f])_")  # how control characters are stored
-_log = logging.getLogger("pairscore")
+# How control characters are stored, and the underscore of a text that looks like such a code.
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE | re.ASCII)
+_Row = list[str | None]  # None where there is no value, which is not the empty string
+
+
+def _load(file: IO[bytes]) -> Any:
+    from openpyxl.cell.text import Text
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+    from openpyxl.xml.functions import iterparse
+
+    class Reader(ExcelReader):
+        def read_strings(self) -> None:
+            """As they are stored. openpyxl's own method deletes every `x005F_` from them."""
+            if (part := self.package.find(SHARED_STRINGS)) is None:
+                return
+            with self.archive.open(part.PartName[1:]) as stored:
+                for _, node in iterparse(stored):
+                    if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                        self.shared_strings.append(Text.from_tree(node).content)
+                        node.clear()
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        reader = Reader(file, read_only=True, data_only=True)
+        reader.read()
+    return reader.wb
 
 
 @contextlib.contextmanager
-def _opened(path: Path, name: str) -> Iterator[tuple[Any, zipfile.ZipFile]]:
-    import openpyxl
-
+def _opened(file: InputFile) -> Iterator[tuple[Any, zipfile.ZipFile]]:
     try:
-        with path.open("rb") as file, zipfile.ZipFile(path) as archive:
+        with file.path.open("rb") as raw, zipfile.ZipFile(file.path) as archive:
             strings = [part for part in archive.infolist() if "sharedStrings" in part.filename]
-            if sum(part.file_size for part in strings) > _MAX_STRINGS:
-                raise PairscoreError(f"{name} holds over 512 MB of text; save it as CSV")
-            with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            yield book, archive
+            if sum(part.file_size for part in strings) > MAX_STRINGS:
+                raise PairscoreError(f"{file.name} holds over 512 MB of text; save it as CSV")
+            yield _load(raw), archive
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, TypeError) as error:
-        raise PairscoreError(f"{name} is not a readable .xlsx workbook: {error}") from error
+        raise PairscoreError(f"{file.name} is not a readable .xlsx workbook: {error}") from error
 
 
-def _shown(cell: Any) -> str:
+def _shown(cell: Any) -> str | None:
     value = cell.value
     if value is None or cell.data_type == "e":
-        return ""
+        return None
     if isinstance(value, str):
-        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value).replace("\r\n", "\n")
+        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime):
@@ -79,7 +97,7 @@ def _merges(archive: zipfile.ZipFile, sheet: Any) -> dict[int, list[tuple[int, i
     return merges
 
 
-def _rows(sheet: Any, errors: list[str] | None = None) -> Iterator[list[str]]:
+def _rows(sheet: Any, errors: list[str] | None = None) -> Iterator[_Row]:
     """`errors` collects the names of the cells that show an error."""
     sheet.reset_dimensions()  # some writers state the size wrongly
     for cells in sheet.iter_rows():
@@ -88,123 +106,120 @@ def _rows(sheet: Any, errors: list[str] | None = None) -> Iterator[list[str]]:
         yield list(map(_shown, cells))
 
 
-def _choose(book: Any, name: str, wanted: str | None, layout: Layout | None) -> list[Any]:
+def _as_typed(row: _Row) -> list[str]:
+    """The cells as a text file would give them."""
+    return [(cell or "").replace("\r\n", "\n") for cell in row]
+
+
+def _head(sheet: Any) -> list[list[str]]:
+    return list(map(_as_typed, islice(_rows(sheet), HEAD_ROWS)))
+
+
+def _body(
+    archive: zipfile.ZipFile, sheet: Any, first: int, file: InputFile
+) -> Iterator[dict[int, _Row]]:
+    """The rows with a value from number `first` on, by number: a block at a time, at least one."""
+    merges = _merges(archive, sheet)
+    running: dict[int, tuple[int, str | None]] = {}  # by column: the last row, and the value
+    errors: list[str] = []
+    rows: dict[int, _Row] = {}
+    size = width = 0
+    for number, row in islice(enumerate(_rows(sheet, errors), 1), first - 1, None):
+        if row.count(None) == len(row):
+            continue
+        # A cell merged down several rows, often an item or a context, belongs to each.
+        for column, bottom in merges.get(number, ()):
+            running[column] = (bottom, row[column] if column < len(row) else None)
+        for column, (bottom, value) in running.items():
+            if number <= bottom:
+                row += [None] * (column + 1 - len(row))
+                row[column] = value
+        rows[number] = row
+        size, width = size + sum(map(len, filter(None, row))), max(width, len(row))
+        if size > BLOCK or len(rows) >= most_rows(width):
+            yield rows
+            rows, size = {}, 0
+    yield rows
+    if errors:
+        message = f"{len(errors)} cell(s), the first {errors[0]}, show an error"
+        file.notice(logging.WARNING, f"{message} and are read as empty")
+
+
+def _score_sheets(book: Any) -> list[Any]:
+    return [sheet for sheet in book.worksheets if re.fullmatch(r"scores( \d+)?", sheet.title)]
+
+
+def _choose(book: Any, name: str, wanted: str | None, hint: HeaderHint) -> list[Any]:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if wanted is not None:
         if wanted not in sheets:
             raise PairscoreError(f"{name} has no sheet {wanted!r}. Its sheets: {list(sheets)}")
         return [sheets[wanted]]
-    if _provenance(book) and "scores" in sheets:
-        return [sheet for title, sheet in sheets.items() if re.fullmatch(r"scores( \d+)?", title)]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
-    heads = {sheet: list(islice(_rows(sheet), HEAD_ROWS)) for sheet in visible}
-    filled = [sheet for sheet, head in heads.items() if any_header(head) is not None]
-    fitting = [sheet for sheet in filled if layout and stimulus_header(heads[sheet], layout)]
+    heads = {sheet: _head(sheet) for sheet in visible}
+    filled = [sheet for sheet, head in heads.items() if any_header(head)]
+    fitting = [sheet for sheet in filled if hinted_header(heads[sheet], hint)]
     if len(fitting) > 1 or (not fitting and len(filled) > 1):
         titles = [sheet.title for sheet in fitting or filled]
         raise PairscoreError(f"{name} has several sheets, {titles}; choose one with --sheet")
     return fitting or filled
 
 
-def workbook_chunks(
-    path: Path, name: str, sheet_name: str | None, layout: Layout | None
-) -> Iterator[Chunk]:
-    with _opened(path, name) as (book, archive):
-        for sheet in _choose(book, name, sheet_name, layout):
-            head = list(islice(_rows(sheet), HEAD_ROWS))
-            named = stimulus_header(head, layout) if layout else None
-            if (place := named[0] if named else any_header(head)) is None:
-                continue
-            header, merges, running = header_at(head, place), _merges(archive, sheet), {}
-            errors: list[str] = []
-            rows, numbers, size = [], [], 0
-            for number, row in islice(enumerate(_rows(sheet, errors), 1), place + 1, None):
-                if not "".join(row).strip():
-                    continue
-                # A cell merged down several rows, often an item or a context, belongs to each.
-                for column, bottom in merges.get(number, ()):
-                    running[column] = (bottom, "".join(row[column : column + 1]))
-                for column, (bottom, value) in running.items():
-                    if number <= bottom:
-                        row += [""] * (column + 1 - len(row))
-                        row[column] = value
-                rows.append(row)
-                numbers.append(number)
-                size += sum(map(len, row)) + len(row)
-                if size > BLOCK:
-                    yield Chunk.of(grid_frame(header, rows, name), numbers, {})
-                    rows, numbers, size = [], [], 0
-            yield Chunk.of(grid_frame(header, rows, name), numbers, {})
-            if skipped := sum(bool("".join(row).strip()) for row in head[:place]):
-                message = "%s: the header is in row %d; the %d row(s) of text above it are skipped"
-                _log.info(message, name, place + 1, skipped)
-            if errors:
-                message = "%s: %d cell(s), the first %s, show an error and are read as empty"
-                _log.warning(message, name, len(errors), errors[0])
+def workbook_blocks(
+    file: InputFile, sheet_name: str | None, hint: HeaderHint, record: Record | None
+) -> Iterator[Block]:
+    with _opened(file) as (book, archive):
+        # A --sheet that a result lacks is meant for another table of the same command.
+        is_result = record is not None and sheet_name not in book.sheetnames
+        sheets = _score_sheets(book) if is_result else []
+        for sheet in sheets or _choose(book, file.name, sheet_name, hint):
+            names = list(record.types) if record else []
+            if names and next(_rows(sheet), None) == names:
+                yield from _own_blocks(archive, sheet, names, file)
+            else:
+                yield from _sheet_blocks(archive, sheet, hint, file)
 
 
-def _provenance(book: Any) -> str | None:
-    if _PROVENANCE not in book.sheetnames:
-        return None
-    rows = [row for row in _rows(book[_PROVENANCE]) if len(row) > 1]
+def _sheet_blocks(
+    archive: zipfile.ZipFile, sheet: Any, hint: HeaderHint, file: InputFile
+) -> Iterator[Block]:
+    head = _head(sheet)
+    if hint.names:
+        header, first = list(hint.names), 1
+    elif found := hinted_header(head, hint) or any_header(head):
+        header, first = titles_at(head, found.place, hint), found.place + 2
+        if skipped := sum(bool("".join(row).strip()) for row in head[: found.place]):
+            message = f"the header is in row {found.place + 1}; "
+            message += f"the {skipped} row(s) of text above it are skipped"
+            file.notice(logging.INFO, message)
+    else:
+        return
+    for rows in _body(archive, sheet, first, file):
+        typed = {number: _as_typed(row) for number, row in rows.items()}
+        filled = {number: row for number, row in typed.items() if "".join(row).strip()}
+        yield Block.of(grid_frame(header, list(filled.values()), file.name), list(filled), {})
+
+
+def _own_blocks(
+    archive: zipfile.ZipFile, sheet: Any, names: list[str], file: InputFile
+) -> Iterator[Block]:
+    """A sheet of a result that still has its header, with every cell as it was written."""
+    for rows in _body(archive, sheet, 2, file):
+        padded = [row + [None] * (len(names) - len(row)) for row in rows.values()]
+        columns = {
+            name: pl.Series([row[place] for row in padded], dtype=pl.String)
+            for place, name in enumerate(names)
+        }
+        yield Block.of(pl.DataFrame(columns), list(rows), {})
+
+
+def workbook_record(file: InputFile) -> str | None:
+    with _opened(file) as (book, _):
+        if RECORD_SHEET not in book.sheetnames:
+            return None
+        rows = [_as_typed(row) for row in _rows(book[RECORD_SHEET]) if len(row) > 1]
     try:
         found = {key: json.loads("".join(parts)) for key, *parts in rows}
     except ValueError:
         return None
     return json.dumps(found) if "result_format" in found else None
-
-
-def workbook_provenance(path: Path, name: str) -> str | None:
-    with _opened(path, name) as (book, _):
-        return _provenance(book)
-
-
-def write_workbook(
-    frames: Iterable[pl.DataFrame], file: IO[bytes], provenance: dict[str, Any], scratch: Path
-) -> None:
-    """Rows beyond a sheet's capacity go on in `scores 2`, and so on."""
-    import xlsxwriter
-
-    options = {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True}
-    book = xlsxwriter.Workbook(file, options)
-    sheet, filled, cut = None, 0, 0
-
-    def new_sheet(columns: list[str]) -> Any:
-        count = len(book.worksheets())
-        added = book.add_worksheet(f"scores {count + 1}" if count else "scores")
-        added.freeze_panes(1, 0)
-        for column, title in enumerate(columns):
-            added.write_string(0, column, title)
-        return added
-
-    for frame in frames:
-        sheet = sheet or new_sheet(frame.columns)
-        for row in flatten(frame).iter_rows():
-            if filled == SHEET_ROWS:
-                sheet, filled = new_sheet(frame.columns), 0
-            filled += 1
-            for column, value in enumerate(row):
-                if isinstance(value, bool):
-                    sheet.write_boolean(filled, column, value)
-                elif isinstance(value, int | float) and abs(value) < 1e15:  # Excel keeps 15 digits
-                    sheet.write_number(filled, column, value)
-                elif value is not None:
-                    text = str(value)
-                    cut += len(text) > _CELL_CHARACTERS
-                    if text.startswith("<r>") and text.endswith("</r>"):
-                        # xlsxwriter would pass this on as its own markup for rich text
-                        sheet.write_rich_string(filled, column, text[:1], text[1:2], text[2:])
-                    else:
-                        sheet.write_string(filled, column, text)
-    notes = book.add_worksheet(_PROVENANCE)
-    for number, (key, value) in enumerate(provenance.items()):
-        written = json.dumps(value, ensure_ascii=False)
-        notes.write_string(number, 0, key)
-        for column, start in enumerate(range(0, len(written), _CELL_CHARACTERS), 1):
-            notes.write_string(number, column, written[start : start + _CELL_CHARACTERS])
-    try:
-        book.close()
-    except xlsxwriter.exceptions.FileCreateError as error:
-        raise error.args[0] from None
-    if cut:
-        _log.warning("%d cells were cut to Excel's limit of 32,767 characters", cut)

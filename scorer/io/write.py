@@ -1,38 +1,32 @@
 """Writing results, so that a file appears only when it is whole and on the disk."""
 
 import contextlib
+import io
 import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.files import durable, move_into_place
 from pairscore.io.arrow import write_arrow
+from pairscore.io.cells import is_finite, json_ready, to_json
+from pairscore.io.own_csv import csv_bytes
 from pairscore.io.read import FilePath
-from pairscore.io.schema import conform, flatten
-from pairscore.io.workbook import write_workbook
+from pairscore.io.record import DELIMITERS, record_of, sidecar
+from pairscore.io.schema import flatten
+from pairscore.io.workbook_writer import write_workbook
+from pairscore.io.writable import OUTPUT_FORMATS, check_writable, output_format
 
-RESULT_FORMAT = 1
-OUTPUT_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "xlsx")
+__all__ = ["OUTPUT_FORMATS", "check_output", "check_writable", "write_frames", "write_results"]
+
 TEXT_FORMATS = ("csv", "tsv", "jsonl")
-
-
-def output_format(path: Path) -> str:
-    kind = path.suffix.lower().removeprefix(".")
-    if kind not in OUTPUT_FORMATS:
-        endings = ", ".join(f".{known}" for known in OUTPUT_FORMATS)
-        raise PairscoreError(f"the output {path} must end in one of {endings}")
-    return kind
-
-
-def sidecar(path: Path) -> Path:
-    """Where a text format, which has no room for it, keeps its provenance."""
-    return path.with_name(f"{path.name}.provenance.json")
 
 
 def check_output(path: FilePath | None, inputs: Iterable[FilePath], overwrite: bool) -> None:
@@ -58,39 +52,34 @@ def check_output(path: FilePath | None, inputs: Iterable[FilePath], overwrite: b
         raise PairscoreError(f"cannot write {path}: {error.strerror}") from error
 
 
-@contextlib.contextmanager
-def durable(path: Path) -> Iterator[IO[bytes]]:
-    """A new file whose content is on the disk when the block ends."""
-    with path.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
+def _checked(frames: Iterable[pl.DataFrame], path: Path | None) -> Iterator[pl.DataFrame]:
+    for frame in frames:
+        check_writable(frame, path)
+        yield frame
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the folder's names survive a power cut, where the system has a way to."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _json_lines(frame: pl.DataFrame) -> bytes:
+    if all(map(is_finite, frame)):
+        buffer = io.BytesIO()  # polars would hide a full disk in an error of its own
+        pl.DataFrame({column.name: json_ready(column) for column in frame}).write_ndjson(buffer)
+        return buffer.getvalue()
+    # JSON has no number for infinity or NaN, so these cells alone become strings.
+    pairs = (f"{json.dumps(c.name, ensure_ascii=False)}:" + to_json(c) for c in frame)
+    lines = "{" + pl.select(pl.concat_str(pairs, separator=",")).to_series() + "}\n"
+    return "".join(lines.to_list()).encode()
 
 
 def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str) -> None:
     for place, frame in enumerate(frames):
         if kind == "jsonl":
-            schema = {n: pl.String if t == pl.Binary else t for n, t in frame.schema.items()}
-            text = conform(frame, schema).write_ndjson()
+            file.write(_json_lines(frame))
         else:
-            separator = "\t" if kind == "tsv" else ","
-            text = flatten(frame).write_csv(separator=separator, include_header=place == 0)
-        file.write(text.encode())
+            file.write(csv_bytes(flatten(frame), DELIMITERS[kind], header=place == 0))
 
 
 def write_stdout(frames: Iterable[pl.DataFrame]) -> None:
     sys.stdout.flush()
-    _write_text(frames, sys.stdout.buffer, "tsv")
+    _write_text(_checked(frames, None), sys.stdout.buffer, "tsv")
     sys.stdout.buffer.flush()
 
 
@@ -100,24 +89,20 @@ def write_draft(
     """Write what `publish` will move to `path`: at least one frame, all of one schema."""
     kind = output_format(path)
     draft = scratch / f"draft.{kind}"
-    notes = provenance | {"result_format": RESULT_FORMAT}
-    types: dict[str, str] = {}
-
-    def noting_types() -> Iterator[pl.DataFrame]:
-        for frame in frames:
-            types.update({name: str(dtype) for name, dtype in frame.schema.items()})
-            yield frame
-
+    checked = _checked(frames, path)
+    first = next(checked)
+    record = record_of(provenance, kind, first.schema)
+    frames = chain([first], checked)
     with durable(draft) as file:
         if kind in TEXT_FORMATS:
-            _write_text(noting_types(), file, kind)
+            _write_text(frames, file, kind)
         elif kind == "xlsx":
-            write_workbook(noting_types(), file, notes | {"types": types}, scratch)
+            write_workbook(frames, file, record, scratch)
         else:
-            write_arrow(frames, file, kind, json.dumps(notes))
+            write_arrow(frames, file, kind, json.dumps(record))
     if kind in TEXT_FORMATS:
         with durable(sidecar(draft)) as file:
-            file.write(json.dumps(notes | {"types": types}, indent=2).encode() + b"\n")
+            file.write(json.dumps(record, indent=2).encode() + b"\n")
     return draft
 
 
@@ -125,9 +110,8 @@ def publish(draft: Path, path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise PairscoreError(f"{path} exists; add --overwrite to replace it")
     if sidecar(draft).exists():
-        os.replace(sidecar(draft), sidecar(path))
-    os.replace(draft, path)
-    sync_folder(path.parent)
+        move_into_place(sidecar(draft), sidecar(path))
+    move_into_place(draft, path)
 
 
 def write_frames(

@@ -1,6 +1,8 @@
 import polars as pl
 import pytest
 
+from pairscore.io import encoding, jsonl, own_csv, text
+from pairscore.io.header import header_hint
 from pairscore.io.read import open_input
 from pairscore.settings import Dialect, Layout
 
@@ -13,8 +15,8 @@ def read(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with open_input(path, Dialect(**dialect), layout or Layout()) as source:
-            frames = [c.frame.with_columns(line=c.lines, fault=c.faults) for c in source.chunks()]
+        with open_input(path, Dialect(**dialect), header_hint(layout or Layout())) as source:
+            frames = [c.frame.with_columns(line=c.lines, fault=c.faults) for c in source.blocks()]
         return pl.concat(frames, how="diagonal_relaxed")
 
     return read
@@ -22,17 +24,7 @@ def read(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """Make a small file span many blocks. The header is still sought in a whole one."""
-    from pairscore.io import encoding, jsonl, text
-
-    head = text.Text.head
-
-    def whole_head(self):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(text, "BLOCK", 1 << 20)
-            return head(self)
-
-    monkeypatch.setattr(text.Text, "head", whole_head)
-    monkeypatch.setattr(text, "BLOCK", 16)
-    monkeypatch.setattr(jsonl, "BLOCK", 16)
+    """Make a small file span many blocks."""
+    for module in (text, jsonl, own_csv):
+        monkeypatch.setattr(module, "BLOCK", 16)
     monkeypatch.setattr(encoding, "BLOCK", 256)

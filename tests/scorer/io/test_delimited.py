@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pairscore import PairscoreError
 from pairscore.io import read_table
-from pairscore.io.chunk import MAX_COLUMNS, MAX_ROW
+from pairscore.io.block import MAX_COLUMNS, MAX_ROW
 from pairscore.settings import Layout
 
 CLEAN = 'item,text\n007,"Owls, sadly, hunt."\n8,NA\n'

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from pairscore import PairscoreError
-from pairscore.io import read_results, workbook, write_results
+from pairscore.io import read_results, workbook_writer, write_results
 
 
 def book(**sheets):
@@ -62,7 +62,7 @@ def test_no_cell_becomes_a_formula(tmp_path):
 
 
 def test_rows_beyond_a_sheet_go_on_in_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "SHEET_ROWS", 2)
+    monkeypatch.setattr(workbook_writer, "SHEET_ROWS", 2)
     frame = pl.DataFrame({"text": list("abcde"), "logprob": [-1.0, -2.0, None, -4.0, -5.5]})
     write_results(frame, tmp_path / "out.xlsx", {})
     assert len(openpyxl.load_workbook(tmp_path / "out.xlsx").sheetnames) == 4
