@@ -100,9 +100,8 @@ def open_input(
     hint = header_hint(hint) if isinstance(hint, Layout) else hint
     with open_inputs(path, dialect, hint) as sources:
         if len(sources) > 1:
-            raise PairscoreError(
-                f"{os.fspath(path)} holds {len(sources):,} tables; name one, as in {sources[0].name}"
-            )
+            several = f"{os.fspath(path)} holds {len(sources):,} tables"
+            raise PairscoreError(f"{several}; name one, as in {sources[0].name}")
         yield sources[0]
 
 

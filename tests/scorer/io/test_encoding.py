@@ -35,22 +35,48 @@ def test_the_only_sign_may_be_on_the_last_line(read, small_blocks, codec, last):
 
 
 @pytest.mark.parametrize(
-    ("codec", "sentence"),
+    ("codec", "sentence", "word"),
     [
-        ("gbk", "猫在睡觉。"),
-        ("big5", "我們不在一個大學。"),
-        ("cp949", "고양이가 잔다."),
-        ("cp1251", "Кошка спит."),
-        ("cp1250", "Koty śpią na łóżku."),
-        ("mac_roman", "The café sleeps."),
-        ("cp932", "東京都"),
+        ("gbk", "猫在睡觉。", "猫在睡觉"),
+        ("big5", "我們不在一個大學。", "我們不在一個大學"),
+        ("cp949", "고양이가 잔다.", "고양이가"),
+        ("cp1251", "Кошка спит.", "Кошка"),
+        ("cp1250", "Koty śpią na łóżku.", "łóżku"),
+        ("cp1250", "Kočka spí na střeše.", "střeše"),
+        ("cp1254", "Kedi çatıda uyuyor değil mi?", "çatıda"),
+        ("cp932", "東京都", "東京都"),
     ],
 )
-def test_without_evidence_the_flag_is_named_and_settles_it(read, codec, sentence):
-    content = table([sentence]).encode(codec)
-    with pytest.raises(PairscoreError, match=r"line 2.*--encoding"):
-        read(content)
-    assert read(content, encoding=codec)["text"][0] == sentence
+def test_a_guess_shows_a_word_and_names_the_flag(read, caplog, codec, sentence, word):
+    assert read(table([sentence]).encode(codec))["text"][0] == sentence
+    (notice,) = caplog.messages
+    assert word in notice and "--encoding" in notice
+
+
+def test_the_flag_corrects_a_wrong_guess(read, caplog):
+    content = table(["The café sleeps."]).encode("mac_roman")
+    misread = read(content)["text"][0].split()[1]
+    assert misread != "café" and repr(misread) in caplog.text
+    caplog.clear()
+    assert read(content, encoding="mac_roman")["text"][0] == "The café sleeps."
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_unicode_gets_no_notice(read, caplog, codec):
+    assert read(table(JAPANESE).encode(codec)).height == 3 and not caplog.messages
+
+
+def test_a_header_is_the_only_sign_among_numbers(read):
+    content = "被験者,item,setting,評定\n" + "".join(f"{n},1,C+S+A,7\n" for n in range(150))
+    assert read(content.encode("cp932")).columns[:4] == ["被験者", "item", "setting", "評定"]
+    with pytest.raises(PairscoreError, match=r"line 1: the header is not utf-8.*--encoding"):
+        read(content.encode("cp932"), encoding="utf-8")
+
+
+def test_no_character_is_taken_for_damage(read):
+    frame = read(table(["\ufdd0 \ufffd"]))
+    assert frame.select("text", "fault").rows() == [("\ufdd0 \ufffd", None)]
 
 
 @pytest.mark.parametrize("sentence", ["Owls hunt.", JAPANESE[0]])
