@@ -11,8 +11,8 @@ import transformers
 
 from bench.kernel_times import time_kernels
 from bench.workloads import topic_ids
+from pairscore.loaders.causal import causal_model
 from pairscore.models.base import Model, ModelInfo, Wanted
-from pairscore.models.causal import causal_model
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.timing import figures, machine
 from pairscore.timing.race import interleave

@@ -8,12 +8,13 @@ Keys are stored less their root's key. That leaves a softmax as it is, unless it
 but spares it much rounding: pythia-70m's scores reach 180,000, where float32 steps by 0.016.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numba import njit, prange
 
+from pairscore.kernels.jit import kernel, parallel_kernel
 from pairscore.kernels.linear import flat, threads
 from pairscore.kernels.simd import (
     ROWS,
@@ -30,21 +31,59 @@ from pairscore.kernels.simd import (
 )
 
 
+class Head(NamedTuple):
+    """One head's rows within a flat array."""
+
+    data: np.ndarray
+    start: int
+    stride: int  # from one node to the next
+
+
+class Stack(NamedTuple):
+    """One head's keys and values on the current path."""
+
+    root: np.ndarray  # [size]: the key that is taken from all of them
+    keys: np.ndarray  # flat [levels / WIDTH, size, WIDTH], so that the tile reads them in order
+    values: np.ndarray  # flat [levels, padded size]
+
+
+class Scoring(NamedTuple):
+    scale: float
+    window: int
+    cap: float  # 0 for none
+
+
 @njit(forceinline=True)
 def _padded(size: int) -> int:
     return (size + WIDTH - 1) // WIDTH * WIDTH
 
 
 @njit(forceinline=True)
-def _softmax(scores: Any, low: int, high: int, seen: Any, scale: float, cap: float) -> float:
-    """Exponentiate scores[low:high], hiding all but `seen[0]:seen[1]`, and return their sum."""
+def _push(stack: Any, level: int, k: Any, v: Any, node: int, is_root: bool) -> None:
+    # Unsigned indices spare numba's check for negative ones, which would stop vectorizing.
+    size, step = np.uint64(len(stack.root)), np.uint64(WIDTH)
+    key, value = np.uint64(k.start + node * k.stride), np.uint64(v.start + node * v.stride)
+    column = np.uint64(level // WIDTH * len(stack.root) * WIDTH + level % WIDTH)
+    line = np.uint64(level * _padded(len(stack.root)))
+    if is_root:
+        for i in range(size):
+            stack.root[i] = k.data[key + i]
+    for i in range(size):
+        stack.keys[column + i * step] = k.data[key + i] - stack.root[i]
+    for i in range(size):
+        stack.values[line + i] = v.data[value + i]
+
+
+@njit(forceinline=True)
+def _softmax(scores: Any, low: int, high: int, end: int, scoring: Any) -> float:
+    """Exponentiate scores[low:high], hiding all but the window before `end`; return their sum."""
     for at in range(low, high, WIDTH):
-        scaled = load(scores, at) * splat(scale)
-        store(scores, at, soft_cap(scaled, cap) if cap else scaled)
-    for at in range(low, seen[0]):
+        scaled = load(scores, at) * splat(scoring.scale)
+        store(scores, at, soft_cap(scaled, scoring.cap) if scoring.cap else scaled)
+    for at in range(low, end - scoring.window):
         scores[at] = -np.inf
-    store(scores, seen[1], splat(-np.inf))
-    store(scores, seen[1] + WIDTH, splat(-np.inf))
+    store(scores, end, splat(-np.inf))
+    store(scores, end + WIDTH, splat(-np.inf))
     peaks = load(scores, low)
     for at in range(low + WIDTH, high, WIDTH):
         peaks = maximum(peaks, load(scores, at))
@@ -53,20 +92,18 @@ def _softmax(scores: Any, low: int, high: int, seen: Any, scale: float, cap: flo
         terms = exp(load(scores, at) - shift)
         store(scores, at, terms)
         total = total + terms
-    store(scores, seen[1], splat(0.0))
+    store(scores, end, splat(0.0))
     return lane_sum(total)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _one_head(
-    out: Any, q: Any, k: Any, v: Any, keys: Any, values: Any, depth: Any, wanted: Any, shape: Any
+    out: Any, q: Any, k: Any, v: Any, stack: Any, depth: Any, wanted: Any, scoring: Any
 ) -> None:
-    """`out`, `q`, `k` and `v` are (array, offset of this head, stride between nodes)."""
-    size, window, scale, cap = shape
-    wide, root, keys = _padded(size), keys[:size], keys[size:]
-    stride = len(keys) // size + 2 * WIDTH
-    scores, zeros = np.empty(ROWS * stride, np.float32), np.zeros(WIDTH, np.float32)
-    totals = np.empty(ROWS, np.float32)
+    size = len(stack.root)
+    wide, stride = _padded(size), len(stack.keys) // size + 2 * WIDTH
+    scores, totals = np.empty(ROWS * stride, np.float32), np.empty(ROWS, np.float32)
+    zero = (np.zeros(WIDTH, np.float32), 0, 0)
     node = 0
     while node < len(depth):
         top, rows, needed = np.int64(depth[node]), 1, wanted[node]
@@ -74,83 +111,67 @@ def _one_head(
             needed |= wanted[node + rows]
             rows += 1  # a chain of descendants shares one tile
         for row in range(rows):
-            level = top + row
-            column = np.uint64(level // WIDTH * size * WIDTH + level % WIDTH)
-            key = np.uint64(k[1] + (node + row) * k[2])
-            value = np.uint64(v[1] + (node + row) * v[2])
-            if level == 0 and not cap:
-                for i in range(np.uint64(size)):
-                    root[i] = k[0][key + i]
-            for i in range(np.uint64(size)):  # unsigned indices need no wrap-around check
-                keys[column + i * np.uint64(WIDTH)] = k[0][key + i] - root[i]
-            for i in range(np.uint64(size)):
-                values[np.uint64(level * wide) + i] = v[0][value + i]
+            _push(stack, top + row, k, v, node + row, top + row == 0 and not scoring.cap)
+        corner = out.start + node * out.stride
         if needed:
-            low, high = max(0, top + 1 - window) // WIDTH * WIDTH, top + rows
-            queries, corner = (q[0], q[1] + node * q[2], q[2]), out[1] + node * out[2]
+            low, high = max(0, top + 1 - scoring.window) // WIDTH * WIDTH, top + rows
+            queries = (q.data, q.start + node * q.stride, q.stride)
             for at in range(low, high, WIDTH):
-                tile(
-                    (scores, at, stride),
-                    (zeros, 0, 0),
-                    queries,
-                    (keys, at * size, WIDTH),
-                    rows,
-                    size,
-                )
+                keys = (stack.keys, at * size, WIDTH)
+                tile((scores, at, stride), zero, queries, keys, rows, size)
             for row in range(rows):
-                line, end = row * stride, top + row + 1
-                seen = (line + end - window, line + end)
-                totals[row] = _softmax(scores, line + low, line + _padded(high), seen, scale, cap)
+                line = row * stride
+                end = line + top + row + 1
+                totals[row] = _softmax(scores, line + low, line + _padded(high), end, scoring)
             for at in range(0, wide, WIDTH):
-                stack = (values, low * wide + at, wide)
-                tile(
-                    (out[0], corner + at, out[2]),
-                    (zeros, 0, 0),
-                    (scores, low, stride),
-                    stack,
-                    rows,
-                    high - low,
+                mixed, values = (
+                    (out.data, corner + at, out.stride),
+                    (stack.values, low * wide + at, wide),
                 )
+                tile(mixed, zero, (scores, low, stride), values, rows, high - low)
                 for row in range(rows):
-                    place = corner + row * out[2] + at
-                    store(out[0], place, load(out[0], place) / splat(totals[row]))
+                    place = corner + row * out.stride + at
+                    store(out.data, place, load(out.data, place) / splat(totals[row]))
         else:
-            for row in range(node, node + rows):
+            for row in range(rows):
                 for at in range(0, wide, WIDTH):
-                    store(out[0], out[1] + row * out[2] + at, splat(0.0))
+                    store(out.data, corner + row * out.stride + at, splat(0.0))
         node += rows
 
 
-@njit(parallel=True, nogil=True, cache=True)
+@parallel_kernel
 def _attend(
     out: Any,
     q: Any,
     k: Any,
     v: Any,
-    strides: Any,
+    node_strides: Any,
+    head_strides: Any,
+    roots: Any,
     keys: Any,
     values: Any,
     depth: Any,
     wanted: Any,
     group: int,
-    size: int,
-    window: int,
     scale: float,
+    window: int,
     cap: float,
 ) -> None:
-    heads, wide = len(keys), _padded(size)
+    """`node_strides` and `head_strides` are those of q, k and v. A `group` of heads shares keys."""
+    heads, wide = len(roots), _padded(roots.shape[1])
+    q_node, k_node, v_node = node_strides
+    q_head, k_head, v_head = head_strides
     for index in prange(heads):
         head = np.int64(index)
         _one_head(
-            (out, head * wide, heads * wide),
-            (q, head * strides[0, 1], strides[0, 0]),
-            (k, head // group * strides[1, 1], strides[1, 0]),
-            (v, head // group * strides[2, 1], strides[2, 0]),
-            keys[head],
-            values[head],
+            Head(out, head * wide, heads * wide),
+            Head(q, head * q_head, q_node),
+            Head(k, head // group * k_head, k_node),
+            Head(v, head // group * v_head, v_node),
+            Stack(roots[head], keys[head], values[head]),
             depth,
             wanted,
-            (size, window, scale, cap),
+            Scoring(scale, window, cap),
         )
 
 
@@ -165,9 +186,9 @@ class KeyValueStack:
 
     def __init__(self, heads: int, size: int, levels: int) -> None:
         levels, self._wide = (-(-n // WIDTH) * WIDTH for n in (levels, size))
-        # The root's key, then [panel, size, WIDTH].
-        self._keys = np.zeros((heads, (1 + levels) * size), np.float32)
-        self._values = np.zeros((heads, levels * self._wide), np.float32)  # [level, wide]
+        self._roots = np.zeros((heads, size), np.float32)
+        self._keys = np.zeros((heads, levels * size), np.float32)
+        self._values = np.zeros((heads, levels * self._wide), np.float32)
 
     def attend(
         self,
@@ -185,22 +206,23 @@ class KeyValueStack:
         q, k, v = (t.float() if t.stride(2) == 1 else t.float().contiguous() for t in qkv)
         n, heads, size = q.shape
         out = q.new_empty(n, heads, self._wide)
-        strides = np.array([t.stride() for t in (q, k, v)])
+        node_strides, head_strides, _ = zip(q.stride(), k.stride(), v.stride(), strict=True)
         threads()
         _attend(
             flat(out),
             _storage(q),
             _storage(k),
             _storage(v),
-            strides,
+            node_strides,
+            head_strides,
+            self._roots,
             self._keys,
             self._values,
             depth,
             wanted,
             heads // k.shape[1],
-            size,
-            window or 2**31,
             float(scale),
+            window or 2**31,
             float(softcap or 0),
         )
         return out[..., :size].to(qkv[0].dtype)

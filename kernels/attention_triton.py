@@ -1,66 +1,165 @@
-"""Tree attention in Triton. A block of queries visits only its ancestors and itself."""
+"""Tree attention in Triton. A block of queries visits only its ancestors and itself.
+
+Queries, keys and values are read where they lie, such as in the rows that one product wrote.
+"""
+
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
-from pairscore.kernels.gather_triton import FUSED, capped, finite
 from pairscore.kernels.reference import BLOCK, Blocks
+from pairscore.kernels.rows_triton import FUSED, Format, store_operand
+
+_LOG2_E = 1.4426950408889634  # scores are kept in bits, for exp2
 
 
-def launch(dtype: torch.dtype, size: int) -> dict[str, int]:
+def launch(dtype: torch.dtype, size: int) -> dict[str, Any]:
+    """A program takes QUERIES rows of a block. It meets the block's own keys OWN at a time, and
+    then the ancestors' KEYS at a time.
+
+    The first setting was the fastest on an H200. The others are for heads too large for it to
+    keep in registers.
+    """
     wide = max(16, triton.next_power_of_2(size))
-    heavy = dtype == torch.float32 or wide > 128
-    return {
-        "SIZE": size,
-        "WIDE": wide,
-        "BLOCK": BLOCK,
-        "KEYS": 16 if heavy else 32,
-        "num_warps": 8 if heavy else 4,
-        "num_stages": 2,
-        **FUSED,
-    }
+    if wide <= (64 if dtype == torch.float32 else 128):
+        tiles = {"QUERIES": 64, "OWN": 64, "KEYS": 32, "num_warps": 4}
+    else:
+        tiles = {"QUERIES": 32, "OWN": 16, "KEYS": 16, "num_warps": 8}
+    # Six bfloat16 products give float32's accuracy on tensor cores. The interpreter has none.
+    on_tensor_cores = dtype == torch.float32 and not triton.knobs.runtime.interpret
+    precision = "bf16x6" if on_tensor_cores else "ieee"
+    shape = {"SIZE": size, "WIDE": wide, "BLOCK": BLOCK}
+    return {**shape, **tiles, "PRECISION": precision, "num_stages": 1, **FUSED}
 
 
 @triton.jit
+def _load_heads(first: tl.tensor, SIZE: tl.constexpr, WIDE: tl.constexpr) -> tl.tensor:
+    """The heads that begin at these addresses, padded with zeros to a power of two."""
+    term = tl.arange(0, WIDE)[None, :]
+    if SIZE == WIDE:  # noqa: SIM108 (Triton drops the dead branch only of a statement)
+        heads = tl.load(first + term)
+    else:
+        heads = tl.load(first + term, term < SIZE, 0.0)
+    return heads
+
+
+@triton.jit
+def _absorb(
+    queries: tl.tensor, key_rows: tl.tensor, value_rows: tl.tensor, visible: tl.tensor,
+    centre: tl.tensor, scale: float, cap: float,
+    peak: tl.tensor, total: tl.tensor, result: tl.tensor,
+    SIZE: tl.constexpr, WIDE: tl.constexpr,
+    CENTRED: tl.constexpr, CAPPED: tl.constexpr, PRECISION: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
+    """Fold some keys and values into a running softmax: its peak, its total and its result."""
+    keys = _load_heads(key_rows, SIZE, WIDE)
+    if CENTRED:
+        keys -= centre
+    scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * scale
+    if CAPPED:
+        scores = cap * (2 * tl.sigmoid(2 * scores / cap) - 1)  # cap * tanh(scores / cap)
+    scores = tl.where(visible, scores, -1e30)  # finite, and forgotten once a visible key comes
+    higher = tl.maximum(peak, tl.max(scores, 1))
+    decay, terms = tl.exp2(peak - higher), tl.exp2(scores - higher[:, None])
+    values = _load_heads(value_rows, SIZE, WIDE)
+    result = tl.dot(
+        terms.to(values.dtype), values, result * decay[:, None], input_precision=PRECISION
+    )
+    return higher, total * decay + tl.sum(terms, 1), result
+
+
+@triton.jit(do_not_specialize=["carried", "slots", "levels", "window"])
 def attention_kernel(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor,
     depth: tl.tensor, end: tl.tensor, above: tl.tensor,
-    carried: int, slots: int, levels: int, group: int, window: int, scale: float, cap: float,
-    SIZE: tl.constexpr, WIDE: tl.constexpr, BLOCK: tl.constexpr, KEYS: tl.constexpr,
+    carried: int, slots: int, levels: int, window: int, scale: float, cap: float,
+    Q_STRIDE: tl.constexpr, K_STRIDE: tl.constexpr, V_STRIDE: tl.constexpr,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, WIDE: tl.constexpr,
+    BLOCK: tl.constexpr, QUERIES: tl.constexpr, OWN: tl.constexpr, KEYS: tl.constexpr,
+    WINDOWED: tl.constexpr, CENTRED: tl.constexpr, CAPPED: tl.constexpr,
+    SPLIT: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
-    block, head, heads = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
-    top = carried + block * BLOCK
-    i = tl.minimum(top + tl.arange(0, BLOCK), slots - 1)  # rows past the end repeat the last
-    term = tl.arange(0, WIDE)[None, :]
-    mine = ((i - carried).to(tl.int64) * heads + head)[:, None] * SIZE + term
-    queries, level = tl.load(q + mine, term < SIZE, 0.0), tl.load(depth + i)
+    # Heads vary fastest, so that neighbouring programs read the same rows.
+    first, head = tl.program_id(0) // HEADS * QUERIES, tl.program_id(0) % HEADS
+    block = first // BLOCK
+    top, path = carried + block * BLOCK, above + block.to(tl.int64) * levels
     ancestors = tl.load(depth + top)
-    peak = tl.full([BLOCK], float("-inf"), tl.float32)
-    total = tl.zeros([BLOCK], tl.float32)
-    result = tl.zeros([BLOCK, WIDE], tl.float32)
-    # The keys are one list: the first query's ancestors by depth, then the block's own nodes.
-    count = ancestors + tl.minimum(BLOCK, slots - top)
-    for start in range(0, count, KEYS):
-        place = start + tl.arange(0, KEYS)
-        listed = tl.load(above + block.to(tl.int64) * levels + place, place < ancestors, 0)
-        j = tl.minimum(tl.where(place < ancestors, listed, top + place - ancestors), slots - 1)
-        theirs = (j.to(tl.int64) * (heads // group) + head // group)[:, None] * SIZE + term
-        keys = tl.load(k + theirs, term < SIZE, 0.0)
-        scores = capped(tl.dot(queries, tl.trans(keys), input_precision="ieee") * scale, cap)
-        visible = (place < count)[None, :] & (j[None, :] <= i[:, None])
-        visible &= i[:, None] < tl.load(end + j)[None, :]
-        visible &= level[:, None] - tl.load(depth + j)[None, :] < window
-        scores = tl.where(visible, scores, float("-inf"))
-        higher = tl.maximum(peak, tl.max(scores, 1))
-        decay, terms = tl.exp(peak - finite(higher)), tl.exp(scores - finite(higher)[:, None])
-        peak, total = higher, total * decay + tl.sum(terms, 1)
-        values = tl.load(v + theirs, term < SIZE, 0.0)
-        result = tl.dot(
-            terms.to(values.dtype), values, result * decay[:, None], input_precision="ieee"
-        )
-    real = (top + tl.arange(0, BLOCK) < slots)[:, None] & (term < SIZE)
-    tl.store(out + mine, (result / total[:, None]).to(out.dtype.element_ty), real)
+    mine = carried + first + tl.arange(0, QUERIES)
+    i = tl.minimum(mine, slots - 1)  # rows past the end repeat the last
+    row = (i - carried).to(tl.int64)[:, None]
+    queries = _load_heads(q + row * Q_STRIDE + head * SIZE, SIZE, WIDE)
+    k += head // (HEADS // KV_HEADS) * SIZE
+    v += head // (HEADS // KV_HEADS) * SIZE
+    centre = 0.0
+    if CENTRED:  # on the key of the block's root, for the reason given in `attention_cpu`
+        root = tl.where(ancestors > 0, tl.load(path), top)
+        centre = _load_heads(k + root.to(tl.int64) * K_STRIDE, SIZE, WIDE)
+    if WINDOWED:
+        too_old = tl.load(depth + i)[:, None] - window
+
+    peak, total = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
+    result = tl.zeros([QUERIES, WIDE], tl.float32)
+    for start in range(0, BLOCK, OWN):
+        own = top + start + tl.arange(0, OWN)
+        j = tl.minimum(own, slots - 1)
+        visible = (own[None, :] <= i[:, None]) & (i[:, None] < tl.load(end + j)[None, :])
+        if WINDOWED:
+            visible &= tl.load(depth + j)[None, :] > too_old
+        slot = j.to(tl.int64)[:, None]
+        peak, total, result = _absorb(
+            queries, k + slot * K_STRIDE, v + slot * V_STRIDE, visible, centre, scale, cap,
+            peak, total, result, SIZE, WIDE, CENTRED, CAPPED, PRECISION,
+        )  # fmt: skip
+    for start in range(0, ancestors, KEYS):
+        level = start + tl.arange(0, KEYS)
+        ancestor = tl.load(path + level, level < ancestors, 0)
+        seen = i[:, None] < tl.load(end + ancestor, level < ancestors, 0)[None, :]
+        if WINDOWED:
+            seen &= level[None, :] > too_old
+        higher_slot = ancestor.to(tl.int64)[:, None]
+        peak, total, result = _absorb(
+            queries, k + higher_slot * K_STRIDE, v + higher_slot * V_STRIDE, seen, centre,
+            scale, cap, peak, total, result, SIZE, WIDE, CENTRED, CAPPED, PRECISION,
+        )  # fmt: skip
+
+    term = tl.arange(0, WIDE)[None, :]
+    real = (mine < slots)[:, None]
+    if SIZE != WIDE:
+        real &= term < SIZE
+    store_operand(out, row, head * SIZE + term, result / total[:, None], real, HEADS * SIZE, SPLIT)
+
+
+def _heads_side_by_side(x: torch.Tensor) -> torch.Tensor:
+    return x if x.stride()[1:] == (x.shape[2], 1) else x.contiguous()
+
+
+def attend(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    blocks: Blocks,
+    scale: float,
+    window: int | None,
+    softcap: float | None,
+    form: Format,
+) -> torch.Tensor:
+    """`reference.tree_attention`, with the heads side by side in an operand."""
+    q, k, v = map(_heads_side_by_side, (q, k, v))
+    n, heads, size = q.shape
+    out, settings = form.empty(q, n, heads * size), launch(q.dtype, size)
+    with torch.cuda.device_of(q):  # Triton launches on the current device
+        attention_kernel[(triton.cdiv(n, settings["QUERIES"]) * heads,)](
+            q, k, v, out, *blocks, len(k) - n, len(k), blocks.above.shape[1],
+            window or 0, scale * _LOG2_E, (softcap or 0) * _LOG2_E,
+            Q_STRIDE=q.stride(0), K_STRIDE=k.stride(0), V_STRIDE=v.stride(0),
+            HEADS=heads, KV_HEADS=k.shape[1], WINDOWED=bool(window), CAPPED=bool(softcap),
+            # A cap needs the true scores, and 16-bit keys would be rounded a second time.
+            CENTRED=q.dtype == torch.float32 and not softcap,
+            SPLIT=form.split, **settings,
+        )  # fmt: skip
+    return out
 
 
 def tree_attention(
@@ -73,13 +172,4 @@ def tree_attention(
     softcap: float | None = None,
 ) -> torch.Tensor:
     """As `reference.tree_attention`."""
-    q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-    n, heads, size = q.shape
-    out = torch.empty_like(q)
-    with torch.cuda.device_of(q):  # Triton launches on the current device
-        attention_kernel[(len(blocks.above), heads)](
-            q, k, v, out, *blocks, len(k) - n, len(k), blocks.above.shape[1],
-            heads // k.shape[1], window or 2**30, float(scale), float(softcap or 0),
-            **launch(q.dtype, size),
-        )  # fmt: skip
-    return out
+    return attend(q, k, v, blocks, scale, window, softcap, Format(q.dtype)).view(q.shape)

@@ -1,13 +1,15 @@
 """A float32 linear layer for CPUs: weights packed once, bias and activation fused."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numba
 import numpy as np
 import torch
 from numba import njit, prange
+from torch.nn import functional
 
+from pairscore.kernels.jit import kernel, parallel_kernel
 from pairscore.kernels.simd import (
     ROWS,
     WIDTH,
@@ -23,11 +25,13 @@ from pairscore.kernels.simd import (
     tile,
 )
 
-ACTIVATIONS = (None, "gelu", "gelu_tanh", "silu")
+ACTIVATIONS = (None, "gelu", "gelu_tanh", "silu", "relu")
+_GELU, _GELU_TANH, _RELU = (ACTIVATIONS.index(name) for name in ("gelu", "gelu_tanh", "relu"))
 # A block of weights, DEPTH terms by GROUP panels, is 192 KB and stays in L2 while the rows pass.
 DEPTH = 768
 GROUP = 64 // WIDTH
-_BAND = 32 * ROWS  # rows in one task
+_TURNS = 32  # tiles of rows in one task
+_BAND = _TURNS * ROWS
 _APART = 16  # keeps the workers' counters in separate cache lines
 
 
@@ -39,6 +43,7 @@ class Packed:
     bias: np.ndarray  # [panels * WIDTH]
     inputs: int
     outputs: int
+    gated: bool = False  # panels of gates and of values alternate; `outputs` counts their products
 
 
 def flat(tensor: torch.Tensor) -> np.ndarray:
@@ -76,37 +81,65 @@ def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, centre: bool = 
     return Packed(flat(panels), flat(padded), inputs, outputs)
 
 
+def pack_gated(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Packed:
+    """Pack a weight [gates, then as many values], with each panel of gates before its values."""
+    outputs = len(weight) // 2
+
+    def alternated(rows: torch.Tensor) -> torch.Tensor:
+        halves = functional.pad(rows.unflatten(0, (2, outputs)), (0, 0, 0, -outputs % WIDTH))
+        return halves.unflatten(1, (-1, WIDTH)).transpose(0, 1).flatten(0, 2)
+
+    packed = pack(alternated(weight), None if bias is None else alternated(bias[:, None])[:, 0])
+    return replace(packed, outputs=outputs, gated=True)
+
+
+def unpack(layer: Packed) -> tuple[torch.Tensor, torch.Tensor]:
+    """The weight and the bias that `pack` or `pack_gated` was given."""
+    halves = 2 if layer.gated else 1
+
+    def in_order(packed: np.ndarray, columns: int) -> torch.Tensor:
+        panels = torch.from_numpy(packed).view(-1, halves, columns, WIDTH)
+        return panels.permute(1, 0, 3, 2).flatten(1, 2)[:, : layer.outputs].flatten(0, 1)
+
+    return in_order(layer.weight, layer.inputs), in_order(layer.bias, 1)[:, 0]
+
+
 @njit(forceinline=True)
 def strip(out: Any, x: Any, layer: Any, panels: Any, k: int, rows: int, turn: int) -> None:
-    """Add terms k to k + DEPTH to one tile of rows, over the panels `panels[0]:panels[1]`.
+    """Add terms k to k + DEPTH to one tile of rows, over a group of panels.
 
-    `out` is (array, offset, stride), `x` (array, offset) and `layer` (weight, bias, inputs).
-    Each of the first 32 turns over a block fetches a slice of the next, which starts at the panel
-    `panels[2]` once all terms are done.
+    Each of the first _TURNS turns over a block of weights fetches a slice of the next block.
     """
+    out_array, corner, out_stride = out
+    x_array, x_start = x
     weight, bias, inputs = layer
+    first_panel, end_panel, next_group = panels  # the next group follows the last block of terms
     depth = min(DEPTH, inputs - k)
-    for step in range(panels[1] - panels[0]):
-        panel = panels[0] + step
-        following = (
-            panel * inputs + k + depth if k + depth < inputs else (panels[2] + step) * inputs
-        )
-        if following != panel * inputs + k:
-            for term in range(turn * (DEPTH // 32), min(DEPTH, inputs, (turn + 1) * (DEPTH // 32))):
+    for step in range(end_panel - first_panel):
+        panel = first_panel + step
+        block = panel * inputs + k
+        next_block = block + depth if k + depth < inputs else (next_group + step) * inputs
+        if next_block != block:
+            share = DEPTH // _TURNS
+            for term in range(turn * share, min(DEPTH, inputs, (turn + 1) * share)):
                 for lane in range(0, WIDTH, 16):
-                    prefetch(weight, (following + term) * WIDTH + lane)
-        target = (out[0], out[1] + step * WIDTH, out[2])
+                    prefetch(weight, (next_block + term) * WIDTH + lane)
+        place = corner + step * WIDTH
         for row in range(ROWS):
-            prefetch(out[0], target[1] + row * out[2])
+            prefetch(out_array, place + row * out_stride)
+        target = (out_array, place, out_stride)
         start = (bias, panel * WIDTH, 0) if k == 0 else target
-        columns = (weight, (panel * inputs + k) * WIDTH, WIDTH)
-        tile(target, start, (x[0], x[1] + k, inputs), columns, rows, depth)
+        columns = (weight, block * WIDTH, WIDTH)
+        tile(target, start, (x_array, x_start + k, inputs), columns, rows, depth)
 
 
 @njit(forceinline=True)
-def _activate(x: Any, activation: int) -> Any:
+def activate(x: Any, activation: int) -> Any:
+    """A vector's activation, by its place in ACTIVATIONS."""
     one = splat(1.0)
-    if activation == 1:
+    if activation == _RELU:
+        return maximum(splat(0.0), x)
+    if activation == _GELU:
         # Abramowitz and Stegun 7.1.26 gives the normal tail to within 8e-8.
         size = maximum(splat(0.0) - x, x)
         t = one / fma(size, splat(0.3275911 * 0.5**0.5), one)
@@ -114,19 +147,58 @@ def _activate(x: Any, activation: int) -> Any:
         tail = t * fma(t, fma(t, tail, splat(-0.284496736)), splat(0.254829592))
         return maximum(splat(0.0), x) - splat(0.5) * size * tail * exp(splat(-0.5) * x * x)
     gate = x
-    if activation == 2:  # 0.5 (1 + tanh u) is the sigmoid of 2u
+    if activation == _GELU_TANH:  # 0.5 (1 + tanh u) is the sigmoid of 2u
         gate = x * fma(x * x, splat(0.044715 * 1.5957691216057308), splat(1.5957691216057308))
     return x / (one + exp(minimum(splat(60.0), splat(0.0) - gate)))
 
 
-@njit(nogil=True, cache=True)
-def _work(out: Any, x: Any, layer: Any, activation: int, taken: Any, me: int) -> None:
+@njit(forceinline=True)
+def _plain_task(out: Any, x: Any, layer: Any, activation: int, panels: Any, band: Any) -> None:
+    _, bias, inputs = layer
+    first_panel, end_panel, _ = panels
+    top, bottom = band
+    stride, columns = len(bias), (end_panel - first_panel) * WIDTH
+    for k in range(0, inputs, DEPTH):
+        for row in range(top, bottom, ROWS):
+            rows, turn = min(ROWS, bottom - row), (row - top) // ROWS
+            corner = row * stride + first_panel * WIDTH
+            strip((out, corner, stride), (x, row * inputs), layer, panels, k, rows, turn)
+            if activation and k + DEPTH >= inputs:
+                for line in range(corner, corner + rows * stride, stride):
+                    for at in range(line, line + columns, WIDTH):
+                        store(out, at, activate(load(out, at), activation))
+
+
+@njit(forceinline=True)
+def _gated_task(
+    out: Any, x: Any, layer: Any, activation: int, panels: Any, band: Any, sums: Any
+) -> None:
+    """Gates and values are summed in `sums` [_BAND, GROUP * WIDTH], and never reach memory."""
+    _, bias, inputs = layer
+    first_panel, end_panel, _ = panels
+    top, bottom = band
+    stride, wide = len(bias) // 2, GROUP * WIDTH
+    for k in range(0, inputs, DEPTH):
+        for row in range(top, bottom, ROWS):
+            rows, turn = min(ROWS, bottom - row), (row - top) // ROWS
+            strip((sums, (row - top) * wide, wide), (x, row * inputs), layer, panels, k, rows, turn)
+            if k + DEPTH < inputs:
+                continue
+            for line in range(row, row + rows):
+                for panel in range(first_panel, end_panel, 2):
+                    at = (line - top) * wide + (panel - first_panel) * WIDTH
+                    gate, value = activate(load(sums, at), activation), load(sums, at + WIDTH)
+                    store(out, line * stride + panel // 2 * WIDTH, gate * value)
+
+
+@kernel
+def _work(out: Any, x: Any, layer: Any, activation: int, sums: Any, taken: Any, me: int) -> None:
     """Do this worker's run of tasks, then help the others. A task is a band of rows by a group.
 
     Neighbouring tasks share their weights. Who does a task does not change its result.
     """
-    stride, inputs, workers = len(layer[1]), layer[2], len(taken) // _APART
-    n, n_panels = len(x) // inputs, stride // WIDTH
+    _, bias, inputs = layer
+    n, n_panels, workers = len(x) // inputs, len(bias) // WIDTH, len(taken) // _APART
     bands = (n + _BAND - 1) // _BAND
     tasks = (n_panels + GROUP - 1) // GROUP * bands
     for other in range(workers):
@@ -138,29 +210,31 @@ def _work(out: Any, x: Any, layer: Any, activation: int, taken: Any, me: int) ->
                 break
             first, top = task // bands * GROUP, task % bands * _BAND
             panels = (first, min(first + GROUP, n_panels), (task + 1) // bands * GROUP)
-            for k in range(0, inputs, DEPTH):
-                for row in range(top, min(top + _BAND, n), ROWS):
-                    rows, corner = min(ROWS, n - row), row * stride + first * WIDTH
-                    turn = (row - top) // ROWS
-                    strip((out, corner, stride), (x, row * inputs), layer, panels, k, rows, turn)
-                    if activation and k + DEPTH >= inputs:
-                        for line in range(corner, corner + rows * stride, stride):
-                            for at in range(line, line + (panels[1] - first) * WIDTH, WIDTH):
-                                store(out, at, _activate(load(out, at), activation))
+            band = (top, min(top + _BAND, n))
+            if len(sums):
+                _gated_task(out, x, layer, activation, panels, band, sums)
+            else:
+                _plain_task(out, x, layer, activation, panels, band)
 
 
-@njit(parallel=True, nogil=True, cache=True)
-def _linear(out: Any, x: Any, weight: Any, bias: Any, activation: int, taken: Any) -> None:
-    for worker in prange(len(taken) // _APART):
+@parallel_kernel
+def _linear(
+    out: Any, x: Any, weight: Any, bias: Any, activation: int, sums: Any, taken: Any
+) -> None:
+    for worker in prange(len(sums)):
         layer = (weight, bias, len(weight) // len(bias))
-        _work(out, x, layer, activation, taken, np.int64(worker))
+        _work(out, x, layer, activation, sums[worker], taken, np.int64(worker))
 
 
 def linear(x: torch.Tensor, layer: Packed, activation: str | None = None) -> torch.Tensor:
-    """`activation(x @ weight.T + bias)` for float32 x [..., inputs]."""
+    """`activation(x @ weight.T + bias)` for float32 x [..., inputs], or its gated form."""
     if x.shape[-1] != layer.inputs or x.dtype != torch.float32:
         raise ValueError(f"expected float32 [..., {layer.inputs}], got {x.dtype} {tuple(x.shape)}")
-    out = x.new_empty(*x.shape[:-1], len(layer.bias))
-    code, taken = ACTIVATIONS.index(activation), np.zeros(threads() * _APART, np.int64)
-    _linear(flat(out), flat(x.detach()), layer.weight, layer.bias, code, taken)
+    if layer.gated and activation is None:
+        raise ValueError("a gated layer needs an activation")
+    workers = threads()
+    out = x.new_empty(*x.shape[:-1], len(layer.bias) // (2 if layer.gated else 1))
+    sums = x.new_empty(workers, _BAND * GROUP * WIDTH if layer.gated else 0).numpy()
+    code, taken = ACTIVATIONS.index(activation), np.zeros(workers * _APART, np.int64)
+    _linear(flat(out), flat(x.detach()), layer.weight, layer.bias, code, sums, taken)
     return out[..., : layer.outputs].contiguous()

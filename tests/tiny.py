@@ -28,7 +28,7 @@ _LONGROPE = {
     "long_factor": [3.0] * 4,
     "original_max_position_embeddings": 20,
 }
-TREE_FAMILIES = {
+DECODER_FAMILIES = {
     "gpt2": _COMMON,
     "gpt_neox": _COMMON | {"intermediate_size": 56},
     "llama": _GROUPED,
@@ -43,13 +43,24 @@ TREE_FAMILIES = {
         "attn_logit_softcapping": 2.0,
         "final_logit_softcapping": 3.0,
     },
-    "opt": _COMMON | {"ffn_dim": 56, "word_embed_proj_dim": 24, "init_std": 0.2},
+    "gemma3_text": _GROUPED
+    | {
+        "head_dim": 12,
+        "sliding_window": 7,
+        "query_pre_attn_scalar": 4,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "olmo2": _GROUPED,
+    "opt": _COMMON | {"ffn_dim": 56, "init_std": 0.2},
+}
+HOOKED_FAMILIES = {
     "cohere": _GROUPED | {"logit_scale": 0.5},
     "granite": _GROUPED | {"logits_scaling": 2.0},
     "phi": _GROUPED,
     "phi3": _GROUPED | {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 20},
     "mixtral": _GROUPED | {"num_local_experts": 3},
 }
+TREE_FAMILIES = DECODER_FAMILIES | HOOKED_FAMILIES
 PLAIN_FAMILIES = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
@@ -63,6 +74,7 @@ PLAIN_FAMILIES = {
     },
     "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"]},
     "gpt_oss": _GROUPED | {"head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "llama4_text": _GROUPED | {"head_dim": 8, "num_local_experts": 2, "intermediate_size_mlp": 56},
 }
 MASKED_FAMILIES = {
     "bert": _COMMON | {"intermediate_size": 56},
@@ -121,23 +133,22 @@ def _wrapped(backend, template, **more):
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **_SPECIAL, **more)
 
 
-def save_model(family, folder, tokenizer=None, **changes):
-    masked = family in MASKED_FAMILIES
-    tokenizer = tokenizer or byte_tokenizer("<s> $A </s>" if masked else "$A")
-    ids = {
-        "vocab_size": len(tokenizer) + 3,
-        "bos_token_id": 0,
-        "pad_token_id": 1,
-        "eos_token_id": 2,
-    }
+def random_model(family, vocabulary=304, **changes):
+    ids = {"vocab_size": vocabulary, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(family, **ids | FAMILIES[family] | changes)
     torch.manual_seed(0)
+    masked = family in MASKED_FAMILIES
     auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
     model = auto.from_config(config)
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):  # they start at zero, which would hide a dropped one
             parameter.data.normal_(std=0.1)
-    model.save_pretrained(folder)
+    return model
+
+
+def save_model(family, folder, tokenizer=None, **changes):
+    tokenizer = tokenizer or byte_tokenizer("<s> $A </s>" if family in MASKED_FAMILIES else "$A")
+    random_model(family, len(tokenizer) + 3, **changes).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 

@@ -1,16 +1,35 @@
 """One of `pairscore.networks` and its weights, as a model on the prefix tree."""
 
-from collections.abc import Callable
+import functools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.probe import Unusable, arithmetics, make_probe, proven
+from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.attention import AttentionBody
+from pairscore.models.decoder import Decoder
+from pairscore.models.device import Budget, fit_budget, identity
 from pairscore.models.lstm import LstmBody
 from pairscore.models.tree import Body
+from pairscore.models.weights import Attention, Ends, Layer, Linear, Norm
+from pairscore.networks import transformer
 from pairscore.networks.lstm import Lstm
-from pairscore.networks.transformer import Transformer
+from pairscore.networks.transformer import FIRST_POSITION, Transformer, sinusoids
+
+log = logging.getLogger("pairscore")
+# fairseq's names, and the kernels'.
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_accurate": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "relu": "relu",
+}
 
 
 def body_of(
@@ -34,4 +53,66 @@ def body_of(
     network.eval().requires_grad_(False)
     if isinstance(network, Lstm):
         return LstmBody(network, batch_tokens)
-    return AttentionBody(network, network.forward, batch_tokens)
+    tokens = fit_budget(network, batch_tokens).tokens
+    for arithmetic in arithmetics(network):
+        try:
+            return _on_decoder(network, arithmetic, tokens)
+        except Unusable as reason:
+            log.info("%s is not run by the %s decoder: %s.", name, arithmetic.name, reason)
+    return AttentionBody(network, network.forward, tokens)
+
+
+def _on_decoder(network: Transformer, arithmetic: Arithmetic[Any, Any], tokens: int) -> Body:
+    shape, embedding = network.shape, network.embedding.weight
+    limit = shape.position_rows - FIRST_POSITION if shape.positions == "learned" else None
+
+    def build() -> Body:
+        return Decoder(_ends(network), _layers(network), arithmetic, Budget(tokens))
+
+    def own_states(ids: np.ndarray) -> Tensor:
+        return network(torch.tensor(ids, device=embedding.device)).flatten(0, 1)
+
+    key = ("decoder", arithmetic.name, shape, tokens, *identity(embedding.device))
+    return proven(build, own_states, make_probe(shape.vocabulary, limit, None, tokens), key)
+
+
+def _norm(module: nn.Module) -> Norm | None:
+    if not isinstance(module, nn.LayerNorm):
+        return None
+    return Norm(module.weight.float(), module.bias.float(), module.eps)
+
+
+def _ends(network: Transformer) -> Ends:
+    shape = network.shape
+    positions: Callable[[Tensor], Tensor] | None = None
+    if shape.positions == "learned":
+        table = network.positions.weight[FIRST_POSITION:]
+        positions = functools.partial(torch.index_select, table, 0)
+    elif shape.positions == "sinusoidal":
+        positions = functools.partial(_sinusoids, shape.width)
+    return Ends(
+        network.embedding.weight,
+        embedding_scale=shape.width**0.5 if shape.scale_embedding else 1.0,
+        positions=positions,
+        embedding_norm=_norm(network.embedding_norm),
+        final_norm=_norm(network.norm),
+    )
+
+
+def _sinusoids(width: int, positions: Tensor) -> Tensor:
+    return sinusoids(positions + FIRST_POSITION, width)
+
+
+def _layers(network: Transformer) -> Iterator[Layer[Linear]]:
+    shape = network.shape
+    size = shape.width // shape.heads
+    for layer in cast(Iterable[transformer.Layer], network.layers):
+        yield Layer(
+            Attention(shape.heads, shape.heads, size, size**-0.5),
+            qkv=Linear(layer.qkv.weight, layer.qkv.bias),
+            out=Linear(layer.out.weight, layer.out.bias),
+            up=Linear(layer.fc1.weight, layer.fc1.bias, _ACTIVATIONS[shape.activation]),
+            down=Linear(layer.fc2.weight, layer.fc2.bias),
+            before_attention=_norm(layer.attention_norm),
+            before_mlp=_norm(layer.ffn_norm),
+        )

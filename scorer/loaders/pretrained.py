@@ -7,12 +7,12 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.causal import causal_model
 from pairscore.loaders.masked import masked_model
 from pairscore.loaders.quiet import loading
 from pairscore.loaders.source import Source
 from pairscore.loaders.tokenizer import load_tokenizer
 from pairscore.models.base import Model, ModelInfo
-from pairscore.models.causal import causal_model
 from pairscore.settings import ModelSettings
 
 

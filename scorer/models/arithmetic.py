@@ -7,6 +7,7 @@ it can convert its result in the same kernel. The residual stream is always floa
 
 from typing import Any, Protocol, TypeVar
 
+import torch
 from torch import Tensor
 
 from pairscore.models.weights import Attention, Linear, Norm
@@ -34,8 +35,6 @@ class TreeAttention(Protocol[Operand, _Prepared_contra]):
 
 class Arithmetic(Protocol[Operand, Prepared]):
     name: str
-    # Whether it stands in for float32 but has less range, so that `widened` may be needed.
-    may_overflow: bool
 
     def prepare(self, linear: Linear) -> Prepared:
         """Convert a linear layer, once, at load time."""
@@ -49,6 +48,11 @@ class Arithmetic(Protocol[Operand, Prepared]):
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
         """The norm of each row, as plain rows of the same dtype."""
 
+    def finish(
+        self, stream: Tensor, delta: Tensor | None, norm: Norm | None, dtype: torch.dtype
+    ) -> Tensor:
+        """As `add_norm`, but as plain rows of `dtype`, for the head."""
+
     def product(self, x: Operand, layer: Prepared) -> Tensor:
         """A layer with no activation, as plain contiguous rows."""
 
@@ -61,5 +65,5 @@ class Arithmetic(Protocol[Operand, Prepared]):
     def reduced(self) -> "Arithmetic[Any, Any]":
         """The 16-bit arithmetic of the same device. Raises `NoReducedArithmetic`."""
 
-    def widened(self) -> "Arithmetic[Any, Any]":
-        """The arithmetic with float32's range that takes over after an overflow."""
+    def widened(self) -> "Arithmetic[Any, Prepared] | None":
+        """If this one stands in for float32 with less range: what takes over after an overflow."""

@@ -1,8 +1,8 @@
-"""Runs a Transformer over a prefix tree, pack by pack, keeping keys and values between packs."""
+"""Runs a Transformer's own modules over a prefix tree, for models that the decoder does not fit."""
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -12,13 +12,19 @@ from pairscore.kernels import reference
 from pairscore.kernels.attention_cpu import KeyValueStack
 from pairscore.kernels.reference import BLOCK, Blocks
 from pairscore.models import device as devices
+from pairscore.models.base import NoReducedArithmetic
 from pairscore.models.linear import FastLinear, pack_linears
 from pairscore.plan.packs import pack_blocks, tree_packs
 from pairscore.plan.sequences import Sequences
 from pairscore.plan.tree import Tree, build_tree
 
 Triple = tuple[Tensor, Tensor, Tensor]
-Options = tuple[float, int | None, float | None]  # scale, window, soft cap
+
+
+class Options(NamedTuple):
+    scale: float
+    window: int | None
+    softcap: float | None
 
 
 class Attend(Protocol):
@@ -45,8 +51,9 @@ class _Stacks:
         self._depth, self._predicts = self._tree.depth[pack], self._tree.predicts[pack]
 
     def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
+        _, heads, size = qkv[0].shape
         if layer not in self._stacks:
-            self._stacks[layer] = KeyValueStack(qkv[0].shape[1], qkv[0].shape[2], self._levels)
+            self._stacks[layer] = KeyValueStack(heads, size, self._levels)
         return self._stacks[layer].attend(qkv, self._depth, self._predicts | (not last), *options)
 
 
@@ -80,10 +87,11 @@ class _Carried:
 
     def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
         q, k, v = qkv
-        if k.dtype == torch.float32 and not options[2]:  # narrower keys would be rounded twice
+        if k.dtype == torch.float32 and not options.softcap:  # narrower keys would be rounded twice
             k = self._centred(layer, k)
         if layer in self._paths:
-            k, v = torch.cat([self._paths[layer][0], k]), torch.cat([self._paths[layer][1], v])
+            keys_above, values_above = self._paths[layer]
+            k, v = torch.cat([keys_above, k]), torch.cat([values_above, v])
         self._paths[layer] = k.index_select(0, self._keep), v.index_select(0, self._keep)
         return self._choose(qkv, options)(q, k, v, self._blocks, *options)
 
@@ -109,9 +117,9 @@ def _best_kernel(qkv: Triple, options: Options) -> Callable[..., Tensor]:
     blocks = sample_blocks(80 if device.type == "cuda" else 1, device)
     random = torch.Generator().manual_seed(0)
     q, k, v = [torch.randn(len(blocks.depth), *t.shape[1:], generator=random).to(t) for t in qkv]
-    sample = (qkv[0].shape[2] ** -0.5, *options[1:])
-    wins = devices.earns_its_place(
-        ("tree attention", qkv[0].shape[1:], qkv[1].shape[1:], dtype, options),
+    sample = options._replace(scale=q.shape[2] ** -0.5)
+    wins = devices.is_right_and_faster(
+        ("block attention", q.shape[1:], k.shape[1:], dtype, options),
         lambda: tree_attention(q, k, v, blocks, *sample),
         lambda: reference.tree_attention(q, k, v, blocks, *sample),
         max(2e-5, 8 * torch.finfo(dtype).eps),
@@ -147,6 +155,9 @@ class AttentionBody:
             rows = np.flatnonzero(tree.predicts[pack])
             yield rows + pack.start, self._run(tree, pack, cache, devices.upload(rows, self.device))
 
+    def reduced(self) -> NoReturn:
+        raise NoReducedArithmetic("the model runs its own modules here, not pairscore's decoder")
+
     def operations(self, tree: Tree) -> int | None:
         """The floating-point operations that a tree needs, once a pack has shown the shapes."""
         if not self.layers or any("expert" in name for name, _ in self._module.named_modules()):
@@ -159,7 +170,8 @@ class AttentionBody:
         return 2 * (weights * len(tree) - pruned) + 4 * queries * pairs
 
     def _kernel(self, qkv: Triple, options: Options) -> Callable[..., Tensor]:
-        key = (qkv[0].shape[1:], qkv[1].shape[1:], options[1:])
+        q, k, _ = qkv
+        key = (q.shape[1:], k.shape[1:], options.window, options.softcap)
         if key not in self._kernels:
             self._kernels[key] = _best_kernel(qkv, options)
         return self._kernels[key]
@@ -189,7 +201,7 @@ class AttentionBody:
             last = done == self.layers
             if last and prunes:
                 self._live.rows = rows
-            return cache.attend(done, (q, k, v), (scale, window, softcap), last)
+            return cache.attend(done, (q, k, v), Options(scale, window, softcap), last)
 
         try:
             hidden = self._forward(inputs[0], inputs[1], attend)

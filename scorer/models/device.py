@@ -50,6 +50,10 @@ def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
+class TryAgain(Exception):
+    """Work under `Budget.attempt` found its results unusable, and will do better next time."""
+
+
 @dataclass
 class Budget:
     """Tokens per batch. It halves, for good, whenever the device runs out of memory."""
@@ -60,6 +64,8 @@ class Budget:
         while True:
             try:
                 return work()
+            except TryAgain:
+                continue
             except torch.OutOfMemoryError:
                 if self.tokens == 1:
                     raise PairscoreError(
@@ -95,26 +101,40 @@ def elapsed(work: Callable[[], object], device: torch.device, repeats: int = 5) 
     return float(np.median(times[1:]))
 
 
-def earns_its_place(
+def identity(device: torch.device) -> tuple[str, ...]:
+    """What a check of the kernels on this device depends on."""
+    kernels = backend(device)
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    compiler = "" if kernels == "torch" else importlib.import_module(kernels).__version__
+    return name, torch.__version__, kernels, compiler
+
+
+def is_right_and_faster(
     key: tuple[object, ...],
     fast: Callable[[], torch.Tensor],
     simple: Callable[[], torch.Tensor],
     tolerance: float,
     device: torch.device,
 ) -> bool:
-    """Whether a Triton kernel is right, and faster than the simple path, on this very device."""
-    import triton
+    """Whether a kernel gives the simple path's results, and sooner, on this very device.
+
+    `key` is the kernel's name, then whatever else the verdict depends on. The verdict is cached.
+    """
+    kernel_name = key[0]
 
     def check() -> bool:
         expected = simple().float()
         try:
-            correct = bool((fast().float() - expected).abs().max() <= tolerance)
+            largest_error = float((fast().float() - expected).abs().max())
         except torch.OutOfMemoryError:
             raise  # says nothing of the kernel, so no verdict is kept
         except Exception as error:  # a compiler or launch failure, of any of Triton's types
-            log.info("The Triton %s kernel does not run here (%s).", key[0], type(error).__name__)
+            log.info("The %s kernel does not run here (%s).", kernel_name, type(error).__name__)
             return False
-        return correct and elapsed(fast, device) < elapsed(simple, device)
+        is_right = largest_error <= tolerance  # False for NaN
+        return is_right and elapsed(fast, device) < elapsed(simple, device)
 
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    return cached_verdict((*key, name, torch.__version__, triton.__version__), check)
+    return cached_verdict((*key, *identity(device)), check)
+
+
+earns_its_place = is_right_and_faster

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import cast
+from typing import NoReturn, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pairscore.models.base import NoReducedArithmetic
 from pairscore.models.device import Budget, upload
 from pairscore.models.linear import pack_linears
 from pairscore.networks.lstm import Lstm
@@ -67,6 +68,12 @@ class LstmBody(nn.Module):
         device = self.embedding.weight.device
         self.budget = Budget(batch_tokens or _WINDOW.get(device.type, _WINDOW["cpu"]))
         pack_linears(self)
+
+    def operations(self, tree: Tree) -> None:
+        return None
+
+    def reduced(self) -> NoReturn:
+        raise NoReducedArithmetic("an LSTM has no 16-bit kernels")
 
     @torch.inference_mode()
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:

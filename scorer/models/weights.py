@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 L = TypeVar("L")  # a linear layer: a `Linear`, or the form that an arithmetic has given it
@@ -39,10 +40,19 @@ class Rotation:
     frequencies: Tensor  # float32, in radians a position
     scale: float = 1.0
 
-    def table(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The cosines and the sines, each [positions, frequencies]."""
-        angles = positions[:, None].float() * self.frequencies
+    def table(self, length: int) -> tuple[Tensor, Tensor]:
+        """The cosines and the sines of the first positions, each [length, frequencies]."""
+        angles = torch.arange(length, device=self.frequencies.device)[:, None] * self.frequencies
         return angles.cos() * self.scale, angles.sin() * self.scale
+
+
+@dataclass(frozen=True)
+class HeadNorms:
+    """RMSNorms of queries and of keys. Each spans one head or all, as long as its gain is."""
+
+    query_gain: Tensor
+    key_gain: Tensor
+    eps: float
 
 
 @dataclass(frozen=True)
@@ -56,9 +66,13 @@ class Attention:
     window: int | None = None  # how many tokens a query sees, itself included
     softcap: float | None = None
     rotation: Rotation | None = None
-    # RMSNorms, before the rotation. Each is over one head or over all, as long as its gain is.
-    query_norm: Norm | None = None
-    key_norm: Norm | None = None
+    norms: HeadNorms | None = None  # before the rotation, and only with one
+
+    def split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Views of the queries, keys and values, each [rows, its heads, size]."""
+        by_head = qkv.unflatten(1, (-1, self.size))
+        q, k, v = by_head.split([self.heads, self.kv_heads, self.kv_heads], 1)
+        return q, k, v
 
 
 @dataclass(frozen=True)
@@ -76,8 +90,8 @@ class Layer(Generic[L]):
 
     def converted(self, convert: Callable[[L], M]) -> "Layer[M]":
         """The same layer, with its four linear layers in another form."""
-        linears = {"qkv": self.qkv, "out": self.out, "up": self.up, "down": self.down}
-        return replace(self, **{name: convert(linear) for name, linear in linears.items()})  # type: ignore[arg-type, return-value]
+        qkv, out, up, down = map(convert, (self.qkv, self.out, self.up, self.down))
+        return replace(cast("Layer[M]", self), qkv=qkv, out=out, up=up, down=down)
 
 
 @dataclass(frozen=True)

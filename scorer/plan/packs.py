@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from pairscore.kernels.jit import kernel
 from pairscore.plan.tree import Tree
 
 
@@ -27,7 +27,7 @@ def length_buckets(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         yield from np.array_split(alike, parts)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _paths(parent: Any, depth: Any, nodes: Any, start: int, levels: int) -> Any:
     """Each node's ancestors by depth, as slots of the pack that begins at `start`; then -1."""
     paths = np.full((len(nodes), levels), -1, np.int32)

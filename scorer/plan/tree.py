@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from pairscore.kernels.jit import kernel
 from pairscore.plan.sequences import Sequences
 
 
@@ -30,7 +30,7 @@ class Tree:
         return len(self.token)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _merge(ids: Any, bounds: Any) -> tuple[Any, Any, Any, Any]:
     """Every distinct prefix in preorder, by a radix sort from the first token."""
     n = len(bounds) - 1
@@ -67,7 +67,7 @@ def _merge(ids: Any, bounds: Any) -> tuple[Any, Any, Any, Any]:
     return token[:count], depth[:count], parent[:count], node_of
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _build(ids: Any, bounds: Any, first: Any, after_last: bool) -> Any:
     token, depth, parent, node_of = _merge(ids, bounds)
     scored, predicts = np.zeros(len(token), np.bool_), np.zeros(len(token), np.bool_)
@@ -114,3 +114,8 @@ def build_tree(sequences: Sequences, after_last: bool = False) -> Tree:
     ids, first = sequences.ids.astype(np.int32), sequences.first.astype(np.int64)
     (token, depth, parent, end), rest = _build(ids, sequences.bounds, first, after_last)
     return Tree(token, depth, parent, end.astype(np.int32, copy=False), *rest)
+
+
+def shortest_tree() -> Tree:
+    """One sequence of three tokens that every vocabulary has, for a trial run."""
+    return build_tree(Sequences(np.zeros(3, np.int32), np.array([0, 3]), np.array([2])))

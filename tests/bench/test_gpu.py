@@ -31,8 +31,8 @@ def test_a_kernel_must_be_right_and_faster_and_is_judged_once(
     monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
     simple, fast = lambda: torch.ones(2), lambda: torch.ones(2) + error
     monkeypatch.setattr(devices, "elapsed", lambda work, _device: seconds if work is fast else 2)
-    assert devices.earns_its_place(("test",), fast, simple, 1e-3, DEVICE) == verdict
-    assert devices.earns_its_place(("test",), None, None, 1e-3, DEVICE) == verdict
+    assert devices.is_right_and_faster(("test",), fast, simple, 1e-3, DEVICE) == verdict
+    assert devices.is_right_and_faster(("test",), None, None, 1e-3, DEVICE) == verdict
 
 
 def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):

@@ -5,7 +5,7 @@ import torch
 
 from pairscore.kernels import reference
 from pairscore.kernels.attention_cpu import KeyValueStack
-from pairscore.models.attention import _Carried, _Stacks
+from pairscore.models.attention import Options, _Carried, _Stacks
 from pairscore.plan.packs import pack_blocks, tree_packs
 from pairscore.plan.tree import build_tree
 from tests.tiny_trees import branching, dense_attention, sequences_of
@@ -46,6 +46,7 @@ def with_triton(*case):
         (3, 1, 20, None, None, 100, torch.float32),
         (4, 2, 8, 19, 3.0, 65, torch.float32),
         (1, 1, 33, 1, None, 31, torch.float32),
+        (1, 1, 136, 40, None, 150, torch.float32),
         (2, 1, 32, None, None, 150, torch.float16),
     ],
 )
@@ -67,7 +68,7 @@ def test_a_large_part_that_a_paths_keys_share_costs_no_precision(carried, budget
     q, k, v = torch.randn(3, len(tree), 2, 16)
     roots = torch.from_numpy(tree.depth == 0).cumsum(0)
     assert roots[-1] == 3
-    k, options = k + 1e4 * torch.randn(4, 2, 16)[roots], (0.25, None, None)
+    k, options = k + 1e4 * torch.randn(4, 2, 16)[roots], Options(0.25, None, None)
     cache = (
         _Carried(tree, q.device, lambda *_: reference.tree_attention) if carried else _Stacks(tree)
     )
@@ -77,3 +78,12 @@ def test_a_large_part_that_a_paths_keys_share_costs_no_precision(carried, budget
         found.append(cache.attend(0, (q[pack], k[pack], v[pack]), options, False))
     expected = dense_attention(tree, q, k, v, *options)
     torch.testing.assert_close(torch.cat(found).double(), expected, atol=5e-6, rtol=0)
+
+
+def test_triton_centres_keys_that_share_a_large_part():
+    torch.manual_seed(0)
+    tree = build_tree(sequences_of([[0, *ids] for ids in branching(1, 12, 40)]))
+    q, k, v = torch.randn(3, len(tree), 2, 16)
+    case = (q, k + 1e4 * torch.randn(2, 16), v, 0.25, None, None)
+    found = torch.cat(list(with_triton(tree, 100, *case)))
+    torch.testing.assert_close(found.double(), dense_attention(tree, *case), atol=5e-6, rtol=0)

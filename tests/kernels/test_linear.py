@@ -2,13 +2,14 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pairscore.kernels.linear import linear, pack
+from pairscore.kernels.linear import linear, pack, pack_gated, unpack
 
 PLAIN = {
     None: lambda x: x,
     "gelu": functional.gelu,
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "silu": functional.silu,
+    "relu": functional.relu,
 }
 
 
@@ -16,18 +17,34 @@ PLAIN = {
 @pytest.mark.parametrize(
     "shape", [(255, 507, 123), (1, 1, 1), (7, 600, 1000), (13, 48, 385), (0, 4, 4)]
 )
-def test_is_as_accurate_as_torch(shape, activation):
+def test_errs_only_by_float32s_rounding(shape, activation):
     torch.manual_seed(0)
     n, outputs, inputs = shape
     x, weight, bias = torch.randn(n, inputs), torch.randn(outputs, inputs), torch.randn(outputs)
     exact = PLAIN[activation](functional.linear(x.double(), weight.double(), bias.double()))
-    theirs = PLAIN[activation](functional.linear(x, weight, bias))
     ours = linear(x, pack(weight, bias), activation)
     assert ours.shape == exact.shape
-    assert (ours - exact).norm() <= 3 * (theirs - exact).norm() + 1e-6
+    # Each addition rounds a partial sum by at most half an ulp, and the errors add like a random
+    # walk. No partial sum of random terms is much larger than the terms' norm.
+    terms = functional.linear(x.double() ** 2, weight.double() ** 2, bias.double() ** 2).sqrt()
+    rounding = torch.finfo(torch.float32).eps / 2 * (inputs + 1) ** 0.5 * terms
+    assert (ours - exact).norm() <= rounding.norm() + 4e-7 * (1 + exact.abs()).norm()
 
 
-@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu"])
+@pytest.mark.parametrize("shape", [(200, 45, 123), (7, 64, 1000), (1, 1, 1), (0, 4, 4)])
+def test_a_gated_layer_multiplies_its_halves_and_unpacks_to_its_weights(shape):
+    torch.manual_seed(0)
+    n, outputs, inputs = shape
+    x, bias = torch.randn(n, inputs), torch.randn(2 * outputs)
+    weight = torch.randn(2 * outputs, inputs) / inputs**0.5
+    gates, values = functional.linear(x.double(), weight.double(), bias.double()).chunk(2, 1)
+    ours = linear(x, pack_gated(weight, bias), "silu")
+    torch.testing.assert_close(ours.double(), functional.silu(gates) * values, atol=2e-5, rtol=1e-5)
+    for layer in (pack(weight, bias), pack_gated(weight, bias)):
+        torch.testing.assert_close(unpack(layer), (weight, bias), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu", "relu"])
 def test_activations_hold_over_the_whole_range(activation):
     x = torch.cat([torch.linspace(-12, 12, 5001), torch.tensor([-1e4, 1e4, torch.nan])])[:, None]
     ours = linear(x, pack(torch.ones(1, 1)), activation)

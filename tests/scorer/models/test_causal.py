@@ -8,10 +8,12 @@ import pytest
 import torch
 
 from pairscore import Scorer
-from pairscore.kernels import head_cpu
-from pairscore.models import causal, device, readout
+from pairscore.loaders import causal
+from pairscore.models import device, hooks, readout
+from pairscore.models.decoder import Decoder
+from pairscore.models.head import LogitsHead
 from pairscore.models.plain import PlainModel
-from tests.tiny import PLAIN_FAMILIES, TREE_FAMILIES, Reference, save_model
+from tests.tiny import DECODER_FAMILIES, PLAIN_FAMILIES, TREE_FAMILIES, Reference, save_model
 
 CONTEXTS = ["", "The owls hunt.", "The owls hunt, and the cats sleep on the mat. 雨が降った。"]
 TEXTS = [" the cat sleeps.", " the cats sleep.", " the cat", " 猫が鳴いた。", " 猫は鳴いた。"]
@@ -34,6 +36,8 @@ def test_matches_the_models_own_forward(family, tmp_path, caplog):
         scorer = Scorer(folder, batch_tokens=37)
     assert isinstance(scorer._engine.model, PlainModel) == (family in PLAIN_FAMILIES)
     assert ("plain batches" in caplog.text) == (family in PLAIN_FAMILIES)
+    body = getattr(scorer._engine.model, "body", None)
+    assert isinstance(body, Decoder) == (family in DECODER_FAMILIES)
     assert scores(scorer) == pytest.approx(expected(folder), abs=1e-3)
 
 
@@ -48,10 +52,11 @@ def test_the_check_alone_catches_a_recurrent_layer(tmp_path, monkeypatch, caplog
 
 def test_a_window_that_the_layers_do_not_announce_is_not_trusted(tmp_path, monkeypatch):
     folder = save_model("mistral", tmp_path, sliding_window=600, max_position_embeddings=700)
+    monkeypatch.setattr(causal, "arithmetics", lambda module: [])
     monkeypatch.setitem(
-        causal.AttentionInterface._global_mapping,
-        causal._NAME,
-        lambda *args, sliding_window, **options: causal._attention(*args, **options),
+        hooks.AttentionInterface._global_mapping,
+        hooks.NAME,
+        lambda *args, sliding_window, **options: hooks.attention(*args, **options),
     )
     text = "xyz" * 220
     assert scores(Scorer(folder), [text]) == pytest.approx(
@@ -62,8 +67,9 @@ def test_a_window_that_the_layers_do_not_announce_is_not_trusted(tmp_path, monke
 def test_unknown_work_after_the_head_falls_back_to_the_models_logits(tmp_path, monkeypatch):
     folder = save_model("gemma2", tmp_path)
     monkeypatch.setattr(readout, "_work_after_head", lambda *_: None)
-    monkeypatch.setattr(head_cpu, "fused_head", None)
-    assert scores(Scorer(folder)) == pytest.approx(expected(folder), abs=1e-3)
+    scorer = Scorer(folder)
+    assert isinstance(scorer._engine.model.head, LogitsHead)
+    assert scores(scorer) == pytest.approx(expected(folder), abs=1e-3)
 
 
 @pytest.mark.parametrize("budget", [1, 7, 64, 4096])
@@ -78,9 +84,9 @@ def test_a_long_context_is_encoded_once_under_a_small_budget(tiny_model):
     scorer, reference = Scorer(tiny_model, batch_tokens=128, separator=""), Reference(tiny_model)
     context, texts = "qz" * 200, [digit * 12 for digit in "1234"]
     assert len(reference.ids(context)) == 400
-    seen = []
-    embedding = scorer._engine.model.body._forward._readout.module.get_input_embeddings()
-    embedding.register_forward_hook(lambda _module, inputs, _out: seen.append(inputs[0].numel()))
+    seen, body = [], scorer._engine.model.body
+    forward = body.forward
+    body.forward = lambda tokens, *rest: seen.append(len(tokens)) or forward(tokens, *rest)
     found = scores(scorer, {"context": [context] * 4, "text": texts})
     assert sum(seen) == 1 + 400 + 4 * 11
     assert max(seen) == 128
@@ -90,32 +96,22 @@ def test_a_long_context_is_encoded_once_under_a_small_budget(tiny_model):
 @pytest.mark.parametrize(
     ("backend", "verdict"), [("torch", False), ("triton", False), ("triton", True)]
 )
-def test_the_gpu_kernels_are_wired_in(tmp_path, monkeypatch, backend, verdict):
+def test_hooks_use_the_gpu_kernels_that_prove_themselves(tmp_path, monkeypatch, backend, verdict):
     """On the CPU, Triton runs in its interpreter."""
     pytest.importorskip(backend)
     monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    monkeypatch.setattr(causal, "arithmetics", lambda module: [])
     monkeypatch.setattr(device, "backend", lambda _device: backend)
-    monkeypatch.setattr(device, "earns_its_place", lambda *_: verdict)
-    monkeypatch.setattr("pairscore.models.head._CHUNK", 304 * 20)
-    launched = set()
+    monkeypatch.setattr(device, "is_right_and_faster", lambda *_: verdict)
+    launches = []
     if backend == "triton":
-        from pairscore.kernels import attention_triton, gather_triton, head_triton
+        from pairscore.kernels import attention_triton
 
-        for module, name in [
-            (attention_triton, "tree_attention"),
-            (head_triton, "fused_head"),
-            (gather_triton, "log_softmax_gather"),
-        ]:
-
-            def spy(*args, name=name, kernel=getattr(module, name)):  # noqa: B008
-                launched.add(name)
-                return kernel(*args)
-
-            monkeypatch.setattr(module, name, spy)
+        attend = attention_triton.attend
+        monkeypatch.setattr(attention_triton, "attend", lambda *a: launches.append(1) or attend(*a))
     folder = save_model("gemma2", tmp_path / "model", num_attention_heads=2, num_key_value_heads=1)
     assert scores(Scorer(folder, batch_tokens=70)) == pytest.approx(expected(folder), abs=1e-3)
-    if backend == "triton":
-        assert launched == ({"tree_attention", "fused_head"} if verdict else {"log_softmax_gather"})
+    assert bool(launches) == verdict
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -130,14 +126,14 @@ def test_half_precision_bodies_keep_the_tree_and_full_precision_sums(tiny_model,
 def test_running_out_of_memory_retries_with_smaller_batches(tiny_model, caplog):
     scorer = Scorer(tiny_model, batch_tokens=64)
     body = scorer._engine.model.body
-    forward = body._forward
+    forward = body.forward
 
     def cramped(tokens, *rest):
         if len(tokens) > 20:
             raise torch.OutOfMemoryError
         return forward(tokens, *rest)
 
-    body._forward = cramped
+    body.forward = cramped
     assert scores(scorer) == pytest.approx(expected(tiny_model), abs=1e-3)
     assert body.budget.tokens == 16
     assert "Out of memory" in caplog.text

@@ -1,0 +1,27 @@
+"""A copy of a module that may be changed or consumed, while its owner goes on training it."""
+
+import copy
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def borrow(module: M, device: torch.device | None = None, dtype: torch.dtype | None = None) -> M:
+    """New modules, hooks and settings, in eval mode, around the same memory for the weights.
+
+    A tensor is copied only to put it on another `device`, or a weight in another `dtype`.
+    """
+    # `deepcopy` takes whatever it finds in its memo as already copied.
+    memo: dict[int, Any] = {}
+    for part in module.modules():
+        # Activations that a module keeps from its last forward pass cannot be copied at all.
+        for tensor in (*part.buffers(recurse=False), *vars(part).values()):
+            if isinstance(tensor, Tensor):
+                memo[id(tensor)] = tensor.detach().to(device=device)
+    for weight in module.parameters():
+        converted = weight.detach().to(device, dtype if weight.is_floating_point() else None)
+        memo[id(weight)] = nn.Parameter(converted, requires_grad=False)
+    return copy.deepcopy(module, memo).eval()

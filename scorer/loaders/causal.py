@@ -1,0 +1,190 @@
+"""Chooses how a transformers causal LM runs: the fastest way that gives its own results.
+
+The ways are our decoder, then the model's own modules with hooked attention, both on the prefix
+tree, and last its own forward on plain batches. Any failure of one leads to the next.
+"""
+
+import gc
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairscore.errors import PairscoreError
+from pairscore.loaders.borrow import borrow
+from pairscore.loaders.families import Reader
+from pairscore.loaders.probe import Unusable, arithmetics, make_probe, proven
+from pairscore.loaders.source import brief
+from pairscore.models import device as devices
+from pairscore.models.arithmetic import Arithmetic
+from pairscore.models.attention import AttentionBody
+from pairscore.models.base import Model, ModelInfo
+from pairscore.models.decoder import Decoder
+from pairscore.models.device import Budget, fit_budget
+from pairscore.models.head import LogitsHead
+from pairscore.models.hooks import Router
+from pairscore.models.plain import PlainModel, SplitModel
+from pairscore.models.readout import Readout, agree
+from pairscore.models.tree import TreeModel
+from pairscore.tokens.base import Tokenizer
+
+log = logging.getLogger("pairscore")
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+def causal_model(
+    module: Any,
+    fresh: Callable[[], Any],
+    info: ModelInfo,
+    tokenizer: Tokenizer,
+    batch_tokens: int | None,
+) -> Model:
+    """`module` is consumed. `fresh` loads another copy, should a failed attempt have changed it."""
+    ways = _Ways(module, fresh, info, tokenizer, batch_tokens)
+    for arithmetic in arithmetics(module):
+        try:
+            return ways.on_decoder(arithmetic)
+        except Unusable as reason:
+            log.info("%s is not run by the %s decoder: %s.", info.name, arithmetic.name, reason)
+    try:
+        return ways.with_hooks()
+    except Unusable as reason:
+        log.warning("%s is scored in plain batches, without prefix reuse: %s.", info.name, reason)
+    return ways.in_plain_batches()
+
+
+def borrowed_causal_model(
+    module: Any, info: ModelInfo, tokenizer: Tokenizer, batch_tokens: int | None
+) -> Model:
+    """As `causal_model`, but `module` is left as it is. Call it again once the weights change.
+
+    The probe runs only on the first call for each `info.revision` and architecture.
+    """
+
+    def fresh() -> Any:
+        copy = borrow(module)
+        # transformers' default attention leaves Gemma 2's soft cap out.
+        if getattr(copy.config.get_text_config(), "attn_logit_softcapping", None):
+            copy.set_attn_implementation("eager")
+        return copy
+
+    return causal_model(fresh(), fresh, info, tokenizer, batch_tokens)
+
+
+class _Ways:
+    def __init__(
+        self,
+        module: Any,
+        fresh: Callable[[], Any],
+        info: ModelInfo,
+        tokenizer: Tokenizer,
+        batch_tokens: int | None,
+    ) -> None:
+        self._fresh, self._info, self._tokenizer = fresh, info, tokenizer
+        self._tokens = fit_budget(module, batch_tokens).tokens
+        config = module.config.get_text_config()
+        self._window, self._limits = (
+            getattr(config, "sliding_window", None),
+            _switch_lengths(config),
+        )
+        longest = min(self._limits, default=info.max_length)
+        self._probe = make_probe(info.vocabulary, longest, self._window, self._tokens)
+        architecture = (str(module), module.config.to_json_string())
+        self._readout, self._changed = Readout(module), False
+        where = (*self._readout.identity(info), *devices.identity(module.device))
+        self._key = (*where, *architecture, self._tokens)
+
+    def _intact(self) -> Readout:
+        """The model as it was loaded."""
+        if self._changed:
+            # Our caller still holds the old module, so its memory is freed by emptying it.
+            for part in list(self._readout.module.modules()):
+                part._parameters.clear()
+                part._modules.clear()
+            del self._readout
+            gc.collect()
+            self._readout, self._changed = Readout(self._fresh()), False
+        return self._readout
+
+    def _own_states(self, ids: np.ndarray) -> Tensor:
+        readout = self._readout
+        return readout.states(torch.tensor(ids, device=readout.module.device), use_cache=False)
+
+    def on_decoder(self, arithmetic: Arithmetic[Any, Any]) -> Model:
+        readout = self._intact()
+        if isinstance(readout.head, LogitsHead):
+            raise Unusable("it computes its logits in a way of its own")
+        try:
+            reader = Reader(readout.module)
+        except Exception as error:  # a refusal, or a part that this transformers keeps elsewhere
+            raise Unusable(brief(error)) from None
+
+        def build() -> Decoder[Any, Any]:
+            self._changed = True
+            return Decoder(reader.ends(), reader.take_layers(), arithmetic, Budget(self._tokens))
+
+        key = ("decoder", arithmetic.name, *self._key)
+        body = proven(build, self._own_states, self._probe, key)
+        return TreeModel(self._info, self._tokenizer, body, readout.head)
+
+    def with_hooks(self) -> Model:
+        readout = self._intact()
+        if obstacle := _known_obstacle(readout.module):
+            raise Unusable(obstacle)
+        router = Router(readout)
+
+        def build() -> AttentionBody:
+            self._changed = True
+            return AttentionBody(readout.module.base_model, router, self._tokens)
+
+        body = proven(build, self._own_states, self._probe, ("hooks", *self._key))
+        limits = list(self._limits)
+        # A window may be too wide to probe, so it is trusted only if the layers announce it.
+        if self._window and self._window not in router.windows:
+            limits.append(self._window)
+        tree = TreeModel(self._info, self._tokenizer, body, readout.head)
+        if not limits:
+            return tree
+        plain = PlainModel(self._info, self._tokenizer, readout, body.budget)
+        return SplitModel(tree, plain, min(limits))
+
+    def in_plain_batches(self) -> Model:
+        readout = self._intact()
+        with torch.inference_mode():
+            same_start = self._own_states(np.array([[5, 6, 7, 8], [5, 6, 9, 4]]))
+        first, second = same_start.unflatten(0, (2, 4))[:, :2]
+        if not same_start.isfinite().all():
+            raise PairscoreError(
+                f"{self._info.name} gives values that are not finite: its weights are damaged, or "
+                "overflow this dtype"
+            )
+        if not agree(first, second, readout.module.dtype):
+            raise PairscoreError(
+                f"{self._info.name} is not a causal LM: its predictions see later tokens"
+            )
+        return PlainModel(self._info, self._tokenizer, readout, Budget(self._tokens))
+
+
+def _known_obstacle(module: Any) -> str:
+    kinds = set(getattr(module.config.get_text_config(), "layer_types", None) or ())
+    if getattr(module, "_is_stateful", False) or kinds - _ATTENTION_LAYERS:
+        return "it has recurrent layers"
+    if (
+        not getattr(module, "_supports_attention_backend", False)
+        and not module._can_set_attn_implementation()
+    ):
+        return "its attention cannot be replaced"
+    return ""
+
+
+def _switch_lengths(config: Any) -> list[int]:
+    """Lengths past which the model does something that depth in the tree does not capture."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    limits = [getattr(config, "attention_chunk_size", None)]
+    for one in (rope, *(value for value in rope.values() if isinstance(value, dict))):
+        if one.get("rope_type") == "longrope":
+            limits.append(one.get("original_max_position_embeddings"))
+    return [limit for limit in limits if limit]

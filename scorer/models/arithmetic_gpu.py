@@ -1,0 +1,205 @@
+"""The decoder's operations on CUDA devices: cuBLAS for the products, and Triton for the rest."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pairscore.kernels import attention_triton, rows_triton
+from pairscore.kernels.reference import BLOCK, Blocks
+from pairscore.kernels.rows_triton import Format
+from pairscore.models.arithmetic import Arithmetic
+from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.device import is_right_and_faster, upload
+from pairscore.models.weights import Attention, Linear, Norm, Rotation
+from pairscore.plan.packs import pack_blocks
+from pairscore.plan.tree import Tree
+
+
+@dataclass(frozen=True)
+class DeviceLinear:
+    weight: Tensor  # contiguous [outputs, inputs], or split: [outputs, 2 or 3 times the inputs]
+    bias: Tensor | None
+    activation: str | None
+    gated: bool
+    inputs: int
+    scale: float = 1.0  # of a split weight
+
+
+def _add_norm(stream: Tensor, delta: Tensor | None, norm: Norm | None, form: Format) -> Tensor:
+    if norm is None:
+        return rows_triton.add_norm(stream, delta, None, None, 0.0, form)
+    return rows_triton.add_norm(stream, delta, norm.gain, norm.shift, norm.eps, form)
+
+
+class GpuArithmetic(Arithmetic[Tensor, DeviceLinear]):
+    """Weights, operands and the products' results, all in one dtype."""
+
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self.dtype, self.device = dtype, device  # `dtype` is that of the products' results
+        self.name, self.form = str(dtype).removeprefix("torch."), Format(dtype)
+
+    def prepare(self, linear: Linear) -> DeviceLinear:
+        weight = linear.weight.to(self.dtype).contiguous()
+        bias = None if linear.bias is None else linear.bias.to(self.dtype)
+        return DeviceLinear(weight, bias, linear.activation, linear.gated, weight.shape[1])
+
+    def recover(self, layer: DeviceLinear) -> Linear:
+        return Linear(layer.weight, layer.bias, layer.activation, layer.gated)
+
+    def add_norm(self, stream: Tensor, delta: Tensor | None, norm: Norm | None) -> Tensor:
+        return _add_norm(stream, delta, norm, self.form)
+
+    def normalize(self, x: Tensor, norm: Norm) -> Tensor:
+        return _add_norm(x, None, norm, Format(x.dtype))
+
+    def finish(
+        self, stream: Tensor, delta: Tensor | None, norm: Norm | None, dtype: torch.dtype
+    ) -> Tensor:
+        return _add_norm(stream, delta, norm, Format(dtype))
+
+    def product(self, x: Tensor, layer: DeviceLinear, out: Tensor | None = None) -> Tensor:
+        if layer.bias is None:
+            return torch.mm(x, layer.weight.T, out=out)
+        return torch.addmm(layer.bias, x, layer.weight.T, out=out)
+
+    def activate(self, x: Tensor, layer: DeviceLinear) -> Tensor:
+        assert layer.activation is not None
+        in_cublas = x.is_cuda and self.dtype != torch.float32 and layer.activation == "gelu_tanh"
+        if in_cublas and layer.bias is not None and not layer.gated:
+            return torch._addmm_activation(layer.bias, x, layer.weight.T, use_gelu=True)
+        sums = self.product(x, layer)
+        return rows_triton.activation(sums, layer.activation, layer.gated, self.form)
+
+    def attention(self, tree: Tree) -> "BlockAttention":
+        return BlockAttention(self, tree)
+
+    def reduced(self) -> "GpuArithmetic":
+        if self.dtype != torch.float32:
+            raise NoReducedArithmetic(f"the model already runs in {self.name}")
+        return GpuArithmetic(torch.float16, self.device)
+
+    def widened(self) -> "GpuArithmetic | None":
+        return None
+
+
+def _joined(layer: DeviceLinear) -> Tensor:
+    """The float32 weight that was split."""
+    high, *rest = layer.weight.split(layer.inputs, 1)
+    has_low = len(rest) == 2
+    return (high.float() + rest[0] if has_low else high.float()) * layer.scale
+
+
+class SplitArithmetic(GpuArithmetic):
+    """float32 on tensor cores, with each number as the sum of two float16, a high and a low one.
+
+    An operand (low, high, high) times a weight (high, low, high) sums all but low × low, which is
+    below float32's rounding. A weight saved in 16 bits has no low half, and is (high, high).
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(torch.float32, device)
+        self.name, self.form = "split float32", Format(torch.float16, split=True)
+
+    def prepare(self, linear: Linear) -> DeviceLinear:
+        # A power of two lifts the largest weight to 2**14, and the low halves clear of subnormals.
+        _, exponent = math.frexp(float(linear.weight.abs().max()))
+        scale = 2.0 ** (exponent - 14)
+        lifted = linear.weight.float() / scale
+        high = lifted.half()
+        low = lifted.sub_(high).half()
+        weight = torch.cat([high, low, high] if low.any() else [high, high], 1).contiguous()
+        bias = None if linear.bias is None else linear.bias.float()
+        return DeviceLinear(weight, bias, linear.activation, linear.gated, high.shape[1], scale)
+
+    def recover(self, layer: DeviceLinear) -> Linear:
+        return Linear(_joined(layer), layer.bias, layer.activation, layer.gated)
+
+    def product(self, x: Tensor, layer: DeviceLinear, out: Tensor | None = None) -> Tensor:
+        x, weight = x[:, : layer.weight.shape[1]], layer.weight.T
+        # Only `addmm` takes a scale. With beta 0 it reads no bias, so any tensor will do.
+        beta = 0 if layer.bias is None else 1
+        bias = (
+            x.new_empty(len(layer.weight), dtype=self.dtype) if layer.bias is None else layer.bias
+        )
+        bias = bias.expand(len(x), -1)
+        if not x.is_cuda:  # under Triton's interpreter: on CPUs torch has no `out_dtype`
+            return torch.addmm(
+                bias, x.float(), weight.float(), beta=beta, alpha=layer.scale, out=out
+            )
+        return torch.addmm(
+            bias, x, weight, beta=beta, alpha=layer.scale, out_dtype=torch.float32, out=out
+        )
+
+    def widened(self) -> GpuArithmetic:
+        return _JoinedArithmetic(torch.float32, self.device)
+
+    def pays(self) -> bool:
+        """Whether its product has float32's accuracy on this device, and is faster."""
+        rows = 4096 if self.device.type == "cuda" else 8
+        random = torch.Generator().manual_seed(0)
+        x = torch.randn(rows, 1024, generator=random).to(self.device)
+        weight = (torch.randn(rows, 1024, generator=random) / 32).to(self.device)
+        layer = self.prepare(Linear(weight))
+        return is_right_and_faster(
+            ("split product",),
+            lambda: self.product(self.add_norm(x, None, None), layer),
+            lambda: x @ weight.T,
+            2e-4,  # on sums near 1. Without the low halves, the largest error is ten times that
+            self.device,
+        )
+
+
+class _JoinedArithmetic(GpuArithmetic):
+    """Plain float32 on split weights. Each is joined for its product, so no second copy is held."""
+
+    def product(self, x: Tensor, layer: DeviceLinear, out: Tensor | None = None) -> Tensor:
+        return super().product(x, replace(layer, weight=_joined(layer)), out)
+
+
+class BlockAttention:
+    """Tree attention by blocks. Each layer's rows on the path above a pack are carried into it."""
+
+    def __init__(self, arithmetic: GpuArithmetic, tree: Tree) -> None:
+        self._arithmetic, self._tree = arithmetic, tree
+        levels = int(tree.depth.max(initial=0)) + 1
+        self._table = functools.cache(functools.partial(Rotation.table, length=levels))
+        self._paths: dict[int, Tensor] = {}
+
+    def begin(self, pack: slice) -> None:
+        device = self._arithmetic.device
+        arrays, keep = pack_blocks(self._tree, pack, BLOCK)
+        self._blocks = Blocks(*(upload(array, device) for array in arrays))
+        self._keep, self._depth = upload(keep, device), upload(self._tree.depth[pack], device)
+        self._carried = int(self._tree.depth[pack.start])
+
+    def project(self, x: Tensor, layer: DeviceLinear) -> Tensor:
+        """Rows for all the slots. Those of the carried path come first, and `attend` fills them."""
+        qkv = x.new_empty(self._carried + len(x), len(layer.weight), dtype=self._arithmetic.dtype)
+        self._arithmetic.product(x, layer, out=qkv[self._carried :])
+        return qkv
+
+    def attend(self, number: int, qkv: Tensor, attention: Attention, rows: Tensor | None) -> Tensor:
+        carried = self._carried
+        if attention.rotation:
+            table, norms = self._table(attention.rotation), attention.norms
+            gains = (norms.query_gain, norms.key_gain, norms.eps) if norms else (None, None, 0.0)
+            heads = (attention.heads, attention.kv_heads)
+            rows_triton.rotate(qkv[carried:], self._depth, table, *heads, *gains)
+        if carried:
+            qkv[:carried] = self._paths[number]
+        self._paths[number] = qkv.index_select(0, self._keep)
+        q, k, v = attention.split(qkv)
+        mixed = attention_triton.attend(
+            q[carried:],
+            k,
+            v,
+            self._blocks,
+            attention.scale,
+            attention.window,
+            attention.softcap,
+            self._arithmetic.form,
+        )
+        return mixed if rows is None else mixed.index_select(0, rows)

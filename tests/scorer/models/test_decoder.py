@@ -1,0 +1,275 @@
+"""The decoder against each family's own forward, and what takes over when it fails.
+
+Without a GPU, the GPU's arithmetics run in Triton's interpreter. Imports no polars.
+"""
+
+import copy
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+from pairscore.loaders import causal, probe
+from pairscore.loaders.borrow import borrow
+from pairscore.loaders.families import Reader
+from pairscore.loaders.network import body_of
+from pairscore.models import device as devices
+from pairscore.models.arithmetic_cpu import Float32Arithmetic
+from pairscore.models.attention import AttentionBody
+from pairscore.models.base import ModelInfo, NoReducedArithmetic, Wanted
+from pairscore.models.decoder import Decoder
+from pairscore.models.device import Budget
+from pairscore.models.plain import PlainModel
+from pairscore.networks.transformer import Transformer, TransformerShape
+from pairscore.plan.tree import build_tree
+from tests.tiny import DECODER_FAMILIES, random_model
+from tests.tiny_trees import branching, sequences_of
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+INFO = ModelInfo("tiny", "1", 0, 512, vocabulary=304)
+# They branch, and outrun the windows. Their first tokens are only read, so those rows are pruned.
+LISTS = [[5, *range(9, 21)], [5, *range(9, 16), 40, 41, 42], [6, 7, 8, 9]]
+FIRST = 3
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
+VARIANTS = [
+    ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"}),
+    ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False}),
+    ("llama", {"rope_parameters": YARN, "attention_bias": True, "mlp_bias": True}),
+    ("llama", {"sliding_window": 3}),  # which Llama ignores
+]
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_verdicts(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+
+
+def tiny(family, **changes):
+    module = random_model(family, **changes).eval().requires_grad_(False)
+    module.set_attn_implementation("eager")
+    for name, weight in module.named_parameters():
+        if weight.ndim == 1 and name.endswith("weight"):  # equal gains would hide swapped norms
+            weight += 0.3 * torch.randn_like(weight)
+    return module
+
+
+def gpu_arithmetic(name):
+    pytest.importorskip("triton")
+    from pairscore.models.arithmetic_gpu import GpuArithmetic, SplitArithmetic
+
+    if name == "split":
+        return SplitArithmetic(DEVICE)
+    return GpuArithmetic(getattr(torch, name), DEVICE)
+
+
+def decoder_of(module, arithmetic, tokens=9):
+    on_cpu = isinstance(arithmetic, Float32Arithmetic)
+    reader = Reader(borrow(module, None if on_cpu else DEVICE))
+    return Decoder(reader.ends(), reader.take_layers(), arithmetic, Budget(tokens))
+
+
+def states(body):
+    sequences = sequences_of(LISTS, [FIRST] * len(LISTS))
+    tree = build_tree(sequences)
+    nodes, found = zip(*body.budget.attempt(lambda: list(body.walk(tree))), strict=True)
+    predicting = tree.node_of[np.flatnonzero(tree.edge_of >= 0) - 1]
+    return torch.cat(found).cpu().float()[np.searchsorted(np.concatenate(nodes), predicting)]
+
+
+def own_states(forward):
+    return torch.cat([forward(torch.tensor([ids]))[0][FIRST - 1 : -1] for ids in LISTS])
+
+
+def assert_matches(body, module, tolerance=2e-5):
+    expected = own_states(lambda ids: module.base_model(ids).last_hidden_state)
+    torch.testing.assert_close(states(body), expected, atol=tolerance, rtol=tolerance)
+
+
+def load(module):
+    return causal.borrowed_causal_model(module, INFO, None, 40)
+
+
+def assert_scores_as_its_forward(model, module):
+    found = model.run(model.plan(sequences_of(LISTS[:1]), Wanted()), lambda _: None).logprob[1:]
+    ids = torch.tensor(LISTS[0])
+    with torch.no_grad():
+        logprobs = copy.deepcopy(module).eval()(ids[None]).logits[0].log_softmax(-1)
+    assert found == pytest.approx(logprobs[range(len(ids) - 1), ids[1:]].numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize(("family", "changes"), [*((f, {}) for f in DECODER_FAMILIES), *VARIANTS])
+def test_the_cpu_kernels_match_the_models_own_forward(family, changes):
+    module = tiny(family, **changes)
+    assert_matches(decoder_of(module, Float32Arithmetic()), module)
+
+
+@pytest.mark.parametrize("family", DECODER_FAMILIES)
+def test_split_float32_in_triton_matches_the_models_own_forward(family):
+    module = tiny(family)
+    assert_matches(decoder_of(module, gpu_arithmetic("split")), module)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gemma3_text"])
+def test_the_float16_twin_is_close_and_leaves_its_model_exact(family):
+    module = tiny(family)
+    exact = decoder_of(module, gpu_arithmetic("split"))
+    twin = exact.reduced()
+    assert twin.layers[0].qkv.weight.dtype == torch.float16
+    assert_matches(twin, module, 2e-2)
+    assert_matches(exact, module)
+    with pytest.raises(NoReducedArithmetic, match="already"):
+        twin.reduced()
+
+
+def test_weights_saved_in_16_bits_take_no_more_memory_when_split():
+    module = tiny("llama").bfloat16().float()
+    body = decoder_of(module, gpu_arithmetic("split"))
+    assert body.layers[0].out.weight.nbytes == module.model.layers[0].self_attn.o_proj.weight.nbytes
+    assert_matches(body, module)
+
+
+def test_an_overflow_is_rerun_in_float32_but_shows_in_the_float16_twin():
+    module = tiny("opt")
+    for layer in module.model.decoder.layers:  # ReLU passes the factor on
+        layer.fc1.weight *= 2**14
+        layer.fc1.bias *= 2**14
+        layer.fc2.weight /= 2**14
+        layer.final_layer_norm.weight *= 8
+    body = decoder_of(module, gpu_arithmetic("split"))
+    with np.errstate(all="ignore"):
+        assert not states(body.reduced()).isfinite().any()
+        assert_matches(body, module, 1e-4)
+    assert body._overflowed is not None
+
+
+@pytest.mark.parametrize("kernels", ["numba", "triton"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"positions": "learned", "position_rows": 20, "embedding_norm": True, "final_norm": False},
+    ],
+)
+def test_our_own_transformer_runs_on_the_decoder(kernels, options, monkeypatch):
+    pytest.importorskip(kernels)
+    monkeypatch.setattr(devices, "backend", lambda _device: kernels)
+    monkeypatch.setattr(probe, "_USUAL_LENGTH", 6)  # the interpreter is slow
+    torch.manual_seed(0)
+    shape = TransformerShape(50, 24, 40, 2, 2, **options)
+    network = Transformer(shape).eval().requires_grad_(False)
+    place = DEVICE if kernels == "triton" else "cpu"
+    weights = {name: weight.to(place) for name, weight in network.state_dict().items()}
+    body = body_of(lambda: Transformer(shape), weights, "ours", 9)
+    assert isinstance(body, Decoder)
+    torch.testing.assert_close(states(body), own_states(network), atol=2e-5, rtol=2e-5)
+
+
+def test_a_gpu_that_cannot_split_gets_the_plain_float32_decoder(monkeypatch):
+    split = gpu_arithmetic("split")
+    monkeypatch.setattr(devices, "backend", lambda _device: "triton")
+    times = iter([1, 2])
+    monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
+    module = tiny("gpt2").to(DEVICE)
+    assert [one.name for one in probe.arithmetics(module)] == ["split float32", "float32"]
+    monkeypatch.setattr(type(split), "pays", lambda _: False)
+    assert [one.name for one in probe.arithmetics(module)] == ["float32"]
+
+
+def test_a_layers_weights_are_freed_before_the_next_but_one_is_converted():
+    module, alive = tiny("llama", num_hidden_layers=4), []
+    originals = [weakref.ref(layer.mlp.up_proj.weight) for layer in module.model.layers]
+
+    class Counting(Float32Arithmetic):
+        def prepare(self, linear):
+            alive.append(sum(original() is not None for original in originals))
+            return super().prepare(linear)
+
+    gc.disable()
+    try:
+        reader = Reader(module)
+        Decoder(reader.ends(), reader.take_layers(), Counting(), Budget(9))
+    finally:
+        gc.enable()
+    assert alive[::4] == [3, 2, 1, 0]
+
+
+def _broken(*_):
+    raise RuntimeError("no compiler")
+
+
+@pytest.mark.parametrize("fault", [_broken, lambda self, x, layer: 0 * x @ torch.ones(32, 56)])
+def test_a_decoder_that_fails_or_is_wrong_gives_way_to_hooks_and_those_to_plain(fault, monkeypatch):
+    module = tiny("llama")
+    monkeypatch.setattr(Float32Arithmetic, "activate", fault)
+    model = load(module)
+    assert isinstance(model.body, AttentionBody)
+    assert_scores_as_its_forward(model, module)
+    monkeypatch.setattr(AttentionBody, "walk", _broken)
+    model = load(module)
+    assert isinstance(model, PlainModel)
+    assert_scores_as_its_forward(model, module)
+
+
+def test_a_passing_failure_is_not_remembered_and_a_verdict_is(monkeypatch):
+    module = tiny("gpt2")
+    with monkeypatch.context() as patch:
+        patch.setattr(Float32Arithmetic, "activate", _broken)
+        assert isinstance(load(module).body, AttentionBody)
+    assert isinstance(load(module).body, Decoder)
+    monkeypatch.setattr(probe.Probe, "states", _broken)
+    assert isinstance(load(module).body, Decoder)
+
+
+def test_variants_that_the_decoder_lacks_keep_their_own_modules():
+    hooked = tiny("llama")
+    assert isinstance(load(hooked).body, Decoder)  # that verdict must not cover the hook
+    hooked.model.layers[0].mlp.register_forward_hook(lambda _module, _inputs, out: 2 * out)
+    dynamic = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+    for module in (
+        hooked,
+        tiny("llama", rope_parameters=dynamic),
+        tiny("opt", word_embed_proj_dim=24, do_layer_norm_before=False),
+        tiny("gpt2", activation_function="quick_gelu"),
+    ):
+        model = load(module)
+        assert isinstance(model.body, AttentionBody)
+        assert_scores_as_its_forward(model, module)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "phi", "llama4_text"])
+def test_a_borrowed_module_is_left_as_it_was_and_its_new_weights_are_seen(family):
+    module = random_model(family).train()
+
+    def snapshot():
+        parts = [
+            (part, part.training, set(vars(part)), len(part._forward_pre_hooks))
+            for part in module.modules()
+        ]
+        weights = [(w.requires_grad, w.grad, w.tolist()) for w in module.parameters()]
+        return parts, weights, module.config.to_dict(), torch.get_rng_state().tolist()
+
+    for _ in range(2):
+        before = snapshot()
+        assert_scores_as_its_forward(load(module), module)
+        assert snapshot() == before
+        for weight in module.parameters():
+            weight.data += 0.05 * torch.randn_like(weight)
+
+
+@pytest.mark.parametrize("pack", [37, 768, 65_536])
+def test_the_probe_straddles_two_packs(pack):
+    made = probe.make_probe(50_000, None, None, pack)
+    lists = [list(ids) for ids in (*made.checked, *made.filler)]
+    tree = build_tree(sequences_of(lists), after_last=True)
+    nodes = tree.node_of[: made.checked.size]
+    assert nodes.min() < pack <= nodes.max()
+
+
+def test_operations_are_counted_as_the_hooks_count_them(monkeypatch):
+    module, lists = tiny("llama"), branching(0, 9, 30)
+    tree = build_tree(sequences_of(lists, [len(ids) - 1 for ids in lists]))
+    counted = load(module).body.operations(tree)
+    monkeypatch.setattr(causal, "arithmetics", lambda module: [])
+    assert counted == load(module).body.operations(tree)
