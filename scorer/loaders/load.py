@@ -1,11 +1,13 @@
 """Picks a model's loader. A new kind is one module with `load`, and one branch here."""
 
 from importlib import import_module
+from typing import Any
 
 import torch
 
 from pairscore.errors import PairscoreError
-from pairscore.loaders.source import Source, locate
+from pairscore.loaders.checkpoint import Checkpoint, find_checkpoint
+from pairscore.loaders.source import Source
 from pairscore.models.base import Model
 from pairscore.models.device import choose_device
 from pairscore.settings import ModelSettings
@@ -24,13 +26,31 @@ def _kind(source: Source) -> str:
     if "dict.txt" in files or any(name.endswith(".pt") for name in files):
         return "fairseq"
     raise PairscoreError(
-        f"{source.name} holds no model: it has no config.json (transformers), pairscore.json "
-        "(pairscore train) or checkpoint .pt with dict.txt (fairseq)"
+        f"{source.name} holds no model: it has no config.json (transformers), adapter_config.json "
+        "(peft), pairscore.json (pairscore train) or checkpoint .pt with dict.txt (fairseq)"
     )
 
 
-def load_model(settings: ModelSettings) -> Model:
-    device = choose_device(settings.device)
-    source = locate(settings)
-    loader = import_module(f"pairscore.loaders.{_kind(source)}")
-    return loader.load(source, settings, device, getattr(torch, settings.dtype))
+def load_model(settings: ModelSettings, tokenizer_object: Any = None) -> Model:
+    """`tokenizer_object`, one of transformers', takes the place of the model's tokenizer."""
+    choose_device(settings.device)  # a wrong name fails before any download
+    return load_checkpoint(find_checkpoint(settings), settings, tokenizer_object)
+
+
+def load_checkpoint(
+    checkpoint: Checkpoint, settings: ModelSettings, tokenizer_object: Any = None
+) -> Model:
+    device, dtype = choose_device(settings.device), getattr(torch, settings.dtype)
+    kind = _kind(checkpoint.weights)
+    loader = import_module(f"pairscore.loaders.{kind}")  # only one of them needs transformers
+    if kind == "pretrained":
+        model = loader.load(checkpoint, settings, device, dtype, tokenizer_object)
+    elif checkpoint.adapter or settings.tokenizer or tokenizer_object is not None:
+        raise PairscoreError(
+            f"{checkpoint.name} is not a transformers model, so it takes no adapter and no other "
+            "tokenizer"
+        )
+    else:
+        model = loader.load(checkpoint.weights, settings, device, dtype)
+    checkpoint.keep_for_offline()
+    return model

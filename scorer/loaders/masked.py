@@ -12,7 +12,6 @@ from pairscore.models.base import Model, ModelInfo
 from pairscore.models.masked import MaskedModel
 from pairscore.models.readout import agree
 from pairscore.tokens.base import Tokenizer
-from pairscore.tokens.hub import HubTokenizer
 
 log = logging.getLogger("pairscore")
 _RINNA_SPECIALS = ["<unk>", "<s>", "</s>", "[PAD]", "[CLS]", "[SEP]", "[MASK]"]
@@ -26,7 +25,7 @@ def masked_model(
     batch_tokens: int | None,
 ) -> Model:
     """`module` is consumed. `fresh` loads another copy, should a failed attempt have changed it."""
-    if not isinstance(tokenizer, HubTokenizer) or tokenizer.mask_id is None:
+    if tokenizer.mask_id is None:
         raise PairscoreError(f"{info.name} is a masked LM, but its tokenizer has no mask token")
     from_zero = _is_rinna_roberta(module.config, tokenizer)
     model = MaskedModel(module, info, tokenizer, batch_tokens, from_zero)

@@ -24,7 +24,6 @@ from pairscore.plan.masks import MaskPlan, plan_masks
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences, ranges
 from pairscore.tokens.base import Tokenizer
-from pairscore.tokens.hub import HubTokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,14 +45,14 @@ class MaskedModel:
         self,
         module: Any,
         info: ModelInfo,
-        tokenizer: HubTokenizer,
+        tokenizer: Tokenizer,
         batch_tokens: int | None,
         positions_from_zero: bool = False,
     ) -> None:
         """Without `positions_from_zero`, the module numbers the positions in its own way."""
         room = info.max_length and info.max_length - sum(map(len, tokenizer.frame))
         self.info = dataclasses.replace(info, max_length=room)
-        self.tokenizer: Tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._frame, self._mask_id = tokenizer.frame, tokenizer.mask_id
         self.readout, self._budget = Readout(module), fit_budget(module, batch_tokens)
         self._positions_from_zero, self._narrowed = positions_from_zero, False

@@ -1,0 +1,165 @@
+"""Adapters and `--tokenizer`, against peft's and transformers' own forward."""
+
+import json
+import shutil
+import sys
+
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from pairscore import PairscoreError, Scorer
+from pairscore.loaders.checkpoint import find_checkpoint
+from pairscore.loaders.source import locate
+from pairscore.settings import ModelSettings
+from tests.tiny import Reference, save_model, unigram_tokenizer
+from tests.tiny_adapters import adapted_scores, save_adapter, with_lora
+
+TEXTS = ["the cat sleeps.", "the cats sleep on the mat."]
+
+
+def scores(model, **options):
+    return Scorer(model, **options).score(TEXTS)["logprob"].to_list()
+
+
+def revision(model, **options):
+    return find_checkpoint(ModelSettings(str(model), **options)).revision
+
+
+def change_config(adapter, **changes):
+    path = adapter / "adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def drop_a_weight(file, part):
+    weights = load_file(file)
+    del weights[next(name for name in weights if part in name)]
+    save_file(weights, file)
+
+
+@pytest.fixture
+def base(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model, tmp_path / "base")
+
+
+@pytest.fixture
+def adapter(base, tmp_path):
+    return save_adapter(base, tmp_path / "adapter")
+
+
+def test_an_adapter_alone_and_in_a_trainers_checkpoint(base, adapter, caplog):
+    right, before = adapted_scores(base, adapter, TEXTS), revision(adapter)
+    assert scores(adapter) == pytest.approx(right, abs=1e-4)
+    torch.save({"state": {}}, adapter / "optimizer.pt")
+    shutil.copy(base / "config.json", adapter)
+    assert scores(adapter) == pytest.approx(right, abs=1e-4)
+    assert "plain batches" not in caplog.text
+    (adapter / "config.json").unlink()
+    assert revision(adapter) == before
+
+
+def test_an_adapter_beside_its_base_is_applied_to_those_weights(base, adapter):
+    right = adapted_scores(base, adapter, TEXTS)
+    change_config(adapter, base_model_name_or_path="/a/folder/on/another/machine")
+    shutil.copytree(adapter, base, dirs_exist_ok=True)
+    assert scores(base) == pytest.approx(right, abs=1e-4)
+    # A job that scored the base alone must not be continued with the adapter.
+    assert revision(base) != locate(ModelSettings(str(base))).revision
+    drop_a_weight(base / "model.safetensors", "ln_f.weight")
+    with pytest.raises(PairscoreError, match=r"lacks 1 .*ln_f\.weight"):
+        Scorer(base)
+
+
+def test_without_peft_the_refusal_names_it(base, adapter, tmp_path, monkeypatch):
+    both = shutil.copytree(base, tmp_path / "both")
+    shutil.copytree(adapter, both, dirs_exist_ok=True)
+    monkeypatch.setitem(sys.modules, "peft", None)
+    for folder in (both, adapter):
+        with pytest.raises(PairscoreError, match=r"needs peft.*pairscore\[adapters\]"):
+            Scorer(folder)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": ["q_proj", "lm_head"]},  # merging would change the tied embeddings too
+        {"target_modules": ["v_proj"], "use_dora": True, "modules_to_save": ["norm"]},
+    ],
+)
+def test_other_kinds_of_lora(tmp_path, options):
+    base = save_model("llama", tmp_path / "base", tie_word_embeddings=True)
+    adapter = save_adapter(base, tmp_path / "adapter", **options)
+    assert scores(adapter) == pytest.approx(adapted_scores(base, adapter, TEXTS), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_that_added_tokens(tmp_path):
+    reference = Reference(save_model("llama", tmp_path / "base"))
+    reference.tokenizer.add_tokens([f"<new{number}>" for number in range(8)])
+    reference.model.resize_token_embeddings(len(reference.tokenizer))
+    reference.model = with_lora(reference.model).eval()
+    reference.model.save_pretrained(tmp_path / "adapter")
+    reference.tokenizer.save_pretrained(tmp_path / "adapter")
+    found = Scorer(tmp_path / "adapter").score(["the<new7>cat"])["logprob"][0]
+    assert found == pytest.approx(reference.score("the<new7>cat"), abs=1e-4)
+
+
+def tune_a_prompt(adapter):
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    peft.get_peft_model(Reference(adapter.parent / "base").model, config).save_pretrained(adapter)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda a: shutil.rmtree(a.parent / "base"), "has no base.*base_model_name_or_path"),
+        (lambda a: change_config(a, base_model_name_or_path=None), "names no base"),
+        (lambda a: change_config(a, base_model_name_or_path=str(a)), "without an adapter"),
+        (lambda a: (a / "adapter_config.json").write_text("["), "not a JSON object"),
+        (lambda a: (a / "adapter_model.safetensors").unlink(), "no adapter_model"),
+        (lambda a: drop_a_weight(a / "adapter_model.safetensors", "lora_B"), "missing.*lora_B"),
+        (lambda a: change_config(a, r=3), "cannot load the adapter"),
+        (tune_a_prompt, "PromptTuningConfig.*such as LoRA"),
+    ],
+)
+def test_an_adapter_that_cannot_be_applied(adapter, damage, message):
+    damage(adapter)
+    with pytest.raises(PairscoreError, match=message):
+        Scorer(adapter)
+
+
+def test_another_tokenizer(base, tiny_model, tmp_path):
+    for file in base.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(PairscoreError, match="lacks its tokenizer"):
+        Scorer(base)
+    reference = Reference(tiny_model)
+    assert scores(base, tokenizer=tiny_model) == pytest.approx(
+        [*map(reference.score, TEXTS)], abs=1e-4
+    )
+    reference.tokenizer = unigram_tokenizer()
+    reference.tokenizer.save_pretrained(tmp_path / "unigram")
+    assert scores(tiny_model, tokenizer=tmp_path / "unigram") == pytest.approx(
+        [*map(reference.score, TEXTS)], abs=1e-4
+    )
+    with pytest.raises(PairscoreError, match="unknown tokenizer"):
+        Scorer(base, tokenizer=tmp_path / "absent")
+
+
+def test_the_revision_covers_every_part_but_no_spelling(base, adapter, tmp_path):
+    tokenizer = tmp_path / "tokenizer"
+    unigram_tokenizer().save_pretrained(tokenizer)
+    assert revision(base) == locate(ModelSettings(str(base))).revision
+    seen = [revision(base), revision(adapter), revision(adapter, tokenizer=str(tokenizer))]
+    assert revision(f"{adapter}/", tokenizer=f"{tokenizer}/../tokenizer") == seen[-1]
+    for change in (
+        lambda: unigram_tokenizer("<s> $A").save_pretrained(tokenizer),
+        lambda: change_config(adapter, lora_alpha=1),
+        lambda: drop_a_weight(adapter / "adapter_model.safetensors", "lora_A"),
+        lambda: drop_a_weight(base / "model.safetensors", "ln_f"),
+    ):
+        change()
+        seen.append(revision(adapter, tokenizer=str(tokenizer)))
+    assert len(set(seen)) == len(seen)
