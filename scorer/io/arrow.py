@@ -17,7 +17,8 @@ from pairscore.io.file import InputFile
 
 _KEY = "pairscore"  # of the record, in a file's metadata
 _ROWS = 16_384
-_LARGEST_BATCH = 64 << 20  # bytes of an Arrow record batch that is read whole
+_CAUTIOUS_ROWS = 1_024
+_LARGEST_BATCH = 64 << 20  # bytes of a record batch or row group that may be in memory whole
 
 
 @contextlib.contextmanager
@@ -91,6 +92,8 @@ def _parquet_batches(raw: Any) -> Iterator[Any]:
         probe = next(coded.iter_batches(1, row_groups=[group], use_threads=False))
         row_bytes = stated.total_byte_size // stated.num_rows + sum(map(_longest, probe.columns))
         rows = min(_ROWS, most_rows(len(leaves)), 1 + 4 * BLOCK // max(row_bytes, 1))
+        if stated.total_byte_size > _LARGEST_BATCH:  # its long rows may all lie together
+            rows = min(rows, _CAUTIOUS_ROWS)
         yield from file.iter_batches(rows, row_groups=[group])
 
 

@@ -148,9 +148,8 @@ class _Parser:
                     found.rows.append(row)
                     found.lines.append(found.first + at)
                 if self._damaged:
-                    for number in self._damaged.keys() & range(
-                        found.first + at, found.first + stop
-                    ):
+                    numbers = range(found.first + at, found.first + stop)
+                    for number in self._damaged.keys() & numbers:
                         found.faults[found.first + at] = self._damaged[number]
                 at = stop
         except csv.Error as error:
@@ -163,12 +162,11 @@ class _Parser:
         The lines inside it are read one by one. A cell that one of them left open would run to the
         same end, and following each that far would take quadratic time.
         """
+        delimiter, width = self.shape.delimiter, len(self.shape.header)
         resume = max(malformed.last, malformed.start + 1)
         for at in range(malformed.start, resume):
             if at == malformed.start or self._add_sound(found, at, at + 1):
-                found.rows.append(
-                    found.raw[at].split(self.shape.delimiter, len(self.shape.header) - 1)
-                )
+                found.rows.append(found.raw[at].split(delimiter, width - 1))
                 found.lines.append(found.first + at)
                 found.faults[found.first + at] = _BAD_QUOTES
         return resume

@@ -12,9 +12,16 @@ from pairscore.io.file import InputFile
 
 # What spreadsheets save, in the West, Central Europe, Russia, Turkey, Japan, China and Korea.
 _LEGACY = ("cp1252", "cp1250", "cp1251", "cp1254", "cp932", "euc_jp", "gb18030", "big5", "cp949")
-# These cannot be judged line by line. They show in a mark, in NUL bytes or in an escape.
-_WHOLE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "iso2022_jp")
-_SIGN_OF_WHOLE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|\0|\x1b\$")
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# These cannot be judged line by line. They show in NUL bytes, or in an escape.
+_WHOLE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "iso2022_jp")
+_SIGN_OF_WHOLE = re.compile(rb"\0|\x1b\$")
 _HEAD_BYTES = 1 << 16
 _SAMPLE_LINES = 2_000
 _WEAK = 0.015  # chardet's confidence in a short line that it reads rightly is mostly above this
@@ -41,9 +48,9 @@ def check_encoding(name: str) -> str:
 def detect_encoding(file: InputFile) -> str:
     """The file's codec, with a notice unless it is Unicode; or an error that names the flag."""
     head = file.start(_HEAD_BYTES)
-    if head.startswith(codecs.BOM_UTF8):
-        return "utf-8"
-    if _SIGN_OF_WHOLE.search(head) and (codec := _guess(head, _WHOLE).codec):
+    if marked := next(filter(head.startswith, _MARKS), None):
+        return _MARKS[marked]
+    if _SIGN_OF_WHOLE.search(head) and (codec := _guess(head, _WHOLE, file.name).codec):
         return _announced(codec, head, file)
 
     lines = _lines_beyond_ascii(file)
@@ -51,7 +58,7 @@ def detect_encoding(file: InputFile) -> str:
     if 2 * len(foreign) <= len(lines):
         return "utf-8"  # any other lines are damaged, and each gets a status
     sample = b"".join(foreign)
-    codec, confidence = _guess(sample, _LEGACY)
+    codec, confidence = _guess(sample, _LEGACY, file.name)
     if codec is None:
         raise PairscoreError(
             f"{file.name} is not text in UTF-8 or another common encoding, nor a Parquet, Arrow "
@@ -62,9 +69,14 @@ def detect_encoding(file: InputFile) -> str:
     return _announced(codec, sample, file)
 
 
-def _guess(sample: bytes, among: Sequence[str]) -> _Guess:
+def _guess(sample: bytes, among: Sequence[str], name: str) -> _Guess:
     import chardet
 
+    if int(chardet.__version__.partition(".")[0]) < 7:  # installing lm-eval holds it back
+        raise PairscoreError(
+            f"{name} is not plain UTF-8, and chardet {chardet.__version__} often guesses wrongly. "
+            "Name the --encoding, such as cp932 or cp1252, or run `pip install --upgrade chardet`"
+        )
     found = chardet.detect(
         sample, include_encodings=among, no_match_encoding=None, compat_names=False
     )

@@ -89,12 +89,13 @@ def text_reader(file: InputFile, dialect: Dialect, hint: HeaderHint) -> Reader:
         return Reader(kind or "txt", lambda: iter(()))
     if guessing and not (dialect.delimiter or hint.names or _is_table(shape, text)):
         if kind is None:
-            file.notice(logging.INFO, "no header found, so each line is a sentence; see --format")
+            message = "no header found, so each line is a sentence; see --input-format"
+            file.notice(logging.INFO, message)
         return Reader("txt", partial(plain_blocks, text, "text"))
     headed_list = guessing and kind == "txt" and len(shape.header) == 1
     if headed_list and not hint.names:
         message = f"the first line, {shape.header[0]!r}, is read as a header"
-        file.notice(logging.WARNING, f"{message}; with --format txt it is a sentence too")
+        file.notice(logging.WARNING, f"{message}; with --input-format txt it is a sentence too")
     shape = settle_quotes(text, shape, dialect, tabbed=kind == "tsv" or headed_list)
     check_header(text, shape)
     kind = "tsv" if shape.delimiter == "\t" else "csv"

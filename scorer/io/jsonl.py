@@ -87,7 +87,7 @@ class _Reader:
             line = min(faults)
             raise NotRecordsError(
                 f"{self._text.name}, line {line}: {faults[line]}. JSON Lines has one object on "
-                "each line; for another kind of file, name its --format"
+                "each line; for another kind of file, name its --input-format"
             )
         if not records:
             return
@@ -110,7 +110,7 @@ class _Reader:
             schema = _frame(sample.records, sample.records[0]).schema
         except UnicodeError:
             return None
-        width = len(self._names | schema)
+        width = len({*self._names, *schema})
         if width > len(schema) and lines.count > most_rows(width):
             return None
         frame = native.json_frame(lines.text, schema)

@@ -71,12 +71,14 @@ class Input:
     chunks = blocks
 
     def sound_frames(self) -> Iterator[pl.DataFrame]:
-        """For callers that have no `status` to give a malformed row, which is then an error."""
         for block in self.blocks():
-            if (at := block.faults.is_not_null().index_of(True)) is not None:
-                where = f"{self.name}, {self.unit} {block.lines[at]}"
-                raise PairscoreError(f"{where}: {block.faults[at]}")
+            self.require_sound(block)
             yield block.frame
+
+    def require_sound(self, block: Block) -> None:
+        """For callers that have no `status` to give a malformed row, which is then an error."""
+        if (at := block.faults.is_not_null().index_of(True)) is not None:
+            raise PairscoreError(f"{self.name}, {self.unit} {block.lines[at]}: {block.faults[at]}")
 
 
 @contextlib.contextmanager

@@ -81,6 +81,7 @@ def _typed(source: Input) -> Input:
     def blocks() -> Iterator[Block]:
         block = None
         for block in source.reader.blocks():
+            source.require_sound(block)  # or a moved cell would be blamed on its column
             columns = {
                 column.name: _restore(column, types.get(column.name), source, block.lines)
                 for column in block.frame

@@ -149,3 +149,59 @@ def test_a_header_of_two_rows_keeps_its_context(read):
 @pytest.mark.parametrize("header", ["item no,sentence", "id, sentence", "Draft\n番号,sentence"])
 def test_a_comma_separated_txt_is_a_table(read, header):
     assert read(f"{header}\n1,Owls hunt.\n", "in.txt")["sentence"].to_list() == ["Owls hunt."]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'item,text\n1,"Stop it he said.\n2,She said go"\n3,A cat.\n',
+        'text\n"Stop it, he said.\nShe said go"\nA cat.\n',
+    ],
+)
+def test_two_rows_between_stray_quotes_get_a_notice(read, caplog, content):
+    assert read(content).height == 2
+    (notice,) = caplog.messages
+    assert "line 2" in notice and "--quotes literal" in notice
+    caplog.clear()
+    assert read(content, quotes="literal")["text"][1] == 'She said go"'
+    assert read(content, quotes="csv").height == 2
+    assert not caplog.messages
+
+
+def test_a_title_of_two_lines(read):
+    frame = read('"Mean\nrating",text\n3,Owls hunt.\n')
+    assert frame.rows() == [("3", "Owls hunt.", 3, None)]
+
+
+@pytest.mark.parametrize(("name", "mark"), [("in.txt", " "), ("in.tsv", "\t")])
+def test_the_row_names_of_rs_write_table(read, name, mark):
+    rows = [['"item"', '"text"'], ['"1"', "7", '"Owls, sadly, hunt."'], ['"2"', "8", '"Yes."']]
+    frame = read("".join(mark.join(row) + "\n" for row in rows), name)
+    assert frame.select("item", "text").rows() == [("7", "Owls, sadly, hunt."), ("8", "Yes.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("in.txt", "True\tOwls, sadly, hunt.\nFalse\tYes.\n"),
+        ("in.csv", 'True,"Owls, sadly, hunt."\nFalse,Yes.\n'),
+        ("in.csv", "True;Owls, sadly, hunt.\nFalse;Yes.\n"),
+    ],
+)
+def test_names_for_a_table_without_a_header(read, name, content):
+    frame = read(content, name, Layout(columns=("condition", "text")))
+    assert frame.rows() == [("True", "Owls, sadly, hunt.", 1, None), ("False", "Yes.", 2, None)]
+    with pytest.raises(PairscoreError, match="--columns names 4 column"):
+        read(content, name, Layout(columns=("a", "b", "c", "text")))
+
+
+def test_one_name_leaves_commas_in_the_sentences(read):
+    frame = read("Owls, sadly, hunt.\n", "in.txt", Layout(columns=("sentence",)))
+    assert frame["sentence"].to_list() == ["Owls, sadly, hunt."]
+
+
+def test_names_for_a_table_that_has_its_own(read, caplog):
+    assert read("id,sentence\n1,a\n", layout=Layout(columns=("item", "text"))).height == 2
+    assert "looks like a header" in caplog.text
+    with pytest.raises(PairscoreError, match="--columns does not apply"):
+        read('{"text": "a"}', "in.jsonl", Layout(columns=("text",)))

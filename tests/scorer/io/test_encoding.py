@@ -101,3 +101,10 @@ def test_an_unknown_encoding_and_a_binary_file_are_refused(read):
         read("text\na\n", encoding="klingon")
     with pytest.raises(PairscoreError, match="not text"):
         read(bytes(range(256)) * 4)
+
+
+def test_an_older_chardet_is_not_asked(read, monkeypatch):
+    monkeypatch.setattr("chardet.__version__", "6.0.0.post1")
+    assert read(table(JAPANESE).encode("utf-16"))["text"].to_list() == JAPANESE
+    with pytest.raises(PairscoreError, match=r"--encoding.*upgrade chardet"):
+        read(table(JAPANESE).encode("cp932"))

@@ -27,6 +27,7 @@ def test_types_are_kept(tmp_path):
         ([1, None, "007"], ["1", None, "007"]),
         ([1, None, 2.5], [1.0, None, 2.5]),
         ([True, 1], ["true", "1"]),
+        ([2**53, 2**53 + 1, 1.5], [str(2**53), str(2**53 + 1), "1.5"]),
         ([1, 2**70], ["1", str(2**70)]),
         (["a", ["b"]], ["a", '["b"]']),
         ([[], None, ["b"]], [[], None, ["b"]]),
@@ -60,5 +61,5 @@ def test_an_array_of_objects(read, small_blocks, indent):
 
 
 def test_a_file_of_another_kind_is_refused(read):
-    with pytest.raises(PairscoreError, match=r"line 1: malformed JSON.*--format"):
+    with pytest.raises(PairscoreError, match=r"line 1: malformed JSON.*--input-format"):
         read("item,text\n1,a\n", "in.jsonl")

@@ -4,10 +4,12 @@ import io
 import lzma
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from pairscore import PairscoreError
 from pairscore.io import arrow, read_table
+from pairscore.io.schema import stack
 
 FRAME = pl.DataFrame({"item": ["007", "8", "9"], "text": ["Owls, sadly, hunt.", "NA", "猫が"]})
 
@@ -40,7 +42,9 @@ def test_every_format_by_name_or_by_content(read, monkeypatch, kind, name, pack)
     assert read(pack(FORMS[kind]), name.format(kind)).select(FRAME.columns).equals(FRAME)
 
 
-@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
+@pytest.mark.parametrize(
+    "pack", [bz2.compress, lzma.compress, lambda data: pa.compress(data, "zstd", asbytes=True)]
+)
 def test_other_compressions(read, pack):
     assert read(pack(FORMS["csv"])).select(FRAME.columns).equals(FRAME)
 
@@ -75,3 +79,21 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, name, content, message):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(PairscoreError, match=f"{name}.*{message}"):
         read_table(tmp_path / name)
+
+
+def test_a_list_of_sentences_may_have_a_header(read, caplog):
+    content = 'sentence\nOwls, sadly, hunt.\n"Go," she said.\n'
+    assert read(content, "in.txt")["sentence"].to_list() == [
+        "Owls, sadly, hunt.",
+        '"Go," she said.',
+    ]
+    assert "'sentence', is read as a header; with --input-format txt" in caplog.text
+    assert read(content, "in.txt", format="txt").height == 3
+
+
+def test_big_integers_beside_floats_in_another_file_stay_apart():
+    frames = [
+        pl.DataFrame({"item": [2**53, 2**53 + 1], "n": 1}),
+        pl.DataFrame({"item": 1.5, "n": 0.5}),
+    ]
+    assert stack(frames).rows() == [(str(2**53), 1.0), (str(2**53 + 1), 1.0), ("1.5", 0.5)]

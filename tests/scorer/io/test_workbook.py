@@ -6,6 +6,7 @@ import pytest
 
 from pairscore import PairscoreError
 from pairscore.io import read_results, workbook_writer, write_results
+from pairscore.settings import Layout
 
 
 def book(**sheets):
@@ -80,3 +81,15 @@ def test_an_error_cell_gets_a_notice(read, tmp_path, caplog):
     book(data=[["text", "context"], ["a", "#REF!"]]).save(tmp_path / "in.xlsx")
     assert read(None, "in.xlsx")["context"].to_list() == [None]
     assert "the first B2, show an error" in caplog.text
+
+
+def test_text_that_looks_like_an_escape_is_read_as_typed(read, tmp_path):
+    cells = ["a _x000D_ b", "x005F_", "a\x07b"]
+    pl.DataFrame({"text": cells}).write_excel(tmp_path / "in.xlsx")  # as shared strings, like Excel
+    assert read(None, "in.xlsx")["text"].to_list() == cells
+
+
+def test_names_for_a_sheet_without_a_header(read, tmp_path):
+    book(data=[["good", "Owls hunt."]]).save(tmp_path / "in.xlsx")
+    frame = read(None, "in.xlsx", Layout(columns=("condition", "text")))
+    assert frame.rows() == [("good", "Owls hunt.", 1, None)]
