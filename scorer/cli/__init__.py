@@ -11,7 +11,10 @@ import click
 from pairscore import __version__
 from pairscore.errors import PairscoreError
 
-COMMANDS = ("score", "merge", "compare", "suite", "report", "train", "bench", "reproduce", "demo")
+COMMANDS = (
+    *("score", "merge", "compare", "suite", "report", "lm-eval"),
+    *("train", "bench", "reproduce", "demo"),
+)
 
 
 class _Commands(click.Group):
@@ -21,7 +24,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return getattr(import_module(f"pairscore.cli.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        return getattr(import_module(f"pairscore.cli.{name}"), name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -3,15 +3,19 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from sentencepiece import SentencePieceProcessor
 
 from pairscore import PairscoreError, Scorer
+from pairscore.models.linear import pack_linears
 from pairscore.plan.masks import plan_masks
 from pairscore.plan.sequences import Sequences
 from pairscore.tokens.cloze import find_slots
 from tests.tiny import MASKED_FAMILIES, Reference, save_model, unigram_tokenizer
+from tests.tiny_japanese import RINNA, piece_model
 from tests.tiny_trees import sequences_of
 
 
@@ -114,6 +118,42 @@ def test_the_length_limit_counts_special_tokens_and_the_position_offset(fusing):
         False,
         True,
     ]
+
+
+def test_rinnas_roberta_gets_its_cls_and_positions_from_zero(tmp_path):
+    processor = SentencePieceProcessor(model_proto=piece_model(**RINNA))
+    config = transformers.RobertaConfig(
+        vocab_size=len(processor), pad_token_id=3, **MASKED_FAMILIES["xlm-roberta"]
+    )
+    model = transformers.RobertaForMaskedLM(config).eval()
+    model.save_pretrained(tmp_path)
+    (tmp_path / "spiece.model").write_bytes(piece_model(**RINNA))
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "T5Tokenizer"}')
+
+    ids = torch.tensor([processor.piece_to_id("[CLS]"), *processor.encode("猫がdvdを借りた。")])
+    places = torch.arange(len(ids))
+    copies = torch.where(places[1:, None] == places, processor.piece_to_id("[MASK]"), ids)
+    logprobs = model(copies, position_ids=places.expand_as(copies)).logits.log_softmax(-1)
+    right = logprobs[places[:-1], places[1:], ids[1:]].sum().item()
+    found = Scorer(tmp_path).score(["猫がDVDを借りた。"])["logprob"][0]
+    assert found == pytest.approx(right, abs=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["raises", "is wrong"])
+def test_a_fast_path_that_fails_falls_back(tmp_path, monkeypatch, caplog, fault):
+    def pack_badly(base):
+        base.embeddings.word_embeddings.weight.mul_(2)
+        if fault == "raises":
+            raise LookupError("a module of an unknown kind")
+        return pack_linears(base)
+
+    monkeypatch.setattr("pairscore.models.masked.pack_linears", pack_badly)
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))
+    folder = save_model("bert", tmp_path / "model")
+    right = plain_pll(Reference(folder, transformers.AutoModelForMaskedLM), "", "Owls hunt.", False)
+    for _ in ("probed", "by the cached verdict"):
+        assert Scorer(folder).score(["Owls hunt."])["logprob"][0] == pytest.approx(right, abs=1e-4)
+    assert caplog.text.count("in full") == 2
 
 
 def test_causal_options_are_refused(fusing):
