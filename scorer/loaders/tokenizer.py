@@ -38,7 +38,10 @@ def load_tokenizer(source: Source, settings: ModelSettings, config: Any, masked:
             **source.location, trust_remote_code=settings.trust_remote_code
         )
         tokenizer = _from_files(source, loaded)
-    _describe(tokenizer, loaded, config, masked)
+    _describe(tokenizer, loaded, config)
+    if tokenizer.superseded is not None:
+        _describe(tokenizer.superseded, loaded, config)
+    _notice_long_opening(tokenizer, masked)
     return tokenizer
 
 
@@ -55,7 +58,8 @@ def tokenizer_of(loaded: Any, config: Any, masked: bool) -> Tokenizer:
         tokenizer = HubTokenizer(backend, type(loaded).__name__)
     else:
         tokenizer = SlowTokenizer(loaded, type(loaded).__name__)
-    _describe(tokenizer, loaded, config, masked)
+    _describe(tokenizer, loaded, config)
+    _notice_long_opening(tokenizer, masked)
     return tokenizer
 
 
@@ -68,13 +72,17 @@ def _from_files(source: Source, loaded: Any) -> Tokenizer:
         return SlowTokenizer(loaded, type(loaded).__name__)
     # Without its files, transformers builds a tokenizer that knows only its special tokens.
     if loaded.backend_tokenizer.get_vocab_size(False) <= len(loaded.all_special_ids) + 1:
-        raise PairscoreError(f"{source.name} lacks its tokenizer's files, such as {_FILE}")
+        raise PairscoreError(
+            f"{source.name} lacks its tokenizer's files, such as {_FILE}; name a model or folder "
+            "that has them with --tokenizer"
+        )
     rebuilt = HubTokenizer(loaded.backend_tokenizer, type(loaded).__name__)
     if _FILE in source.files:
         own = _instead_of_rebuilt(source, rebuilt)
     else:
         own = instead_of_rebuilt(source, rebuilt, loaded)
     if own is not None:
+        own.superseded = rebuilt
         log.info(
             "%s is tokenized by its own file, since transformers' %s gives other tokens.",
             source.name,
@@ -112,7 +120,7 @@ def _instead_of_rebuilt(source: Source, rebuilt: HubTokenizer) -> Tokenizer | No
     return None if cached_verdict((_FILE, source.revision, *versions), agrees) else read()
 
 
-def _describe(tokenizer: Tokenizer, loaded: Any, config: Any, masked: bool) -> None:
+def _describe(tokenizer: Tokenizer, loaded: Any, config: Any) -> None:
     """Fill in the special tokens and the chat template from transformers' tokenizer."""
     tokenizer.bos_id, tokenizer.eos_id = loaded.bos_token_id, loaded.eos_token_id
     tokenizer.mask_id, tokenizer.unk_id = loaded.mask_token_id, loaded.unk_token_id
@@ -122,8 +130,11 @@ def _describe(tokenizer: Tokenizer, loaded: Any, config: Any, masked: bool) -> N
     tokenizer.start_id = _start_id(tokenizer, loaded, config)
     if tokenizer.unk_id in (tokenizer.start_id, tokenizer.eos_id):
         tokenizer.unk_id = None  # GPT-2 names one, but knows every byte
+
+
+def _notice_long_opening(tokenizer: Tokenizer, masked: bool) -> None:
     if not masked and len(tokenizer.frame.opening) > 1:
-        opening = loaded.convert_ids_to_tokens(tokenizer.frame.opening)
+        opening = [tokenizer.pieces()[number] for number in tokenizer.frame.opening]
         log.warning(
             "The tokenizer puts %s in front of a text. Only the first is a start token here; "
             "write the rest at the beginning of the context.",

@@ -1,15 +1,14 @@
 """Places tokens in the text, and in the words or regions that it is divided into."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from pairscore.kernels.jit import kernel
 from pairscore.plan.sequences import bounds_of, ranges
-
-_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
+from pairscore.tokens.characters import Characters
 
 
 @dataclass(frozen=True)
@@ -19,20 +18,29 @@ class Units:
     bounds: np.ndarray  # int64 [rows + 1]
     spans: np.ndarray  # [units, 2], code points of the row's text
 
+    def rows(self) -> np.ndarray:
+        """Each unit's row."""
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+
     def select(self, rows: np.ndarray) -> "Units":
         counts = np.diff(self.bounds)[rows]
         return Units(bounds_of(counts), self.spans[ranges(self.bounds[rows], counts)])
 
 
-def blanks(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each code point of the texts is a space, end to end, and the texts' bounds."""
-    codes = np.frombuffer(texts.str.join("").item().encode("utf-32-le"), np.uint32)
-    return _SPACE.take(codes, mode="clip"), bounds_of(texts.str.len_chars().to_numpy())
+class Assignment(NamedTuple):
+    unit_of: np.ndarray  # [tokens]; -1 in a row without units
+    straddles: np.ndarray  # bool [tokens]: it reaches into a later unit
+    straddled: np.ndarray  # bool [units]: such a token lies partly in it
+
+
+def trim(spans: np.ndarray, bounds: np.ndarray, texts: pl.Series) -> np.ndarray:
+    """Token spans without their outer spaces. A blank token gets an empty span at its start."""
+    characters = Characters.of(texts)
+    return _trim(spans, bounds, characters.blank, characters.bounds)
 
 
 @kernel
-def trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
-    """Token spans without their outer spaces. A blank token gets an empty span at its start."""
+def _trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
     cores = np.empty_like(spans)
     for row in range(len(bounds) - 1):
         size = origins[row + 1] - origins[row]
@@ -66,7 +74,7 @@ def context_tokens(spans: Any, bounds: Any, context_end: Any, text_start: Any) -
 @kernel
 def _assign(cores: Any, bounds: Any, spans: Any, unit_bounds: Any) -> tuple[Any, Any, Any]:
     unit_of = np.full(len(cores), -1, np.int64)
-    crosses, crossed = np.zeros(len(cores), np.bool_), np.zeros(len(spans), np.bool_)
+    straddles, straddled = np.zeros(len(cores), np.bool_), np.zeros(len(spans), np.bool_)
     for row in range(len(bounds) - 1):
         unit, last = unit_bounds[row], unit_bounds[row + 1] - 1
         if last < unit:
@@ -81,16 +89,14 @@ def _assign(cores: Any, bounds: Any, spans: Any, unit_bounds: Any) -> tuple[Any,
                 if spans[later, 0] >= cores[token, 1]:
                     break
                 if spans[later, 0] < spans[later, 1]:
-                    crosses[token] = crossed[unit] = crossed[later] = True
-    return unit_of, crosses, crossed
+                    straddles[token] = straddled[unit] = straddled[later] = True
+    return unit_of, straddles, straddled
 
 
-def assign(
-    cores: np.ndarray, bounds: np.ndarray, units: Units
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def assign(cores: np.ndarray, bounds: np.ndarray, units: Units) -> Assignment:
     """Give each token to the unit that holds its first non-space character, or else the next one.
 
-    Returns each token's unit (-1 in a row without units), which tokens reach into a later unit,
-    and which units such tokens touch.
+    A token past a row's last character goes to its last unit that is not empty.
     """
-    return _assign(cores.astype(np.int64), bounds, units.spans.astype(np.int64), units.bounds)
+    spans = units.spans.astype(np.int64)
+    return Assignment(*_assign(cores.astype(np.int64), bounds, spans, units.bounds))

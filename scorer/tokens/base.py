@@ -66,6 +66,7 @@ class Tokenizer(ABC):
     eos_id: int | None = None
     unk_id: int | None = None
     chat_template: ChatTemplate | None = None
+    superseded: "Tokenizer | None" = None  # transformers' own, where it gives other ids than this
     # For masked LMs.
     mask_id: int | None = None
     frame = Frame([], [])

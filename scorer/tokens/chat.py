@@ -1,5 +1,6 @@
 """A model's chat template, which turns a conversation into the text before the next reply."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -18,6 +19,10 @@ class TemplateRefusal(Exception):
 class ChatTemplate:
     source: str  # in Jinja
     special_tokens: dict[str, str]  # by the names that templates use, such as `eos_token`
+
+    @property
+    def digest(self) -> str:
+        return f"sha256:{hashlib.sha256(self.source.encode()).hexdigest()[:32]}"
 
     def prompt(self, messages: Messages) -> str:
         """All that the template writes before the assistant's reply to these messages.

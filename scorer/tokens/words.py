@@ -1,35 +1,17 @@
 """Divides texts into words, which come from the text and never from a model's tokenizer."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
+from pairscore.kernels.jit import kernel
 from pairscore.plan.sequences import bounds_of
-from pairscore.tokens.align import Units, blanks
+from pairscore.tokens.align import Units
+from pairscore.tokens.characters import Characters
 from pairscore.tokens.morphemes import morpheme_spans
 
-_JAPANESE = r"[\p{Hiragana}\p{Katakana}\p{Han}]"
-
-
-def _at_spaces(texts: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    blank, origins = blanks(texts)
-    edge = np.zeros(len(blank) + 1, bool)
-    edge[origins] = True
-    starts = np.flatnonzero(~blank & (edge[:-1] | np.roll(blank, 1)))
-    ends = np.flatnonzero(~blank & (edge[1:] | np.roll(blank, -1))) + 1
-    rows = np.searchsorted(origins, starts, side="right") - 1
-    return rows, np.stack([starts, ends], 1) - origins[rows, None]
-
-
-def _locate(text: str, words: list[str | None]) -> list[tuple[int, int]]:
-    """The spans of the user's words; none unless, spaces aside, they spell the text."""
-    spans, end = [], 0
-    for word in filter(None, (word and word.strip() for word in words)):
-        start = text.find(word, end)
-        if start < 0 or text[end:start].strip():
-            return []
-        end = start + len(word)
-        spans.append((start, end))
-    return [] if text[end:].strip() else spans
+_KANA, _HAN = r"[\p{Hiragana}\p{Katakana}]", r"\p{Han}"
 
 
 def split_words(texts: pl.Series, given: pl.Series | None, rule: str) -> Units:
@@ -37,19 +19,68 @@ def split_words(texts: pl.Series, given: pl.Series | None, rule: str) -> Units:
     supplied = np.zeros(len(texts), bool) if given is None else given.is_not_null().to_numpy()
     analysed = np.full(len(texts), rule != "whitespace")
     if rule == "auto":
-        analysed = texts.str.contains(_JAPANESE).to_numpy()
+        analysed = texts.str.contains(f"{_KANA}|{_HAN}").to_numpy()
+
     spaced = np.flatnonzero(~supplied & ~analysed)
-    rows, spans = _at_spaces(texts[spaced])
-    parts = [(spaced[rows], spans)]
+    parts = [(spaced, _at_spaces(texts[spaced]))]
     if len(chosen := np.flatnonzero(~supplied & analysed)):
         dictionary = "unidic-lite" if rule == "auto" else rule
-        bounds, spans = morpheme_spans(texts[chosen], dictionary)
-        parts.append((np.repeat(chosen, np.diff(bounds)), spans))
-    if given is not None:
-        chosen = np.flatnonzero(supplied)
-        for row, text, words in zip(chosen, texts[chosen], given[chosen].to_list(), strict=True):
-            spans = np.array(_locate(text, words), np.int64).reshape(-1, 2)
-            parts.append((np.full(len(spans), row), spans))
-    rows, spans = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        parts.append((chosen, Units(*morpheme_spans(texts[chosen], dictionary))))
+    if given is not None and len(chosen := np.flatnonzero(supplied)):
+        parts.append((chosen, _located(texts[chosen], given[chosen])))
+
+    rows = np.concatenate([chosen[units.rows()] for chosen, units in parts])
+    spans = np.concatenate([units.spans for _, units in parts])
     order = np.argsort(rows, kind="stable")
-    return Units(bounds_of(np.bincount(rows, minlength=len(texts))), spans[order])
+    return Units(bounds_of(np.bincount(rows, minlength=len(texts))), spans.take(order, axis=0))
+
+
+def maybe_chinese(texts: pl.Series) -> pl.Series:
+    """Those that the rule `auto` takes for Japanese, though they have no kana."""
+    return texts.filter(texts.str.contains(_HAN) & ~texts.str.contains(_KANA))
+
+
+def _at_spaces(texts: pl.Series) -> Units:
+    characters = Characters.of(texts)
+    blank, origins = characters.blank, characters.bounds
+    edge = np.zeros(len(blank) + 1, bool)
+    edge[origins] = True
+    starts = np.flatnonzero(~blank & (edge[:-1] | np.roll(blank, 1)))
+    ends = np.flatnonzero(~blank & (edge[1:] | np.roll(blank, -1))) + 1
+    bounds = np.searchsorted(starts, origins)
+    return Units(
+        bounds, np.stack([starts, ends], 1) - origins[:-1].repeat(np.diff(bounds))[:, None]
+    )
+
+
+def _located(texts: pl.Series, given: pl.Series) -> Units:
+    """The user's words but the blank ones. A text has none unless, spaces aside, they spell it."""
+    flat = pl.DataFrame({"word": given}).with_row_index("row").explode("word")
+    flat = flat.with_columns(pl.col("word").str.replace_all(r"^[\s\x1c-\x1f]+|[\s\x1c-\x1f]+$", ""))
+    flat = flat.filter(pl.col("word") != "")
+    rows = flat["row"].to_numpy()
+    bounds = bounds_of(np.bincount(rows, minlength=len(texts)))
+    text, words = Characters.of(texts), Characters.of(flat["word"])
+    spans, spelled = _locate(text.codes, text.blank, text.bounds, words.codes, words.bounds, bounds)
+    return Units(bounds_of(np.diff(bounds) * spelled), spans[spelled[rows]])
+
+
+@kernel
+def _locate(
+    text: Any, blank: Any, text_bounds: Any, words: Any, word_bounds: Any, bounds: Any
+) -> tuple[Any, Any]:
+    spans, spelled = np.empty((bounds[-1], 2), np.int64), np.ones(len(bounds) - 1, np.bool_)
+    for row in range(len(spelled)):
+        at, stop = text_bounds[row], text_bounds[row + 1]
+        for word in range(bounds[row], bounds[row + 1]):
+            while at < stop and blank[at]:
+                at += 1
+            spans[word, 0] = at - text_bounds[row]
+            for place in range(word_bounds[word], word_bounds[word + 1]):
+                if at >= stop or text[at] != words[place]:
+                    spelled[row] = False
+                at += 1
+            spans[word, 1] = at - text_bounds[row]
+        for place in range(at, stop):
+            spelled[row] &= blank[place]
+    return spans, spelled

@@ -1,0 +1,34 @@
+"""The word-boundary correction of Pimentel and Meister (2024)."""
+
+import numpy as np
+
+from pairscore.engine.encode import TextTokens
+
+_SPACED, _UNSPACED = 0, 1  # the two subsets of the vocabulary, as `Scores.mass` has them
+
+
+def vocabulary_subsets(spaced: np.ndarray, eos_id: int | None) -> np.ndarray:
+    """The tokens that begin with a space, and the others. The end token is in both."""
+    subsets = np.stack([spaced, ~spaced])
+    if eos_id is not None:
+        subsets[:, eos_id] = True
+    return subsets
+
+
+def corrected(
+    logprob: np.ndarray, text: TextTokens, mass: np.ndarray, spaced: np.ndarray, has_eos: bool
+) -> np.ndarray:
+    """Move the probability that a word ends from the next word's first token to its own last.
+
+    With `has_eos`, each text's last token is the end token. It ends a word, and is none itself.
+    """
+    firsts, lasts = text.bounds[:-1], text.bounds[1:] - 1
+    begins_word = spaced[text.ids]
+    begins_word[lasts] |= has_eos
+    # The log probability of a boundary before each token, in the distribution that predicts it.
+    boundary_before = np.where(begins_word, mass[text.places - 1, _SPACED], 0).astype(np.float64)
+    boundary_after = np.roll(boundary_before, -1)
+    boundary_after[lasts] = 0 if has_eos else mass[text.places[lasts], _SPACED]
+    unspaced_firsts = firsts[~begins_word[firsts]]
+    boundary_before[unspaced_firsts] = mass[text.places[unspaced_firsts] - 1, _UNSPACED]
+    return logprob - boundary_before + boundary_after

@@ -1,0 +1,68 @@
+"""The columns that options add beside a unit's score: entropy, rank, top tokens and SLOR."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from pairscore.engine.encode import Encoded
+from pairscore.engine.units import Division
+from pairscore.models.base import Scores
+from pairscore.tokens.align import assign
+from pairscore.tokens.characters import Characters
+
+
+def distribution_columns(
+    encoded: Encoded, division: Division, scores: Scores, pieces: pl.Series
+) -> list[pl.Series]:
+    """What `scores` has of the distribution that predicts each unit's first token.
+
+    A unit with no token, or whose first is not scored, gets nulls.
+    """
+    if scores.entropy is None and scores.rank is None and scores.top_ids is None:
+        return []
+    bounds = division.token_bounds()
+    known = np.diff(bounds) > 0
+    known[known] = encoded.text.scored[bounds[:-1][known]]
+    places = encoded.text.places[bounds[:-1][known]]
+    columns = []
+    if scores.entropy is not None:
+        columns.append(pl.Series("entropy", scores.entropy[places].astype(float) / math.log(2)))
+    if scores.rank is not None:
+        columns.append(pl.Series("rank", scores.rank[places].astype(np.int64)))
+    if scores.top_ids is not None and scores.top_logprobs is not None:
+        ids, logprobs = scores.top_ids[places], scores.top_logprobs[places].astype(np.float64)
+        # A head may have more rows than the tokenizer has pieces. Those get a null piece.
+        named = pieces.extend_constant(None, 1)[np.minimum(ids, len(pieces)).ravel()]
+        columns.append(_lists("top_pieces", named, ids.shape[1]))
+        columns.append(_lists("top_logprobs", pl.Series(logprobs.ravel()), ids.shape[1]))
+    sources = pl.Series(np.cumsum(known) - 1).set(pl.Series(~known), None)
+    return [column.gather(sources) for column in columns]
+
+
+def _lists(name: str, flat: pl.Series, width: int) -> pl.Series:
+    return flat.reshape((len(flat) // width, width)).arr.to_list().alias(name)
+
+
+def word_texts(encoded: Encoded) -> pl.Series:
+    assert encoded.words is not None
+    return Characters.of(encoded.rows["_text"]).slices(encoded.words.rows(), encoded.words.spans)
+
+
+def slor_columns(
+    encoded: Encoded, division: Division, level: str, logprob: pl.Series, unigram: np.ndarray
+) -> list[pl.Series]:
+    """`unigram` has a log probability for each of the texts' words, or NaN for punctuation."""
+    words = encoded.words
+    assert words is not None
+    if level == "sentence":
+        unit_of = words.rows()
+    else:
+        unit_of = assign(words.spans, words.bounds, division.units).unit_of
+    counted, size = ~np.isnan(unigram), len(division)
+    n_words = np.bincount(unit_of[counted], minlength=size)
+    totals = np.bincount(unit_of[counted], unigram[counted], size).astype(np.float64)
+    # A sum that skips a token is not the probability of all the words.
+    undefined = (n_words == 0) | (division.count(~encoded.text.scored) > 0)
+    slor = ((logprob - pl.Series(totals)) / pl.Series(n_words)).set(pl.Series(undefined), None)
+    return [pl.Series("unigram_logprob", totals), slor.alias("slor")]

@@ -1,0 +1,95 @@
+"""How one model's text becomes sequences: its method, its start token, its stride."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pairscore.errors import PairscoreError
+from pairscore.models.base import ModelInfo
+from pairscore.settings import HALF_LIMIT, ModelSettings, Request
+from pairscore.tokens.base import Tokenizer
+from pairscore.tokens.chat import TemplateRefusal
+
+
+@dataclass(frozen=True)
+class Rules:
+    info: ModelInfo
+    tokenizer: Tokenizer
+    pieces: pl.Series  # the vocabulary by id
+    method: str
+    separator: str | None
+    start_id: int | None
+
+    @property
+    def start_piece(self) -> str | None:
+        return None if self.start_id is None else self.pieces[self.start_id]
+
+    @property
+    def start_is_special(self) -> bool:
+        """Whether a text that begins with the start token can only mean it as one."""
+        tokenizer = self.tokenizer
+        specials = (tokenizer.start_id, tokenizer.bos_id, tokenizer.eos_id)
+        return self.start_id is not None and self.start_id in specials
+
+    def stride(self, request: Request) -> int | None:
+        """How many tokens each later window scores, or None if texts are not cut into windows."""
+        limit = self.info.max_length
+        if request.stride is None or limit is None or self.info.masked:
+            return None
+        return max(limit // 2, 1) if request.stride == HALF_LIMIT else int(request.stride)
+
+
+def plain_rules(settings: ModelSettings, info: ModelInfo, tokenizer: Tokenizer) -> Rules:
+    pieces = pl.Series(tokenizer.pieces(), dtype=pl.String)
+    method = _method(settings.method, info)
+    start_id = _start_id(settings.bos, info, tokenizer, pieces)
+    if start_id is not None and not has_embedding(start_id, info):
+        raise PairscoreError(
+            f"the weights of {info.name} have no embedding for the start token "
+            f"{pieces[start_id]!r}. Name the token that its texts began with in training by "
+            "--bos, or pass --bos none"
+        )
+    return Rules(info, tokenizer, pieces, method, settings.separator, start_id)
+
+
+def chat_rules(plain: Rules, bos: str) -> Rules:
+    """Under a chat template there is a start token only if the template writes one."""
+    name, template = plain.info.name, plain.tokenizer.chat_template
+    if plain.info.masked or template is None:
+        raise PairscoreError(f"--chat needs a causal LM with a chat template, and {name} is none")
+    try:
+        sample = template.prompt([{"role": "user", "content": "a"}])
+    except TemplateRefusal as error:
+        raise PairscoreError(f"the chat template of {name} fails: {error}") from None
+    rules = replace(plain, tokenizer=plain.tokenizer.for_chat())
+    if bos == "auto" and not sample.startswith(plain.start_piece or ""):
+        return replace(rules, start_id=None)
+    return rules
+
+
+def has_embedding(token: int, info: ModelInfo) -> bool:
+    return info.vocabulary is None or token < info.vocabulary
+
+
+def _method(method: str, info: ModelInfo) -> str:
+    if method == "auto":
+        return "pll" if info.masked else "causal"
+    if info.masked == (method == "causal"):
+        kind = "masked" if info.masked else "causal"
+        raise PairscoreError(f"{info.name} is a {kind} LM, so method {method} does not apply")
+    return method
+
+
+def _start_id(bos: str, info: ModelInfo, tokenizer: Tokenizer, pieces: pl.Series) -> int | None:
+    if info.masked and bos != "auto":
+        raise PairscoreError(f"{info.name} is a masked LM, which sets its own start token")
+    if info.masked or bos == "none":
+        return None
+    if bos == "auto":
+        return tokenizer.start_id
+    if (found := pieces.index_of(bos)) is not None:
+        return found
+    ids = tokenizer.encode(pl.Series([bos]), spans=False).ids
+    if len(ids) != 1 or ids[0] == tokenizer.unk_id:
+        raise PairscoreError(f"the start token {bos!r} is not one token of {info.name}")
+    return int(ids[0])
