@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from pairscore import PairscoreError, Scorer
+from pairscore.engine.engine import Engine
 from tests.tiny import Reference, byte_tokenizer, save_model, unigram_tokenizer
 
 
@@ -136,9 +137,15 @@ def test_a_token_that_the_weights_lack_gets_a_status(tmp_path):
     assert found["status"].to_list() == ["ok", "it has a token that the model's weights lack"]
 
 
-def test_a_score_that_is_not_finite_gets_a_status(tiny_model, reference):
-    scorer = Scorer(tiny_model)
-    scorer._engine.model.body._module.wpe.weight[20] = math.nan
+def test_a_score_that_is_not_finite_gets_a_status(scorer, reference, monkeypatch):
+    run, (q,), (y,) = Engine.run, reference.ids("q"), reference.ids("y")
+
+    def overflowing(engine, batch, *rest, **named):
+        scores, ids = run(engine, batch, *rest, **named), batch.encoded.sequences.ids
+        scores.logprob[ids == q], scores.logprob[ids == y] = math.nan, -math.inf
+        return scores
+
+    monkeypatch.setattr(Engine, "run", overflowing)
     found = scorer.score(["q" * 30, "xra", "y" * 30, "z"])
     assert found["status"].to_list() == ["the model gave no finite score", "ok"] * 2
     assert found["logprob"][1] == pytest.approx(reference.score("xra"), abs=1e-4)
