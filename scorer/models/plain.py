@@ -62,9 +62,11 @@ class PlainModel:
             predicts[:, -1] = plan.wanted.subsets is not None
             has_target = (predicts & (place < place[-1]))[predicts]
             scored = tokens[predicts][has_target] + 1
-            ids = upload(sequences.ids[tokens].astype(np.int64), device)
+            # A sequence may be one past the model's limit, as its last token is only a target.
+            read = slice(self.info.max_length if plan.wanted.subsets is None else None)
+            ids = upload(sequences.ids[tokens[:, read]].astype(np.int64), device)
             states = self.readout.states(ids, use_cache=False)
-            hidden = states.index_select(0, upload(np.flatnonzero(predicts), device))
+            hidden = states.index_select(0, upload(np.flatnonzero(predicts[:, read]), device))
             n_targets = has_target.astype(np.int64)
             collector.score(hidden, n_targets, sequences.ids[scored], scored, tokens[predicts])
             progress(tokens.size / plan.n_forward)
