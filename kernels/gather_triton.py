@@ -4,6 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
+from pairscore.kernels.reference import HeadScores
+
 FUSED = {"enable_fp_fusion": True}  # Triton 3.10 changes the default
 LAUNCH = {"COLUMNS": 2048, "num_warps": 8, **FUSED}
 
@@ -26,10 +28,11 @@ def finite(peak: tl.tensor) -> tl.tensor:
 def gather_kernel(
     logits: tl.tensor, bounds: tl.tensor, targets: tl.tensor, members: tl.tensor,
     logprob: tl.tensor, mass: tl.tensor,
-    vocabulary: int, scale: float, cap: float, SUBSETS: tl.constexpr, COLUMNS: tl.constexpr,
+    vocabulary: int, stride: int, scale: float, cap: float,
+    SUBSETS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    row = tl.program_id(0).to(tl.int64)  # row * vocabulary can pass 2**31
-    logits += row * vocabulary
+    row = tl.program_id(0).to(tl.int64)  # row * stride can pass 2**31
+    logits += row * stride
     peak, total, first, second = float("-inf"), 0.0, 0.0, 0.0
     for start in range(0, vocabulary, COLUMNS):
         column = start + tl.arange(0, COLUMNS)
@@ -53,12 +56,8 @@ def gather_kernel(
         tl.store(logprob + edge, capped(picked * scale, cap) - peak - tl.log(total), edge < last)
 
 
-def member_bits(
-    subsets: torch.Tensor | None, vocabulary: int, device: torch.device
-) -> torch.Tensor:
+def member_bits(subsets: torch.Tensor, vocabulary: int) -> torch.Tensor:
     """One byte a word, whose bit s says that it is in subset s."""
-    if subsets is None:
-        return torch.empty(1, dtype=torch.uint8, device=device)
     bits = subsets[0].to(torch.uint8) + 2 * subsets[1].to(torch.uint8)
     return torch.nn.functional.pad(bits, (0, vocabulary - len(bits)))
 
@@ -70,16 +69,19 @@ def log_softmax_gather(
     subsets: torch.Tensor | None = None,
     scale: float = 1.0,
     softcap: float | None = None,
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """As `reference.log_softmax_gather`. Edges of rows outside `logits` are left as zeros."""
+) -> HeadScores:
+    """As `reference.log_softmax_gather`. Edges of rows outside `logits` are left as zeros.
+
+    Each row of `logits` must be contiguous, but there may be gaps between rows.
+    """
     n, vocabulary = logits.shape
     bounds = torch.searchsorted(rows, torch.arange(n + 1, device=rows.device), out_int32=True)
     logprob = logits.new_zeros(len(targets), dtype=torch.float32)
     mass = logits.new_empty(n, 2, dtype=torch.float32)
-    members = member_bits(subsets, vocabulary, logits.device)
+    members = None if subsets is None else member_bits(subsets, vocabulary)
     with torch.cuda.device_of(logits):  # Triton launches on the current device
         gather_kernel[(n,)](
-            logits.contiguous(), bounds, targets, members, logprob, mass,
-            vocabulary, float(scale), float(softcap or 0), SUBSETS=subsets is not None, **LAUNCH,
+            logits, bounds, targets, members, logprob, mass, vocabulary, logits.stride(0),
+            float(scale), float(softcap or 0), SUBSETS=subsets is not None, **LAUNCH,
         )  # fmt: skip
-    return logprob, None if subsets is None else mass
+    return HeadScores(logprob, None if subsets is None else mass)

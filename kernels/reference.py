@@ -1,11 +1,13 @@
 """The plain form of each kernel: the standard for tests, and the path of last resort."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 BLOCK = 64  # nodes per block of queries
+_CHUNK = 2**24  # logits that `in_chunks` holds at once
 
 
 class Extras(NamedTuple):
@@ -15,6 +17,10 @@ class Extras(NamedTuple):
     entropy: bool = False
     rank: bool = False
     top_k: int = 0  # at most the vocabulary
+
+    @property
+    def any_predictor(self) -> bool:
+        return self.entropy or self.rank or self.top_k > 0
 
 
 class HeadScores(NamedTuple):
@@ -62,6 +68,32 @@ def log_softmax_gather(
     if extras.top_k:
         top_logprobs, top_ids = logprobs.topk(extras.top_k)
     return HeadScores(logprobs[rows, targets], mass, entropy, rank, top_ids, top_logprobs)
+
+
+def in_chunks(
+    logits_of: Callable[[torch.Tensor], torch.Tensor],
+    vocabulary: int,
+    hidden: torch.Tensor,
+    rows: torch.Tensor,
+    targets: torch.Tensor,
+    extras: Extras,
+    scale: float = 1.0,
+    softcap: float | None = None,
+) -> HeadScores:
+    """`log_softmax_gather` of `logits_of(hidden)`, a few rows at a time."""
+    step = max(1, _CHUNK // vocabulary)
+    chunks = hidden.split(step)
+    bounds = torch.searchsorted(rows, step * torch.arange(len(chunks) + 1).to(rows)).tolist()
+    parts = []
+    for number, chunk in enumerate(chunks):
+        edges = slice(bounds[number], bounds[number + 1])
+        local_rows = rows[edges] - number * step
+        parts.append(
+            log_softmax_gather(logits_of(chunk), local_rows, targets[edges], extras, scale, softcap)
+        )
+    fields = zip(*parts, strict=True)
+    joined = [None if field[0] is None else torch.cat(field) for field in fields]
+    return HeadScores._make(joined)
 
 
 class Blocks(NamedTuple):

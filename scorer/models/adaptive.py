@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pairscore.kernels.reference import Extras, HeadScores
-from pairscore.models.head import LinearHead, in_chunks
-
-_CHUNK = 2**24  # log probabilities held at once, where a result needs the clusters side by side
+from pairscore.kernels.reference import Extras, HeadScores, in_chunks
+from pairscore.models.head import LinearHead
 
 
 class AdaptiveHead:
@@ -34,9 +32,8 @@ class AdaptiveHead:
         return twin
 
     def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
-        if extras.entropy or extras.rank or extras.top_k:
-            step = max(1, _CHUNK // self.vocabulary)
-            return in_chunks(self._distribution, step, hidden, rows, targets, extras)
+        if extras.any_predictor:  # these need the clusters side by side
+            return in_chunks(self._distribution, self.vocabulary, hidden, rows, targets, extras)
         return self._by_cluster(hidden, rows, targets, extras.subsets)
 
     def _distribution(self, hidden: Tensor) -> Tensor:

@@ -120,4 +120,6 @@ class Float32Arithmetic(CpuArithmetic[Tensor, PackedLinear]):
         return linear(x, layer.packed, layer.activation)
 
     def reduced(self) -> Arithmetic[Any, Any]:
-        raise NoReducedArithmetic("this CPU has no 16-bit kernels")
+        from pairscore.models.arithmetic_int16 import Int16Arithmetic  # which builds on this file
+
+        return Int16Arithmetic()

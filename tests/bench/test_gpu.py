@@ -38,6 +38,7 @@ def test_a_kernel_must_be_right_and_faster_and_is_judged_once(
 def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):
     pytest.importorskip("triton")
     from pairscore.kernels.attention_triton import tree_attention
+    from pairscore.kernels.reference import NO_EXTRAS
     from pairscore.models.attention import _best_kernel
     from pairscore.models.head import LinearHead
 
@@ -47,4 +48,6 @@ def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
     qkv = [torch.zeros(5, heads, 16, device=DEVICE) for heads in (2, 1, 1)]
     assert _best_kernel(qkv, (0.25, 9, None)) is tree_attention
-    assert LinearHead(torch.randn(200, 24, device=DEVICE), softcap=9.0)._fusing_pays
+    assert LinearHead(torch.randn(200, 24, device=DEVICE), softcap=9.0).output.fusing_pays(
+        NO_EXTRAS
+    )

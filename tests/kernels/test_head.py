@@ -3,89 +3,245 @@
 import pytest
 import torch
 
-from pairscore.kernels import head_cpu, reference
-from pairscore.kernels.linear import pack
+from pairscore.kernels import reference
+from pairscore.kernels.reference import Extras
+from pairscore.kernels.simd_int16 import INSTRUCTIONS
+from pairscore.models import device as devices
+from pairscore.models import output_gpu
+from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.head import LinearHead, LogitsHead
+from pairscore.models.output_gpu import GpuOutput
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's log(0)
 
 
-def on_device(*tensors):
-    return [None if tensor is None else tensor.to(DEVICE) for tensor in tensors]
+def float32_head(weight, bias, scale, softcap):
+    return LinearHead(weight, bias, scale=scale, softcap=softcap)
 
 
-def numba_head(hidden, weight, bias, *rest, **after):
-    return head_cpu.fused_head(hidden, pack(weight, bias), *rest, **after)
+def int16_head(*layer):
+    if not INSTRUCTIONS:
+        pytest.skip("needs AVX2")
+    return float32_head(*layer).reduced()
 
 
-def triton_gather(hidden, weight, bias, *rest, **after):
-    kernel = pytest.importorskip("pairscore.kernels.gather_triton")
-    logits = hidden.float() @ weight.float().T + bias
-    return kernel.log_softmax_gather(*on_device(logits, *rest), **after)
+def gpu_head(path, reduced=False):
+    def build(weight, bias, scale, softcap):
+        pytest.importorskip("triton")
+        bias = None if bias is None else bias.to(DEVICE)
+        output = GpuOutput.of(weight.to(DEVICE), bias, scale, softcap)
+        output = output.reduced() if reduced else output
+        output._has_triton = True
+
+        def run(*case):
+            *tensors, extras = case
+            if extras.subsets is not None:
+                extras = extras._replace(subsets=extras.subsets.to(DEVICE))
+            return path(output, *(tensor.to(DEVICE) for tensor in tensors), extras)
+
+        return run
+
+    return build
 
 
-def triton_head(*case, **after):
-    kernel = pytest.importorskip("pairscore.kernels.head_triton")
-    hidden, weight, bias, *rest = on_device(*case)
-    return kernel.fused_head(hidden, (weight, bias), *rest, **after)
+# Each head, with the error that its arithmetic allows in a logit, as a share of |state| * |weight|.
+EXACT = {
+    "numba": (float32_head, 3e-7),
+    "fused": (gpu_head(GpuOutput.fused), 1e-6),
+    "chunked": (gpu_head(GpuOutput.chunked), 3e-7),
+}
+REDUCED = {
+    "int16": (int16_head, 1e-4),
+    "fused float16": (gpu_head(GpuOutput.fused, reduced=True), 6e-4),
+    "chunked float16": (gpu_head(GpuOutput.chunked, reduced=True), 6e-4),
+}
+HEADS = EXACT | REDUCED
+every_head = pytest.mark.parametrize("name", HEADS)
 
 
-pytestmark = [
-    pytest.mark.parametrize("head", [numba_head, triton_gather, triton_head]),
-    pytest.mark.filterwarnings("ignore::RuntimeWarning"),  # the interpreter's log(0)
-]
+class Case:
+    def __init__(self, n, vocabulary, size, dtype=torch.float32, first_row_targets=40):
+        torch.manual_seed(0)
+        self.hidden = torch.randn(n, size).to(dtype)
+        self.weight, self.bias = (
+            (torch.randn(vocabulary, size) / 2).to(dtype),
+            torch.randn(vocabulary),
+        )
+        # Some rows have no target, most have several, and the first has more than a warp's worth.
+        rows = [torch.zeros(first_row_targets, dtype=torch.int64), torch.randint(n, (2 * n,))]
+        self.rows = torch.cat(rows).sort().values
+        self.targets = torch.randint(vocabulary, self.rows.shape)
+        self.targets[-1] = vocabulary - 1
+        subsets = torch.rand(2, max(1, vocabulary - 3)) < 0.5
+        subsets[:, -1] = True
+        self.extras, self.scale, self.softcap = Extras(subsets), 1.0, None
+
+    def run(self, name):
+        head = HEADS[name][0](self.weight, self.bias, self.scale, self.softcap)
+        found = head(self.hidden, self.rows, self.targets, self.extras)
+        return reference.HeadScores._make(None if part is None else part.cpu() for part in found)
+
+    def check(self, name):
+        hidden, weight = self.hidden.double(), self.weight.double()
+        logits = hidden @ weight.T + (0 if self.bias is None else self.bias)
+        sizes = hidden.norm(dim=1).max() * weight.norm(dim=1).max()
+        allowed = 2 * HEADS[name][1] * float(sizes) + 5e-6
+        after = (self.scale, self.softcap)
+        right = reference.log_softmax_gather(logits, self.rows, self.targets, self.extras, *after)
+        ours = self.run(name)
+        assert [part is None for part in ours] == [part is None for part in right]
+        for field in ("logprob", "mass", "entropy", "top_logprobs"):
+            if (expected := getattr(right, field)) is not None:
+                torch.testing.assert_close(
+                    getattr(ours, field).double(), expected, atol=allowed, rtol=0
+                )
+        # Rank and order may differ only among words that are within the error of each other.
+        logits = logits * self.scale
+        logprobs = (
+            self.softcap * (logits / self.softcap).tanh() if self.softcap else logits
+        ).log_softmax(1)
+        if self.extras.rank:
+            gaps = logprobs[self.rows] - right.logprob[:, None]
+            assert (1 + (gaps > allowed).sum(1) <= ours.rank).all()
+            assert (ours.rank <= (gaps > -allowed).sum(1)).all()
+        if self.extras.top_k:
+            chosen = logprobs.gather(1, ours.top_ids.long())
+            torch.testing.assert_close(chosen, right.top_logprobs, atol=allowed, rtol=0)
+            assert all(len(set(ids)) == self.extras.top_k for ids in ours.top_ids.tolist())
 
 
-def make_case(n, vocabulary, size, dtype=torch.float32):
-    torch.manual_seed(0)
-    hidden, weight = torch.randn(n, size).to(dtype), (torch.randn(vocabulary, size) / 2).to(dtype)
-    # Some rows have no target, most have several, and the first has more than a warp's worth.
-    rows = torch.cat([torch.zeros(40, dtype=torch.int64), torch.randint(n, (2 * n,))]).sort().values
-    targets = torch.randint(vocabulary, rows.shape)
-    targets[-1] = vocabulary - 1
-    subsets = torch.rand(2, max(1, vocabulary - 3)) < 0.5
-    subsets[:, -1] = True
-    return [hidden, weight, torch.randn(vocabulary), rows, targets, subsets]
+@every_head
+@pytest.mark.parametrize("shape", [(135, 507, 123), (1, 1, 1), (7, 140, 800)])
+def test_awkward_shapes(name, shape):
+    Case(*shape).check(name)
 
 
-def check(head, case, **after):
-    hidden, weight, bias, *rest = case
-    exact, theirs = (
-        reference.log_softmax_gather(hidden.to(t) @ weight.to(t).T + bias, *rest, **after)
-        for t in (torch.float64, torch.float32)
+@every_head
+def test_with_neither_bias_nor_extras(name):
+    case = Case(9, 300, 64)
+    case.bias, case.extras = None, Extras()
+    case.check(name)
+
+
+@every_head
+def test_padding_gets_no_mass_under_a_soft_cap(name):
+    case = Case(9, 37, 20, first_row_targets=3)
+    case.scale, case.softcap = 0.7, 2.0
+    case.check(name)
+    case.extras = Extras(entropy=True, rank=True, top_k=4)
+    case.check(name)
+
+
+@pytest.mark.parametrize("name", ["numba", "int16", "fused"])
+def test_entropy_rank_and_top_k_across_splits(name):
+    case = Case(7, 2200, 20, first_row_targets=2)
+    case.extras = case.extras._replace(entropy=True, rank=True, top_k=2)
+    case.check(name)
+
+
+@pytest.mark.parametrize("name", ["numba", "int16", "fused"])
+@pytest.mark.parametrize("extras", [Extras(entropy=True), Extras(rank=True), Extras(top_k=3)])
+def test_each_predictor_alone(name, extras):
+    case = Case(7, 150, 20, first_row_targets=2)
+    case.bias, case.extras = None, extras
+    case.check(name)
+
+
+@pytest.mark.parametrize("name", ["numba", "int16"])
+@pytest.mark.parametrize("top_k", [32, 33, 900])
+def test_long_lists_and_wide_states(name, top_k, monkeypatch):
+    monkeypatch.setattr(reference, "_CHUNK", 4 * 900)
+    case = Case(13, 900, 800)
+    case.extras = case.extras._replace(entropy=True, rank=True, top_k=top_k)
+    case.check(name)
+
+
+@pytest.mark.parametrize("name", ["numba", "int16"])
+def test_equal_words_share_a_rank(name):
+    case = Case(5, 200, 800)
+    case.weight[100:], case.bias[100:] = case.weight[:100], case.bias[:100]
+    case.extras = Extras(rank=True)
+    assert (case.run(name).rank % 2 == 1).all()
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_a_stretch_of_impossible_words(name):
+    case = Case(3, 2200, 16)
+    case.bias[:2100] = -torch.inf
+    case.check(name)
+    case.extras = Extras(entropy=True)
+    case.check(name)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_half_precision_inputs_are_reduced_in_float32(name):
+    Case(20, 300, 64, torch.float16).check(name)
+
+
+@every_head
+@pytest.mark.parametrize("size", [1e-9, 1e9])
+def test_states_and_weights_beyond_the_range_of_float16(name, size):
+    case = Case(4, 100, 16)
+    case.hidden, case.weight = case.hidden * size, case.weight / size
+    case.check(name)
+
+
+@every_head
+def test_a_part_common_to_all_words_costs_no_accuracy(name):
+    if name == "chunked":
+        pytest.skip("it reads the model's own weight, which is not centred")
+    case = Case(4, 100, 16)
+    case.weight = (case.weight * 1024).round() / 1024  # so that adding 64 rounds nothing
+    before = case.run(name).logprob
+    case.weight += 64
+    torch.testing.assert_close(
+        case.run(name).logprob, before, atol=20 * HEADS[name][1] + 1e-5, rtol=0
     )
-    for ours, right, torchs in zip(head(*case, **after), exact, theirs, strict=True):
-        if right is None:
-            assert ours is None
-        else:
-            allowed = 4 * (torchs - right).nan_to_num(0).abs().max().item() + 5e-6
-            torch.testing.assert_close(ours.cpu().double(), right, atol=allowed, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [(255, 507, 123), (1, 1, 1), (5, 4200, 400)])
-def test_awkward_shapes(head, shape):
-    check(head, make_case(*shape))
+@every_head
+@pytest.mark.parametrize("broken", [torch.nan, torch.inf])
+def test_a_broken_state_is_not_given_a_score(name, broken):
+    case = Case(4, 100, 16)
+    case.hidden[0, 3] = broken
+    assert (~case.run(name).logprob.isfinite()).tolist() == (case.rows == 0).tolist()
 
 
-def test_without_subsets(head):
-    check(head, [*make_case(9, 130, 16)[:5], None])
+def test_the_chunks_of_the_row_kernel_add_up(monkeypatch):
+    monkeypatch.setattr(output_gpu, "_CHUNK", 3 * 70)
+    Case(10, 70, 16).check("chunked")
 
 
-def test_padding_gets_no_mass_under_a_soft_cap(head):
-    check(head, make_case(9, 37, 20), scale=0.7, softcap=2.0)
+def test_a_model_with_logits_of_its_own_gives_the_predictors(monkeypatch):
+    monkeypatch.setattr(reference, "_CHUNK", 4)
+    logits = torch.tensor([[0.5, 0.25, 0.125, 0.125], [0.1, 0.2, 0.3, 0.4]]).log() + 7
+    rows, targets = torch.tensor([0, 0, 1]), torch.tensor([1, 3, 3])
+    found = LogitsHead(4, torch.float32)(logits, rows, targets, Extras(None, True, True, 1))
+    assert found.logprob.exp().tolist() == pytest.approx([0.25, 0.125, 0.4], rel=1e-5)
+    assert float(found.entropy[0] / torch.tensor(2.0).log()) == pytest.approx(1.75)
+    assert (found.rank.tolist(), found.top_ids.tolist()) == ([2, 3, 1], [[0], [3]])
 
 
-def test_a_stretch_of_impossible_words(head):
-    case = make_case(3, 4300, 16)
-    case[2][:4200] = -torch.inf
-    check(head, case)
+@pytest.mark.parametrize("field", [None, "logprob", "mass", "entropy", "rank", "top_ids"])
+def test_a_fused_head_that_is_wrong_in_any_result_is_not_used(field, monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    monkeypatch.setattr(devices, "backend", lambda _device: "triton")
+    times = iter([1, 2])
+    monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
+
+    def spoiled(output, *case):
+        scores = GpuOutput.chunked(output, *case)
+        return scores._replace(**{field: getattr(scores, field) + 1})
+
+    if field:
+        monkeypatch.setattr(GpuOutput, "fused", spoiled)
+    output = LinearHead(torch.randn(60, 24, device=DEVICE), softcap=9.0).output
+    extras = Extras(torch.ones(2, 60, dtype=torch.bool), entropy=True, rank=True, top_k=2)
+    assert output.fusing_pays(extras) == (field is None)
 
 
-def test_half_precision_inputs_are_reduced_in_float32(head):
-    check(head, make_case(20, 300, 64, torch.float16))
-
-
-def test_a_broken_state_is_not_given_a_score(head):
-    case = make_case(4, 100, 16)
-    case[0][0, 3] = torch.nan
-    logprob, _ = head(*case)
-    assert logprob.isnan().cpu().tolist() == (case[3] == 0).tolist()
+def test_a_16_bit_head_has_no_twin():
+    with pytest.raises(NoReducedArithmetic, match="bfloat16"):
+        LinearHead(torch.randn(9, 4).bfloat16()).reduced()

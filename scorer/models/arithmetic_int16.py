@@ -1,0 +1,50 @@
+"""The decoder's operations on CPUs with int16 products, about twice as fast as float32's."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from pairscore.kernels import linear_int16
+from pairscore.kernels.linear_int16 import Int16Layer
+from pairscore.kernels.quantize import Int16Rows, quantize
+from pairscore.kernels.simd_int16 import INSTRUCTIONS
+from pairscore.models.arithmetic_cpu import CpuArithmetic
+from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.weights import Linear, Norm
+
+
+def require_int16() -> None:
+    if not INSTRUCTIONS:
+        raise NoReducedArithmetic("this CPU has neither AVX2 nor AVX-512")
+
+
+@dataclass(frozen=True)
+class Int16Linear:
+    packed: Int16Layer
+    activation: str | None
+
+
+class Int16Arithmetic(CpuArithmetic[Int16Rows, Int16Linear]):
+    name = "int16"
+
+    def __init__(self) -> None:
+        require_int16()
+
+    def prepare(self, linear: Linear) -> Int16Linear:
+        packed = linear_int16.pack(linear.weight, linear.bias, linear.gated)
+        return Int16Linear(packed, linear.activation)
+
+    def operand(self, x: Tensor) -> Int16Rows:
+        return quantize(x)
+
+    def add_norm(self, stream: Tensor, delta: Tensor | None, norm: Norm | None) -> Int16Rows:
+        if norm is None:
+            return quantize(stream, delta)
+        return quantize(stream, delta, norm.gain, norm.shift, norm.eps)
+
+    def product(self, x: Int16Rows, layer: Int16Linear) -> Tensor:
+        return linear_int16.product(x, layer.packed)
+
+    def activate(self, x: Int16Rows, layer: Int16Linear) -> Int16Rows:
+        assert layer.activation is not None
+        return linear_int16.activated(x, layer.packed, layer.activation)
