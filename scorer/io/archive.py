@@ -117,7 +117,7 @@ def unpack(file: InputFile, pattern: str, copies: Copies) -> Contents:
 
 def report_skipped(file: InputFile, skipped: list[str]) -> None:
     if skipped:
-        message = f"{len(skipped):,} file(s) are not tables of this kind, and are skipped: "
+        message = f"{len(skipped):,} file(s) of other kinds are skipped: "
         file.notice(logging.WARNING, message + _some(skipped))
 
 

@@ -91,6 +91,11 @@ class _Reader:
             )
         if not records:
             return
+        if self._text.limited and lines == [1] and _is_whole_table(records[0]):
+            raise NotRecordsError(
+                f"{self._text.name} is one JSON object that holds a whole table. Save an object "
+                "for each row, as pandas does with orient='records'"
+            )
         for rows in block_slices(len(records), len(self._names)):
             try:
                 frame = _frame(records[rows], self._names)
@@ -125,6 +130,13 @@ class _Reader:
         self._names.update(dict.fromkeys(keys))
         if self._text.limited:
             check_width(len(self._names), self._text.name)
+
+
+def _is_whole_table(record: _Record) -> bool:
+    """As pandas' `to_json` writes it, in the layouts `columns`, `index`, `split` and `table`."""
+    numbered = all(type(part) is dict and "0" in part for part in record.values())
+    has_rows = type(record.get("data")) is list and ("columns" in record or "schema" in record)
+    return bool(record) and (numbered or has_rows or type(record.get("0")) is dict)
 
 
 def _parse(lines: list[str], first: int, damaged: dict[int, str]) -> _Objects:

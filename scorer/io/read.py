@@ -107,6 +107,36 @@ def open_input(
         yield sources[0]
 
 
+def open_path(given: FilePath, copies: Copies) -> tuple[InputFile, archive.Contents | None]:
+    """The file that a path names, and if that is an archive, the members that the path chooses."""
+    name = os.fsencode(given).decode(errors="replace")
+    pattern = ""
+    with explained(name):
+        if name == "-":
+            file = copies.add("standard input", sys.stdin.buffer)
+        else:
+            path, pattern = archive.split_path(Path(given))
+            shown = os.fsencode(path).decode(errors="replace") if pattern else name
+            file = _regular_file(path, shown, copies)
+    with file.reading():
+        if archive.is_archive(file):
+            return file, archive.unpack(file, pattern, copies)
+    if pattern:
+        raise PairscoreError(f"{name}: no such file")
+    return file, None
+
+
+def _regular_file(path: Path, name: str, copies: Copies) -> InputFile:
+    if not path.exists():
+        raise PairscoreError(f"{name}: no such file")
+    if path.is_dir():
+        raise PairscoreError(f"{name} is a folder; name the files in it")
+    if path.is_file():
+        return InputFile(name, path)
+    with path.open("rb") as pipe:
+        return copies.add(name, pipe)
+
+
 @dataclass(frozen=True)
 class _Opener:
     dialect: Dialect
@@ -114,31 +144,12 @@ class _Opener:
     copies: Copies
 
     def open(self, given: FilePath) -> list[Input]:
-        if os.fspath(given) == "-":
-            with explained("standard input"):
-                file = self.copies.add("standard input", sys.stdin.buffer)
-            path, pattern = None, ""
-        else:
-            with explained(_printable(given)):
-                path, pattern = archive.split_path(Path(given))
-                file = self._regular_file(path, _printable(path if pattern else given))
+        file, contents = open_path(given, self.copies)
         with file.reading():
-            if archive.is_archive(file):
-                return self._members(file, pattern)
-            if pattern:
-                raise PairscoreError(f"{_printable(given)}: no such file")
-            beside = (Path(name) for name in _sidecar_names(str(path)) if path)
-            return [self._table(file, next(filter(Path.is_file, beside), None))]
-
-    def _regular_file(self, path: Path, name: str) -> InputFile:
-        if not path.exists():
-            raise PairscoreError(f"{name}: no such file")
-        if path.is_dir():
-            raise PairscoreError(f"{name} is a folder; name the files in it")
-        if path.is_file():
-            return InputFile(name, path)
-        with path.open("rb") as pipe:
-            return self.copies.add(name, pipe)
+            if contents:
+                return self._members(file, contents)
+            beside = next(filter(os.path.isfile, _sidecar_names(str(file.path))), None)
+            return [self._table(file, Path(beside) if beside else None)]
 
     def _table(self, file: InputFile, sidecar: Path | None) -> Input:
         record = Record.parse(sidecar.read_text("utf-8", "replace"), file.name) if sidecar else None
@@ -157,8 +168,7 @@ class _Opener:
         )
         return Input(file, replace(formats.text_reader(file, dialect, self.hint), record=record))
 
-    def _members(self, file: InputFile, pattern: str) -> list[Input]:
-        contents = archive.unpack(file, pattern, self.copies)
+    def _members(self, file: InputFile, contents: archive.Contents) -> list[Input]:
         tables: list[Input] = []
         fitting: list[Input] = []
         try:
@@ -183,10 +193,6 @@ class _Opener:
         left_out = contents.tables.keys() - {table.member for table in chosen}
         archive.report_skipped(file, sorted(left_out) + contents.skipped)
         return chosen
-
-
-def _printable(path: FilePath) -> str:
-    return os.fsencode(path).decode(errors="replace")
 
 
 def _sidecar_names(name: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from pairscore.io.block import Block
 from pairscore.io.cells import from_text, to_text
 from pairscore.io.header import HeaderHint
 from pairscore.io.read import FilePath, Input, open_input, open_inputs, read_whole
+from pairscore.names import plain_name
 from pairscore.settings import Dialect
 
 _SCORES = ("surprisal", "mean_surprisal", "logprob", "mean_logprob")
@@ -22,9 +23,9 @@ _OUR_TYPES: dict[str, Any] = {
     **dict.fromkeys(_SCORES, pl.Float64()),
     **dict.fromkeys(("crosses_boundary", "same_tokens", "correct"), pl.Boolean()),
 }
-# These are ours only on request, and so may be a column of the user's with anything in it.
+# By their plain names. Such a column may be the user's own, with anything in it.
 _LIKELY_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("entropy", "unigram_logprob", "slor"), pl.Float64()),
+    **dict.fromkeys((*_SCORES, "entropy", "unigram_logprob", "slor"), pl.Float64()),
     "rank": pl.Int64(),
 }
 _HINT = HeaderHint(wanted=tuple((name,) for name in _SCORES), optional=("item", "condition"))
@@ -76,14 +77,17 @@ def _typed(source: Input) -> Input:
     if source.format in ("parquet", "arrow"):
         return source
     recorded = source.reader.record.types if source.reader.record else {}
-    types = _OUR_TYPES | _LIKELY_TYPES | recorded
+    types = _OUR_TYPES | recorded
+
+    def type_of(name: str) -> Any:
+        return types[name] if name in types else _LIKELY_TYPES.get(plain_name(name))
 
     def blocks() -> Iterator[Block]:
         block = None
         for block in source.reader.blocks():
             source.require_sound(block)  # or a moved cell would be blamed on its column
             columns = {
-                column.name: _restore(column, types.get(column.name), source, block.lines)
+                column.name: _restore(column, type_of(column.name), source, block.lines)
                 for column in block.frame
             }
             yield replace(block, frame=pl.DataFrame(columns))
@@ -124,15 +128,19 @@ def _as_we_write(text: pl.Series, dtype: Any) -> pl.Series:
     text = text.set(text.is_in(["NA", "#N/A", ""]).fill_null(False), None)
     if dtype == pl.Boolean:
         return text.replace(_TRUTH)
-    if dtype.is_numeric():
-        text = text.str.replace("^\u2212", "-")
-    if dtype.is_float() and _has_decimal_commas(text):
-        return text.str.replace(",", ".", literal=True)
-    return text
+    if not dtype.is_numeric():
+        return text
+    text = text.str.replace("^\u2212", "-").str.replace_all(r"(\d)[\s'](\d{3})", "$1$2")
+    return _with_decimal_points(text) if dtype.is_float() else text
 
 
-def _has_decimal_commas(text: pl.Series) -> bool:
-    """Not beside decimal points, nor where all might be whole numbers, as -998 and -1,002."""
-    if text.str.contains(".", literal=True).any():
-        return False
-    return not (text.str.contains(_THOUSANDS).all() and text.str.contains(r"^-?\d{3}$").any())
+def _with_decimal_points(text: pl.Series) -> pl.Series:
+    """The numbers as they are, unless they show what their commas mean."""
+    if text.str.contains(r",\d{3}\.").any():  # -1,234.5
+        return text.str.replace_all(r",(\d{3})\b", "$1")
+    if text.str.contains(r"\.\d{3},").any():  # -1.234,5
+        text = text.str.replace_all(r"\.(\d{3})\b", "$1")
+    has_points = text.str.contains(".", literal=True).any()
+    # As in -998 and -1,002.
+    may_be_whole = text.str.contains(_THOUSANDS).all() and text.str.contains(r"^-?\d{3}$").any()
+    return text if has_points or may_be_whole else text.str.replace(",", ".", literal=True)

@@ -1,5 +1,6 @@
 """A SyntaxGym suite from its JSON file, checked in full before any model loads."""
 
+import contextlib
 import json
 import re
 import unicodedata
@@ -9,9 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from pairscore.errors import PairscoreError
+from pairscore.io.archive import Contents, report_skipped
+from pairscore.io.file import Copies, InputFile, extension
+from pairscore.io.read import open_path
 from pairscore.suites.formula import Formula, parse, regions
 
 METRICS = ("sum", "mean", "median", "range", "max", "min")
+MAX_BYTES = 256 << 20  # a suite is read whole, and may come compressed
 Sentence = dict[int, str]  # region number -> content, in order
 
 
@@ -28,10 +33,38 @@ class Suite:
 
 def read_suite(source: str | Path | Mapping[str, Any], first_only: bool = False) -> Suite:
     """Read a file, or a suite already parsed from JSON."""
+    suite, *others = read_each_suite(source, first_only)
+    if others:
+        raise PairscoreError(f"{source} holds {1 + len(others):,} suites; name one of its members")
+    return suite
+
+
+def read_each_suite(source: str | Path | Mapping[str, Any], first_only: bool) -> list[Suite]:
+    """As `read_suite`, for a file or for each suite in an archive."""
     if isinstance(source, Mapping):
-        where, data = "the suite", source
-    else:
-        where, data = str(source), _load(Path(source))
+        return [_suite(source, "the suite", first_only)]
+    with contextlib.ExitStack() as cleanup:
+        file, contents = open_path(source, Copies(cleanup))
+        found = _suites_among(contents, file) if contents else {file.name: _load(file)}
+    return [_suite(data, where, first_only) for where, data in found.items()]
+
+
+def _suites_among(contents: Contents, archive: InputFile) -> dict[str, Any]:
+    """The members that the user named, or else the JSON objects that have predictions."""
+    found, skipped = {}, []
+    for member, file in contents.tables.items():
+        data = _load(file) if contents.named or extension(member) == "json" else None
+        if contents.named or (isinstance(data, Mapping) and "predictions" in data):
+            found[file.name] = data
+        else:
+            skipped.append(member)
+    if not found:
+        raise PairscoreError(f"the archive {archive.name} has no SyntaxGym suite")
+    report_skipped(archive, skipped + contents.skipped)
+    return found
+
+
+def _suite(data: Any, where: str, first_only: bool) -> Suite:
     meta = _field(data, "meta", Mapping, where)
     name = _field(meta, "name", str, f"{where}: meta").strip()
     metric = meta.get("metric") or "sum"
@@ -59,11 +92,14 @@ def read_suite(source: str | Path | Mapping[str, Any], first_only: bool = False)
     return Suite(name, metric, names, predictions, items)
 
 
-def _load(path: Path) -> Any:
+def _load(file: InputFile) -> Any:
+    path = file.name
+    with file.reading(), file.open() as stream:
+        written = stream.read(MAX_BYTES + 1)
+    if len(written) > MAX_BYTES:
+        raise PairscoreError(f"{path} is over {MAX_BYTES >> 20} MB, which is the limit for a suite")
     try:
-        return json.loads(path.read_bytes())  # detects UTF-8, -16 and -32, with or without a mark
-    except OSError as error:
-        raise PairscoreError(f"cannot read {path}: {error.strerror}") from error
+        return json.loads(written)  # detects UTF-8, -16 and -32, with or without a mark
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise PairscoreError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from error

@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import tarfile
 import zipfile
 
@@ -12,6 +13,7 @@ from pairscore.io.header import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.io.results import read_each_result
 from pairscore.settings import Dialect, Layout
+from pairscore.suites import reading
 
 ANTS = b'{"sentence_good":"Ants dig.","sentence_bad":"Ants digs."}\n'
 OWLS = b"sentence_good,sentence_bad\nOwls hoot.,Owls hoots.\n"
@@ -145,3 +147,24 @@ def test_limits(tmp_path, monkeypatch, name, limit, value):
     monkeypatch.setattr(archive, limit, value - 1)
     with pytest.raises(PairscoreError, match="which is the limit"):
         members(path)
+
+
+def test_the_suites_in_an_archive(tmp_path, caplog, monkeypatch):
+    regions = [{"region_number": 1, "content": "Owls hunt."}]
+    items = [{"item_number": 1, "conditions": [{"condition_name": "a", "regions": regions}]}]
+    suites = {
+        f"json/{name}.json": json.dumps(
+            {"meta": {"name": name}, "items": items, "predictions": ["(1;%a%) > 0"]}
+        ).encode()
+        for name in ("one", "two")
+    }
+    path = pack(tmp_path / "a.tar.xz", suites | {"info.json": b"{}", "results.csv": OWLS})
+    assert [suite.name for suite in reading.read_each_suite(path, False)] == ["one", "two"]
+    assert "skipped: info.json, results.csv" in caplog.text
+    with pytest.raises(PairscoreError, match="holds 2 suites"):
+        reading.read_suite(path)
+    monkeypatch.setattr(reading, "MAX_BYTES", len(suites["json/two.json"]))
+    assert reading.read_suite(path / "json/two.json").name == "two"
+    monkeypatch.setattr(reading, "MAX_BYTES", reading.MAX_BYTES - 1)
+    with pytest.raises(PairscoreError, match="the limit for a suite"):
+        reading.read_suite(path / "json/two.json")

@@ -172,11 +172,19 @@ def test_a_result_that_another_program_saved_again(tmp_path, save, recorded):
     assert read_results(path)[0].equals(DIALOGUE)
 
 
-@pytest.mark.parametrize("scores", [("-1,002", "-998"), ("-1,002", "-2.5"), ("-1.002,5", "-2,5")])
+@pytest.mark.parametrize("scores", [("-1,002", "-998"), ("-1,002", "-2.5")])
 def test_a_comma_that_may_mark_thousands_is_refused(tmp_path, scores):
     (path := tmp_path / "out.csv").write_text("item;logprob\n1;{}\n2;{}\n".format(*scores))
-    with pytest.raises(PairscoreError, match=r"line 2: '-1[.,]002"):
+    with pytest.raises(PairscoreError, match=r"line 2: '-1,002"):
         read_results(path)
+
+
+@pytest.mark.parametrize(
+    "scores", [("-1.002,5", "-2,125"), ("-1,002.5", "-2.125"), ("\u22121\xa0002,5", "-2,125E+00")]
+)
+def test_numbers_that_show_what_their_marks_mean(tmp_path, scores):
+    (path := tmp_path / "out.csv").write_text("item;LogProb\n1;{}\n2;{}\n".format(*scores), "utf-8")
+    assert read_results(path)[0]["LogProb"].to_list() == [-1002.5, -2.125]
 
 
 def test_a_result_that_was_cut_short_is_refused(tmp_path):
