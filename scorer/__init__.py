@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pairscore.jobs.api import score_files
     from pairscore.training.job import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["PairscoreError", "Scorer", "score_files", "train"]
 
 # Imported on first use, so that `pairscore --help` loads neither torch nor polars.

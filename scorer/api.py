@@ -1,38 +1,28 @@
 """`Scorer`: tables in, tables out."""
 
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from pairscore.engine.engine import Engine
-from pairscore.errors import PairscoreError
-from pairscore.io.frames import as_frame
-from pairscore.progress import Meter
-from pairscore.settings import Layout, ModelSettings, Request, take
-from pairscore.stimuli.notices import Notices
-from pairscore.stimuli.table import WORK_COLUMNS, attach, to_stimuli
-
-_CHUNK_BYTES = 2 << 20
-
-
-def _chunks(work: pl.DataFrame) -> list[pl.DataFrame]:
-    """Whole items in bounded chunks, those that begin alike together."""
-    size = pl.sum_horizontal(pl.col("_context", "_text").str.len_bytes().cast(pl.Int64))
-    if work.select(size.sum()).item() <= _CHUNK_BYTES:
-        return [work]
-    key = pl.concat_str("_context", "_text", ignore_nulls=True).sort_by(size).last().over("_item")
-    chunk = (size.cum_sum() // _CHUNK_BYTES).alias("chunk")
-    work = work.sort(key, "_item").with_columns(chunk).with_columns(pl.max("chunk").over("_item"))
-    return work.partition_by("chunk", include_key=False)
+from pairscore.engine.forks import refuse_after_fork
+from pairscore.engine.order import MemorySorter, Order
+from pairscore.engine.passes import final_results, score_all
+from pairscore.engine.pipeline import Pipeline
+from pairscore.engine.results import attach
+from pairscore.engine.stages import Stages
+from pairscore.engine.work import MemoryStore
+from pairscore.settings import Layout, ModelSettings, Names, Request, check_fast, take
+from pairscore.stimuli.reader import StimulusReader
 
 
 class Scorer:
     """A language model that scores tables of sentences.
 
-    `model` is a hub name or a folder. The other arguments are the options of `pairscore score`.
+    `model` is a hub name or a folder. The other arguments are the options of `pairscore score`;
+    `chat` and `fast` are the defaults of this scorer's calls.
     """
 
     def __init__(
@@ -51,7 +41,10 @@ class Scorer:
         allow_pickle: bool = False,
         tokenizer: Any = None,
         name: str | None = None,
+        chat: bool = False,
+        fast: bool = False,
     ) -> None:
+        refuse_after_fork()
         settings = ModelSettings(
             model=os.fspath(model),
             revision=revision,
@@ -67,55 +60,85 @@ class Scorer:
             tokenizer=tokenizer,
             name=name,
         )
+        check_fast(settings, fast)
         self._engine = Engine(settings)
+        self._chat, self._fast = chat, fast
+        self._fast_record: dict[str, Any] | None = None
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """The model and its revision, tokenizer, dtype, start token, separator and version."""
-        return dict(self._engine.provenance)
+        """The model and its revision, tokenizer, dtype, start token, separator and version.
+
+        After a call with `fast`, the key "fast" has its measured error and rescored share.
+        """
+        measured = {"fast": self._fast_record} if self._fast_record else {}
+        return self._engine.provenance | measured
 
     def score(
         self,
         table: Any,
         *,
         level: str = "sentence",
-        variants: str | Sequence[str] | None = None,
-        regions: str | Sequence[str] | None = None,
+        variants: Names = None,
+        regions: Names = None,
         region_marker: str | None = None,
+        context: Names = None,
+        no_context: bool = False,
+        item: Names = None,
+        condition: str | Sequence[str] | Mapping[str, str] | None = None,
+        alternate: Names = None,
+        columns: Names = None,
+        choices: str | None = None,
+        word_rows: str | None = None,
+        settings: Names = None,
+        limit: int | None = None,
         words: str = "auto",
         word_correction: bool = False,
         truncate: bool = False,
+        stride: int | None = None,
+        leading_space: bool = False,
+        eos: bool = False,
+        predictors: Names = None,
+        top_k: int | None = None,
+        frequencies: str | os.PathLike[str] | None = None,
+        chat: bool | None = None,
+        fast: bool | None = None,
         progress: bool = False,
-        **options: Any,
     ) -> pl.DataFrame:
         """Score a polars, pyarrow or pandas table, a dict of lists, or a list of sentences.
 
         The result keeps the input's order and columns. A row that cannot be scored has a null
         `logprob`, and the cause in `status`.
         """
-        options |= {"variants": variants, "regions": regions, "region_marker": region_marker}
+        chat = self._chat if chat is None else chat
+        fast = self._fast if fast is None else fast
+        options = dict(locals())  # the keywords are the fields of `Layout` and `Request`
         layout = take(Layout, options)
-        engine = self._engine
-        request = Request(level, words, word_correction, truncate, **options).for_layout(layout)
-        engine.check(request)
-        stimuli = to_stimuli(as_frame(table), layout, engine.settings.separator)
-        if level == "region" and len(stimuli) and stimuli["_region_starts"].is_null().all():
-            raise PairscoreError(
-                "level 'region' needs a `regions` column of lists, `regions=` or `region_marker=`"
-            )
-        doubts = Notices()
-        doubts.add(stimuli, "sentence {} (counted from 0)".format)
-        doubts.report()
-        chunks, finished = _chunks(stimuli.select(WORK_COLUMNS)), []
-        with ThreadPoolExecutor(2) as pool, Meter("scored", len(stimuli), progress) as meter:
-            upcoming = pool.submit(engine.prepare, chunks[0], request)
-            for number, chunk in enumerate(chunks, 1):
-                batch = upcoming.result()
-                if number < len(chunks):
-                    upcoming = pool.submit(engine.prepare, chunks[number], request)
+        request = take(Request, options).for_layout(layout)
+        refuse_after_fork()
+        results, self._fast_record = _score_table(self._engine, table, layout, request, progress)
+        return results
 
-                def advance(share: float, rows: int = len(chunk)) -> None:
-                    meter.advance(share * rows)
 
-                finished.append(pool.submit(engine.finish, batch, engine.run(batch, advance)))
-        return attach(stimuli, pl.concat([future.result() for future in finished]))
+def _score_table(
+    engine: Engine, table: Any, layout: Layout, request: Request, progress: bool
+) -> tuple[pl.DataFrame, dict[str, Any] | None]:
+    """The steps of a job, with lists in place of its files."""
+    check_fast(engine.settings, request.fast)
+    word_rows = layout.word_rows is not None
+    stages = Stages(engine, request, word_rows, chunk_seconds=None)
+    reader = StimulusReader(layout, request, engine.settings.separator, request.added_columns)
+    stimuli = reader.read_table(table)
+
+    order = Order(MemorySorter, word_rows)
+    order.add(stimuli)
+    pages = list(order.drain())
+    store = MemoryStore()
+    fast_record = score_all(
+        Pipeline(stages), lambda: pages, stimuli.work.height, store, request.fast, progress
+    )
+
+    results = pl.concat(final_results(store)).sort("_row", maintain_order=True)
+    rows = stimuli.rows[reader.column_order(stimuli.rows.columns)]
+    label = engine.settings.name or engine.provenance["model"]
+    return attach(rows, results, {"model": label}).drop("_row"), fast_record

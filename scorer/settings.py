@@ -109,6 +109,13 @@ def take_models(options: dict[str, Any]) -> tuple[ModelSettings, ...]:
     )
 
 
+def check_fast(settings: ModelSettings, fast: bool) -> None:
+    if fast and settings.dtype != "float32":
+        raise PairscoreError(
+            f"--fast checks its scores against float32, so leave out --dtype {settings.dtype}"
+        )
+
+
 @dataclass(frozen=True)
 class Dialect:
     """How a file is written. What is left at None is worked out from the file."""

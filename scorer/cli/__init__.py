@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from pairscore import __version__
+from pairscore.cli.stopping import stopping
 from pairscore.errors import PairscoreError
 
 COMMANDS = (
@@ -29,7 +30,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with stopping(lambda: "The command did not finish"):
+                return super().invoke(ctx)
         except PairscoreError as error:
             click.echo(f"pairscore: {error}", err=True)
             ctx.exit(2)

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import click
 
-from pairscore.errors import PairscoreError
-
 
 @click.command()
 @click.argument("shards", nargs=-1, required=True, metavar="SHARD...")
@@ -21,12 +19,7 @@ def merge(shards: tuple[str, ...], output: str | None, overwrite: bool) -> None:
     from pairscore.jobs.summary import unscored_lines
 
     path = None if output in (None, "-") else Path(str(output))
-    try:
-        tally = merge_shards(shards, path, overwrite)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise PairscoreError(f"cannot merge: {error}") from error
+    tally = merge_shards(shards, path, overwrite)
     first = f"Merged {tally.sentences:,} sentences from {len(shards)} shard(s)"
     click.echo("\n".join([first, *unscored_lines(tally.unscored)]), err=True)
     if tally.unscored:

@@ -1,20 +1,18 @@
 """`pairscore score`."""
 
-import contextlib
 import re
-import signal
 import sys
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pairscore.cli.dialect import dialect_options
+from pairscore.cli.help import GroupedCommand
 from pairscore.cli.options import sweep_options
 from pairscore.cli.score_options import layout_options, request_options
+from pairscore.cli.stopping import stopping
 from pairscore.jobs.job import COMMIT_EVERY, Job, unfinished
-from pairscore.settings import INPUT_FORMATS, QUOTES
 
 
 def _shard(
@@ -27,47 +25,29 @@ def _shard(
     return int(found[1]), int(found[2])
 
 
-def _delimiter(_ctx: click.Context, _param: click.Parameter, value: str | None) -> str | None:
-    return "\t" if value in ("tab", r"\t") else value
+def _how_to_go_on(output: Path | None) -> str:
+    if output is None:
+        return "With -o FILE, a stopped job can be resumed"
+    if unfinished(output).exists():
+        return f"The work so far is in {unfinished(output)}; run the same command to resume"
+    if output.exists():
+        return f"There is nothing to resume; {output} is a whole file"
+    return "Nothing was scored yet; run the same command to resume from the start"
 
 
-@contextlib.contextmanager
-def _stopping(output: Path | None) -> Iterator[None]:
-    """Turn Ctrl-C, SIGTERM and a failing disk into a message that says how to go on."""
-    received = signal.SIGINT
-
-    def interrupt(number: int, _frame: object) -> None:
-        nonlocal received
-        received = signal.Signals(number)
-        raise KeyboardInterrupt
-
-    def stop(why: str, status: int) -> None:
-        if output is None:
-            advice = "With -o FILE, a stopped job can be resumed"
-        elif unfinished(output).exists():
-            advice = f"The work so far is in {unfinished(output)}; run the same command to resume"
-        elif output.exists():
-            advice = f"There is nothing to resume; {output} is a whole file"
-        else:
-            advice = "Nothing was scored yet; run the same command to resume from the start"
-        click.echo(f"pairscore: {why}. {advice}.", err=True)
-        sys.exit(status)
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, interrupt))
-        try:
-            yield
-        except KeyboardInterrupt:
-            stop(f"stopped by {received.name}", 128 + received)
-        except BrokenPipeError:
-            raise  # as after `| head`; click ends quietly
-        except OSError as error:
-            stop(f"stopped: {error}", 1)
+_HEADINGS = {
+    "Where the sentences are": "--variants --context --no-context --item --condition --alternate "
+    "--columns --choices --word-rows --settings --regions --region-marker --separator",
+    "What to score": "--words --word-correction --truncate --stride --leading-space --eos --bos "
+    "--predictors --top-k --frequencies",
+    "The model": "--revision --name --tokenizer --chat --method --segmenter --device --dtype "
+    "--batch-tokens --trust-remote-code --allow-pickle",
+    "How the files are written": "--format --encoding --delimiter --quotes --sheet",
+    "Long runs": "--restart --commit-every --shard --ray --workers",
+}
 
 
-@click.command()
+@click.command(cls=GroupedCommand, headings=_HEADINGS)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @sweep_options
 @click.option(
@@ -78,16 +58,14 @@ def _stopping(output: Path | None) -> Iterator[None]:
 )
 @request_options
 @layout_options
-@click.option("--format", type=click.Choice(INPUT_FORMATS), help="The inputs' format.")
-@click.option("--encoding", help="The inputs' encoding, such as cp932.")
-@click.option("--delimiter", callback=_delimiter, metavar="CHAR|tab", help="What divides cells.")
-@click.option(
-    "--quotes", type=click.Choice(QUOTES), help="Whether quotation marks wrap cells or are text."
-)
-@click.option("--sheet", help="The name of the workbook's sheet.")
+@dialect_options
 @click.option("--overwrite", is_flag=True, help="Replace a finished OUT.")
 @click.option("--restart", is_flag=True, help="Discard the unfinished work for OUT.")
-@click.option("--dry-run", is_flag=True, help="Only report rows, tokens, reuse and estimated time.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Only show the first item as it will be scored, and estimate the time.",
+)
 @click.option(
     "--commit-every",
     type=float,
@@ -110,7 +88,8 @@ def score(
 ) -> None:
     """Score the sentences in files, or in standard input (-).
 
-    An input is CSV, TSV, JSON Lines, plain text, Excel, Parquet or Arrow, and may be compressed.
+    An input is CSV, TSV, JSON Lines, plain text, Excel, Parquet or Arrow, and may be compressed
+    or in an archive.
     After an interruption, the same command resumes.
 
     Exit status: 0 all scored; 2 a bad call or input, with nothing written; 3 finished, but some
@@ -118,13 +97,13 @@ def score(
     """
     path = None if output in (None, "-") else Path(str(output))
     job = Job.of(inputs, path, progress=not quiet, **options)
-    with _stopping(path):
+    with stopping(lambda: _how_to_go_on(path)):
         from pairscore.jobs import summary as report
-        from pairscore.jobs.estimate import estimate
+        from pairscore.jobs.estimate import forecast
         from pairscore.jobs.run import run_job
 
         if dry_run:
-            click.echo(report.describe_estimate(estimate(job)))
+            click.echo(report.describe_forecast(forecast(job), len(job.models)))
             return
         summary = run_job(job, restart=restart)
     lines = report.unscored_lines(summary.unscored) if quiet else [report.describe(summary, path)]

@@ -1,13 +1,12 @@
 """`pairscore suite`"""
 
-import dataclasses
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from pairscore.cli.options import model_options
+from pairscore.cli.options import chat_option, sweep_options
 from pairscore.cli.questions import FILE
 from pairscore.errors import PairscoreError
 from pairscore.settings import ModelSettings
@@ -18,7 +17,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("files", metavar="SUITE.json...", nargs=-1, required=True, type=FILE)
-@model_options
+@sweep_options
+@chat_option
 @click.option("-o", "--out", type=FILE, help="One verdict an item. [default: standard output]")
 @click.option(
     "--predictions",
@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 @click.option("-q", "--quiet", is_flag=True, help="Show neither progress nor the summary.")
 def suite(
     files: tuple[Path, ...],
-    settings: ModelSettings,
+    models: tuple[ModelSettings, ...],
+    chat: bool,
     out: Path | None,
     predictions: str,
     scores: Path | None,
@@ -43,7 +44,7 @@ def suite(
 ) -> None:
     """Run SyntaxGym test suites, and judge each item by its predictions."""
     from pairscore.io import check_output, write_results
-    from pairscore.suites.running import read_suites, score_suites
+    from pairscore.suites.running import read_suites
 
     if out and scores and out.resolve() == scores.resolve():
         raise PairscoreError("-o and --scores name the same file")
@@ -51,11 +52,10 @@ def suite(
         check_output(path, files, overwrite)
     suites = read_suites(files, predictions)
 
-    from pairscore.api import Scorer
+    from pairscore.suites.sweep import sweep_suites
 
-    scorer = Scorer(**dataclasses.asdict(settings))
-    verdicts, regions = score_suites(suites, scorer, progress=not quiet)
-    provenance = {**scorer.provenance, "predictions": predictions}
+    verdicts, regions, provenance = sweep_suites(suites, models, chat, progress=not quiet)
+    provenance |= {"predictions": predictions}
     write_results(verdicts, out, provenance, overwrite=overwrite)
     if scores:
         write_results(regions, scores, provenance, overwrite=overwrite)
@@ -73,7 +73,11 @@ def _summary(verdicts: "pl.DataFrame") -> str:
     from pairscore.stats.question import Question
 
     text = tables(analyse(verdicts, Question()))[0].render("text")
-    each = verdicts.select("suite", "correct").group_by("suite").mean()["correct"].drop_nulls()
-    if len(each) > 1:
-        text += f"Mean over {len(each)} suites: {each.sum() / len(each):.3f}\n"
+    keys = [name for name in ("model", "revision") if name in verdicts.columns]
+    runs = verdicts.partition_by(keys, as_dict=True)
+    for labels, run in runs.items():
+        each = run.select("suite", "correct").group_by("suite").mean()["correct"].drop_nulls()
+        whose = f" for {' at '.join(labels)}" if len(runs) > 1 else ""
+        if len(each) > 1:
+            text += f"Mean over {len(each)} suites{whose}: {each.sum() / len(each):.3f}\n"
     return text

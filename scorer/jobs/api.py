@@ -1,7 +1,7 @@
 """`pairscore.score_files`: the `score` command as a function."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from pairscore.jobs.run import run_job
 def score_files(
     inputs: FilePath | Iterable[FilePath],
     output: FilePath,
-    model: FilePath,
+    model: FilePath | Sequence[FilePath],
     *,
     restart: bool = False,
     **options: Any,
@@ -23,11 +23,10 @@ def score_files(
 
     The options are those of `pairscore score` but for --quiet and --dry-run: `level="word"`,
     `variants=["a", "b"]`, `shard=(0, 3)`, `ray="local"`, `overwrite=True`, `progress=True`.
+    `model`, `revision` and `name` may be lists.
     """
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if isinstance(options.get("shard"), str):
         raise PairscoreError(f"shard is a pair such as (0, 8), not {options['shard']!r}")
-    job = Job.of(
-        tuple(os.fspath(path) for path in paths), Path(output), model=os.fspath(model), **options
-    )
+    job = Job.of(tuple(os.fspath(path) for path in paths), Path(output), model=model, **options)
     return run_job(job, restart=restart)

@@ -1,26 +1,33 @@
-"""What a job is asked to do, what scores it, and what it reports."""
+"""What a job is asked to do, and what it reports."""
 
 import dataclasses
-from collections.abc import Callable
+import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pairscore.errors import PairscoreError
-from pairscore.settings import Dialect, Layout, ModelSettings, Request, take, take_models
+from pairscore.settings import (
+    Dialect,
+    Layout,
+    ModelSettings,
+    Request,
+    check_fast,
+    take,
+    take_models,
+)
 
 COMMIT_EVERY = 15.0
+MODEL_OPTIONS = ("model", "revision", "name")  # in which the models of a sweep differ
 # These change how fast a job runs or whether a model loads, but not its scores.
 _FREE_SETTINGS = ("device", "batch_tokens", "trust_remote_code", "allow_pickle")
-
-Advance = Callable[[float], None]  # told how many more sentences are scored
 
 
 @dataclass(frozen=True)
 class Job:
     inputs: tuple[str, ...]
     output: Path | None
-    settings: ModelSettings
+    models: tuple[ModelSettings, ...]
     layout: Layout = field(default_factory=Layout)
     request: Request = field(default_factory=Request)
     dialect: Dialect = field(default_factory=Dialect)
@@ -45,23 +52,33 @@ class Job:
             raise PairscoreError("--workers needs --ray, and must be at least 1")
         if not self.commit_every > 0:
             raise PairscoreError("--commit-every must be above 0")
+        check_fast(self.models[0], self.request.fast)
 
     @staticmethod
     def of(inputs: tuple[str, ...], output: Path | None, **options: Any) -> "Job":
         """A job from flat options: those of `Job` itself and of the groups that it holds."""
-        (settings,) = options.pop("models", None) or take_models(options)
+        models = options.pop("models", None) or take_models(options)
         layout = options.pop("layout", None) or take(Layout, options)
         request = options.pop("request", None) or take(Request, options)
         dialect = options.pop("dialect", None) or take(Dialect, options)
-        for name in options.keys() - {part.name for part in dataclasses.fields(Job)}:
-            raise PairscoreError(f"a job has no option {name!r}")
-        return Job(inputs, output, settings, layout, request.for_layout(layout), dialect, **options)
+        if unknown := sorted(options.keys() - {own.name for own in dataclasses.fields(Job)}):
+            raise PairscoreError(f"a job has no option {unknown[0]!r}")
+        return Job(inputs, output, models, layout, request.for_layout(layout), dialect, **options)
+
+    @property
+    def word_rows(self) -> bool:
+        return self.layout.word_rows is not None
 
     def options(self) -> dict[str, Any]:
         """Every option that bears on the result, as JSON would give it back."""
         chosen: dict[str, Any] = {}
-        for group in (self.settings, self.request, self.layout, self.dialect):
+        for group in (self.models[0], self.request, self.layout, self.dialect):
             chosen |= dataclasses.asdict(group)
+        if len(self.models) > 1:
+            chosen |= {name: [vars(each)[name] for each in self.models] for name in MODEL_OPTIONS}
+        if self.request.frequencies and (table := Path(self.request.frequencies)).is_file():
+            with table.open("rb") as file:
+                chosen["frequencies"] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in (chosen | {"shard": self.shard}).items()
@@ -71,7 +88,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a finished job did."""
+    """What a finished job did. In a sweep, a sentence counts once for each model."""
 
     sentences: int
     unscored: dict[str, int]  # sentences by cause
@@ -81,6 +98,10 @@ class Summary:
     resumed: int  # sentences that an earlier run had scored
     seconds: float
     provenance: dict[str, Any]
+    # Seconds of loading, staging, scoring and writing. The first two overlap.
+    phases: dict[str, float] = field(default_factory=dict)
+    # Seconds that the loaded model waited for staging, preparing, committing and writing.
+    waited: dict[str, float] = field(default_factory=dict)
 
     @property
     def reuse(self) -> float:
@@ -91,32 +112,3 @@ class Summary:
 def unfinished(output: Path) -> Path:
     """The folder that holds a job's work until its output is whole."""
     return output.with_name(f"{output.name}.unfinished")
-
-
-def differences(before: dict[str, Any], now: dict[str, Any], flags: bool = False) -> list[str]:
-    """Each entry that differs, in words. The device and the version may differ."""
-    found = []
-    for name in before | now:
-        old, new = before.get(name), now.get(name)
-        if old == new or (name not in before and not new) or name in ("device", "version"):
-            continue
-        if name == "inputs":
-            found += _input_differences(old or [], new or [])
-        elif isinstance(old, dict) and isinstance(new, dict):
-            found += differences(old, new, flags=name == "options")
-        else:
-            label = f"--{name.replace('_', '-')}" if flags else name
-            found.append(f"{label} was {old!r} and is now {new!r}")
-    return found
-
-
-def _input_differences(before: list[dict[str, str]], now: list[dict[str, str]]) -> list[str]:
-    if len(before) != len(now):
-        return [f"there were {len(before)} inputs and are now {len(now)}"]
-    return [
-        f"the input {new['name']} has changed"
-        if old["name"] == new["name"]
-        else f"the input was {old['name']} and is now {new['name']}"
-        for old, new in zip(before, now, strict=True)
-        if old["sha256"] != new["sha256"]
-    ]

@@ -9,18 +9,19 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.io.results import open_results
-from pairscore.io.schema import Schema, conform, widen
+from pairscore.io.schema import CommonSchema, conform
 from pairscore.io.write import check_output, write_frames
-from pairscore.jobs.job import differences
+from pairscore.jobs.identity import differences
 from pairscore.jobs.restore import Tally, in_input_order
 
 
 def merge_shards(shards: Sequence[str], output: Path | None, overwrite: bool) -> Tally:
     check_output(output, shards, overwrite)
     provenance = _one_whole_job(shards)
-    schema: Schema = {}
+    common = CommonSchema()
     for frame in _frames(shards):
-        schema = widen(schema, frame.schema)
+        common.add(frame)
+    schema = common.schema
     if "_row" not in schema or "status" not in schema:
         raise PairscoreError("the shards have lost their column '_row' or 'status'")
     expected, tally = provenance.pop("sentences"), Tally()
@@ -47,6 +48,7 @@ def _frames(shards: Sequence[str]) -> Iterator[pl.DataFrame]:
 def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
     """The provenance that the shards share, once each of them is known to be there."""
     shared: dict[str, Any] = {}
+    records: list[dict[str, Any]] = []
     found: dict[int, str] = {}
     for path in shards:
         with open_results(path) as (_, provenance):
@@ -59,6 +61,7 @@ def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
         provenance["options"]["shard"] = None
         provenance.pop("rows", None)
         provenance["shards"] = shard[1]
+        records.append(provenance)
         shared = shared or provenance
         if changes := differences(shared, provenance):
             raise PairscoreError(
@@ -70,4 +73,14 @@ def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
     count = shared.pop("shards")
     if missing := [f"{index}/{count}" for index in range(count) if index not in found]:
         raise PairscoreError(f"{len(missing)} shard(s) are missing: {', '.join(missing[:20])}")
-    return shared
+    return _with_fast_records(shared, records)
+
+
+def _with_fast_records(shared: dict[str, Any], records: list[dict[str, Any]]) -> dict[str, Any]:
+    """Under --fast each shard measures its own error, so the result keeps a list of records."""
+    if not shared["options"].get("fast"):
+        return shared
+    merged = shared | {"fast": [record["fast"] for record in records]}
+    for number, model in enumerate(merged.get("models", ())):
+        model["fast"] = [record["models"][number]["fast"] for record in records]
+    return merged

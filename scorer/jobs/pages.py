@@ -4,16 +4,15 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
-import numpy as np
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.jobs.threads import map_ahead
 
-T = TypeVar("T")
+_ADVICE = "Run the same command again, which makes it anew and keeps the scores"
 _HEADER = struct.Struct("<QI")
 
 
@@ -21,33 +20,38 @@ class DamagedPageError(PairscoreError):
     """A file does not hold what was written to it."""
 
 
-def encode(frame: pl.DataFrame) -> bytes:
+def to_bytes(frame: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
     # The oldest layout copies out exactly this frame's strings, not the buffers it has views of.
     frame.rechunk().write_ipc(buffer, compression="lz4", compat_level=pl.CompatLevel.oldest())
     return buffer.getvalue()
 
 
-def decode(data: bytes) -> pl.DataFrame:
+def from_bytes(data: bytes) -> pl.DataFrame:
     return pl.read_ipc(data)
 
 
-def write_page(file: IO[bytes], frame: pl.DataFrame) -> None:
-    data = encode(frame)
-    file.write(_HEADER.pack(len(data), zlib.crc32(data)))
-    file.write(data)
+def write_pages(file: IO[bytes], frames: Iterable[pl.DataFrame]) -> None:
+    """Append the frames, which other threads compress meanwhile."""
+
+    def packed(frame: pl.DataFrame) -> tuple[bytes, bytes]:
+        data = to_bytes(frame)
+        return _HEADER.pack(len(data), zlib.crc32(data)), data
+
+    for header_and_data in map_ahead(packed, frames):
+        file.writelines(header_and_data)
 
 
-def checked_pages(path: Path) -> Iterator[bytes]:
+def _checked_pages(path: Path) -> Iterator[bytes]:
     if not path.exists():
-        raise DamagedPageError(f"{path} is missing; start again with --restart")
+        raise DamagedPageError(f"{path} is missing. {_ADVICE}")
     left = path.stat().st_size
     with path.open("rb") as file:
         while True:
             size, checksum = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
             left -= _HEADER.size + size
             if not size or left < 0 or zlib.crc32(data := file.read(size)) != checksum:
-                raise DamagedPageError(f"{path} is damaged; start again with --restart")
+                raise DamagedPageError(f"{path} is damaged. {_ADVICE}")
             yield data
             if not left:
                 return
@@ -55,58 +59,19 @@ def checked_pages(path: Path) -> Iterator[bytes]:
 
 def read_pages(path: Path) -> Iterator[pl.DataFrame]:
     """The frames of a file, which holds at least one."""
-    return map(decode, checked_pages(path))
+    return map(from_bytes, _checked_pages(path))
 
 
-def ahead(items: Iterable[T]) -> Iterator[T]:
-    """The items, each made on another thread while the one before is in use.
-
-    Ctrl-C waits for the item being made, so none should take long.
-    """
-    source = iter(items)
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, source, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = pool.submit(next, source, None)
-            yield item
+def read_pages_ahead(path: Path) -> Iterator[pl.DataFrame]:
+    """As `read_pages`, with the next few decompressed on other threads."""
+    return map_ahead(from_bytes, _checked_pages(path))
 
 
-def size_of(frame: pl.DataFrame) -> int:
-    """About how many bytes the frame takes; polars leaves out the 16 of each string's view."""
-    return int(frame.estimated_size()) + 12 * frame.height * frame.width
-
-
-def sliced(frame: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
-    """The frame in slices of about `size` bytes."""
-    return frame.iter_slices(1 + size * frame.height // max(size_of(frame), 1))
-
-
-def regrouped(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
-    """The frames, joined until each has at least `size` bytes."""
-    held: list[pl.DataFrame] = []
-    total = 0
-    for frame in frames:
-        held.append(frame)
-        total += size_of(frame)
-        if total >= size:
-            yield pl.concat(held)
-            held, total = [], 0
-    if held:
-        yield pl.concat(held)
-
-
-def group_starts(keys: pl.Series) -> np.ndarray:
-    """Where each run of equal keys begins."""
-    return keys.ne_missing(keys.shift()).arg_true().to_numpy().astype(np.int64)
-
-
-def whole_groups(frames: Iterable[pl.DataFrame], key: str) -> Iterator[pl.DataFrame]:
-    """The same rows, cut only between runs of equal keys."""
-    held = None
-    for frame in filter(len, frames):
-        frame = frame if held is None else pl.concat([held, frame])
-        if last := int(group_starts(frame[key])[-1]):
-            yield frame[:last]
-        held = frame[last:]
-    if held is not None:
-        yield held
+def is_sound(path: Path) -> bool:
+    """Whether the file is there, and every page in it passes its checksum."""
+    try:
+        for _ in _checked_pages(path):
+            pass
+    except DamagedPageError:
+        return False
+    return True

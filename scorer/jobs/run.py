@@ -2,124 +2,121 @@
 
 import contextlib
 import dataclasses
-import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from pairscore.engine.forks import refuse_after_fork
+from pairscore.engine.passes import final_results
+from pairscore.engine.results import stacked_provenance
 from pairscore.errors import PairscoreError
-from pairscore.io.read import Input, open_input
+from pairscore.io.read import Input
 from pairscore.io.write import check_output, publish, write_draft, write_stdout
-from pairscore.jobs.feed import Feed
 from pairscore.jobs.folder import Folder, open_folder
-from pairscore.jobs.job import Job, Summary, differences, unfinished
-from pairscore.jobs.local import Backend, Local
-from pairscore.jobs.pages import read_pages
+from pairscore.jobs.identity import differences
+from pairscore.jobs.inputs import open_sources
+from pairscore.jobs.job import MODEL_OPTIONS, Job, Summary, unfinished
+from pairscore.jobs.migrate import upgrade
 from pairscore.jobs.restore import Tally, result_frames
-from pairscore.jobs.stage import check_input, fingerprint, stage
-from pairscore.progress import Meter
-
-_log = logging.getLogger("pairscore")
-
-
-def open_inputs(job: Job, stack: contextlib.ExitStack) -> list[Input]:
-    """Open and check every input, which takes no model and little time."""
-    sources = []
-    for name in job.inputs:
-        sources.append(stack.enter_context(open_input(name, job.dialect, job.layout)))
-        check_input(sources[-1], job)
-    return sources
+from pairscore.jobs.stage import Staged, staging
+from pairscore.jobs.sweep import DifferentJobError, OpenBackend, Sweep, different_job, open_backend
+from pairscore.progress import Meter, Stopwatch
 
 
-def run_job(job: Job, backend: Backend | None = None, restart: bool = False) -> Summary:
+def run_job(job: Job, restart: bool = False, backend: OpenBackend | None = None) -> Summary:
+    """`backend` stands in for loading the models, as benchmarks need."""
     began = time.perf_counter()
+    refuse_after_fork()
     # A job that was killed just after its output appeared is only tidied up.
     closing = job.output is not None and (unfinished(job.output) / "done.json").exists()
     check_output(job.output, job.inputs, job.overwrite or closing)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(open_folder(job.output))
-        sources = open_inputs(job, stack)
-        identity = {"options": job.options(), "inputs": list(map(fingerprint, sources))}
+        sources = open_sources(job, stack)
+        inputs = [{"name": source.name, "sha256": source.sha256()} for source in sources]
+        identity = {"options": job.options(), "inputs": inputs}
         if job.output and closing:
             if not restart and (summary := _already_done(job.output, folder, identity)):
                 return summary
             check_output(job.output, job.inputs, job.overwrite)
-        earlier = None if restart else folder.identity()
-        _require_same(earlier, identity, folder)
-
-        backend = backend or _open_backend(job, stack)
-        identity["model"] = backend.provenance
-        _require_same(earlier, identity, folder)
-        if earlier is None:
-            folder.begin(identity)
-        folder.make_room()
+        _begin_or_resume(job, folder, identity, restart)
         try:
-            return _work(job, sources, folder, backend, identity, began)
-        except PairscoreError:
-            if folder.note("job") and not folder.parts():
-                folder.clear()  # the input was at fault, and nothing is worth keeping
+            return _complete(job, sources, folder, identity, backend or open_backend, began)
+        except PairscoreError as error:
+            if not folder.has_scores() and not isinstance(error, DifferentJobError):
+                folder.clear()  # the call or the input was at fault, and nothing is worth keeping
             raise
 
 
-def _open_backend(job: Job, stack: contextlib.ExitStack) -> Backend:
-    if job.ray is None:
-        return Local(job)
-    from pairscore.jobs.cluster import open_cluster
+def _begin_or_resume(job: Job, folder: Folder, identity: dict[str, Any], restart: bool) -> None:
+    """Each model is compared as it loads, so one that has not been reached may be changed."""
+    options = identity["options"]
+    shared = {name: value for name, value in options.items() if name not in MODEL_OPTIONS}
+    record = identity | {"options": shared}
+    folder.empty_scratch()
+    if not restart:
+        upgrade(folder)
+    earlier = None if restart else folder.note("job")
+    begun = folder.begun_models()
+    if earlier is not None and begun:
+        found = differences(earlier, record)
+        if begun[-1] >= len(job.models):
+            found.append(f"it has begun {begun[-1] + 1} models, and there are {len(job.models)}")
+        if found:
+            raise different_job(folder, found)
+    elif earlier is None or differences(earlier, record):
+        if len(job.models) > 1 or folder.has_scores():
+            _check_names(job)
+        folder.begin(record)
 
-    return stack.enter_context(open_cluster(job))
+
+def _check_names(job: Job) -> None:
+    """A mistyped model must not show hours into a sweep, or after --restart has cost the scores."""
+    if job.ray in (None, "local"):  # a cluster's driver need not have the models
+        from pairscore.loaders.source import locate
+
+        for settings in job.models:
+            locate(settings)
 
 
-def _require_same(earlier: dict[str, Any] | None, now: dict[str, Any], folder: Folder) -> None:
-    if earlier is not None and (found := differences({key: earlier.get(key) for key in now}, now)):
-        raise PairscoreError(
-            f"{folder.path} holds a different job: {'; '.join(found)}. Resume it with its own "
-            "command, choose another output, or discard it with --restart"
-        )
-
-
-def _work(
+def _complete(
     job: Job,
-    sources: list[Input],
+    sources: Sequence[Input],
     folder: Folder,
-    backend: Backend,
     identity: dict[str, Any],
+    backend: OpenBackend,
     began: float,
 ) -> Summary:
-    while (staged := folder.note("staged")) is None:
-        stage(sources, job, folder)
-    done = folder.sound_parts()
-    resumed = sum(part.stop - part.start for part in done)
-    if resumed:
-        _log.info("resuming: %s of %s sentences are scored", f"{resumed:,}", f"{staged['own']:,}")
-    with Meter("scored", staged["own"], job.progress, resumed) as meter:
-        backend.score(Feed(read_pages(folder.work), done), folder, meter.advance)
+    phases = Stopwatch()
+    with staging(sources, job, folder, phases) as staged_soon:
+        sweep = Sweep(job, folder, staged_soon, phases, backend)
+        models = sweep.score()
+        staged = staged_soon.result()
+    provenance = _provenance(job, folder, staged, models) | identity
 
-    provenance = backend.provenance | dataclasses.asdict(job.request)
-    provenance |= {"options": identity["options"], "inputs": identity["inputs"]}
-    if job.shard:
-        provenance["sentences"] = staged["sentences"]
-        provenance["rows"] = sum(scores.height for scores in folder.scores())
     tally = Tally()
-    frames = result_frames(folder, staged["own"], tally, keep_row=job.shard is not None)
-    with Meter("written", staged["own"], job.progress and job.output is not None) as meter:
+    frames = result_frames(job, folder, staged, tally)
+    with phases.timing("writing"), sweep.waits.timing("writing"):
         if job.output is None:
             write_stdout(frames)
         else:
-            frames = _metered(frames, tally, meter)
+            frames = _metered(frames, tally, staged.own * len(models), job.progress)
             draft = write_draft(frames, job.output, provenance, folder.scratch)
-    parts = folder.parts()
+    parts = [part for number in range(len(models)) for part in folder.store(number).parts()]
     summary = Summary(
         sentences=tally.sentences,
         unscored=dict(tally.unscored),
         flagged=dict(tally.flagged),
         tokens=sum(part.tokens for part in parts),
         forward=sum(part.forward for part in parts),
-        resumed=resumed,
+        resumed=sweep.resumed,
         seconds=time.perf_counter() - began,
         provenance=provenance,
+        phases=phases.seconds,
+        waited=sweep.waits.seconds,
     )
     if job.output is not None:
         folder.write_note("done", {"file": _stamp(draft), "summary": dataclasses.asdict(summary)})
@@ -128,12 +125,27 @@ def _work(
     return summary
 
 
-def _metered(frames: Iterable[pl.DataFrame], tally: Tally, meter: Meter) -> Iterator[pl.DataFrame]:
-    shown = 0
-    for frame in frames:
-        yield frame
-        meter.advance(tally.sentences - shown)
-        shown = tally.sentences
+def _provenance(
+    job: Job, folder: Folder, staged: Staged, models: list[dict[str, Any]]
+) -> dict[str, Any]:
+    request = dataclasses.asdict(job.request) | {"predictors": list(job.request.predictors)}
+    provenance = request | stacked_provenance(models)
+    if job.shard:
+        stores = map(folder.store, range(len(models)))
+        provenance["sentences"] = staged.sentences * len(models)
+        provenance["rows"] = sum(rows.height for store in stores for rows in final_results(store))
+    return provenance
+
+
+def _metered(
+    frames: Iterable[pl.DataFrame], tally: Tally, total: int, shown: bool
+) -> Iterator[pl.DataFrame]:
+    counted = 0
+    with Meter("written", total, shown) as meter:
+        for frame in frames:
+            yield frame
+            meter.advance(tally.sentences - counted)
+            counted = tally.sentences
 
 
 def _stamp(path: Path) -> list[int]:
@@ -147,6 +159,6 @@ def _already_done(output: Path, folder: Folder, identity: dict[str, Any]) -> Sum
         return None
     summary = Summary(**done["summary"])
     folder.clear()
-    if differences({key: summary.provenance[key] for key in identity}, identity):
+    if differences(identity, summary.provenance):
         return None
     return dataclasses.replace(summary, resumed=summary.sentences, seconds=0.0)

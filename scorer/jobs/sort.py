@@ -6,13 +6,15 @@ from pathlib import Path
 
 import polars as pl
 
-from pairscore.jobs.pages import ahead, read_pages, size_of, sliced, write_page
+from pairscore.engine.grouping import size_of, sliced
+from pairscore.jobs.pages import read_pages, write_pages
+from pairscore.jobs.threads import ahead
 
 RUN_BYTES = 16 << 20
 FAN_IN = 32  # runs merged at once, so that a page of each makes one run's worth
 
 
-class Sorter:
+class DiskSorter:
     """Takes frames of one schema and gives them back sorted by `key`, which has no nulls.
 
     Rows with equal keys keep their order.
@@ -54,9 +56,8 @@ class Sorter:
 
     def _spill(self, frames: Iterable[pl.DataFrame]) -> Path:
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
-            for frame in frames:
-                for page in sliced(frame, RUN_BYTES // FAN_IN):
-                    write_page(file, page)
+            page_bytes = RUN_BYTES // FAN_IN
+            write_pages(file, (page for frame in frames for page in sliced(frame, page_bytes)))
         return Path(file.name)
 
     def _merge(self, runs: list[Path]) -> Iterator[pl.DataFrame]:

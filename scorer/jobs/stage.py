@@ -1,122 +1,148 @@
 """Reading the inputs once, into the stimuli in input order and the work in scoring order."""
 
 import contextlib
-import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
+from pairscore import __version__
+from pairscore.engine.order import ORDERED_SCHEMA, Order
 from pairscore.errors import PairscoreError
-from pairscore.files import durable
-from pairscore.io.chunk import Chunk
+from pairscore.files import atomic_write
+from pairscore.io import check_writable
 from pairscore.io.read import Input
-from pairscore.io.schema import Schema, widen
+from pairscore.io.schema import CommonSchema
 from pairscore.jobs.folder import Folder
+from pairscore.jobs.inputs import reader_of
 from pairscore.jobs.job import Job
-from pairscore.jobs.order import ORDERED_SCHEMA, Order
-from pairscore.jobs.pages import ahead, write_page
-from pairscore.progress import Meter
-from pairscore.stimuli.notices import Notices
-from pairscore.stimuli.table import WORK_COLUMNS, free_name, to_stimuli
+from pairscore.jobs.pages import is_sound, read_pages, write_pages
+from pairscore.jobs.sort import DiskSorter
+from pairscore.jobs.threads import ahead
+from pairscore.progress import Meter, Stopwatch
+from pairscore.stimuli.reader import PLACE
 
-SOURCE_COLUMN = "source_file"
-PLACE = "_status"  # among the staged stimuli this reserved name holds "line 12" or "row 12"
-_LAST = (SOURCE_COLUMN, "item", "condition", "text", "context", "_row", PLACE)
+T = TypeVar("T")
 _log = logging.getLogger("pairscore")
 
 
-def check_input(source: Input, job: Job) -> None:
-    """Fail now for a fault that the first rows show."""
-    with contextlib.closing(source.chunks()) as chunks:
-        first = next((chunk.frame for chunk in chunks if chunk.frame.width), None)
-    if first is None:
-        raise PairscoreError(f"{source.name} is empty")
-    sample = to_stimuli(first.head(64), job.layout, None, source=source.name, quiet=True)
-    lists = any(name.strip().lower() == "regions" for name in first.columns)
-    texts = sample.filter(pl.col("_text").is_not_null())
-    no_regions = texts.height and texts["_region_starts"].null_count() == texts.height
-    if job.request.level == "region" and no_regions and not lists:
-        raise PairscoreError(
-            f"{source.name} has no regions for --level region. Give it a list column 'regions', "
-            "or use --regions or --region-marker"
-        )
+@dataclass(frozen=True)
+class Staged:
+    sentences: int
+    own: int  # the sentences of this shard
+    sizes: list[int] | None = None  # of the three files, so that a lost last page is noticed
 
 
-def fingerprint(source: Input) -> dict[str, str]:
-    with source.path.open("rb") as file:
-        return {"name": source.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+@contextlib.contextmanager
+def staging(
+    sources: Sequence[Input], job: Job, folder: Folder, phases: Stopwatch
+) -> Iterator[Future[Staged]]:
+    """Stage on another thread, while the caller loads a model. Leaving the block stops it."""
+    stop = threading.Event()
+
+    def stage_unless_sound() -> Staged:
+        with phases.timing("staging"):
+            return _sound_staging(folder) or _stage_beside_scores(sources, job, folder, stop)
+
+    with ThreadPoolExecutor(1, "pairscore-staging") as pool:
+        try:
+            yield pool.submit(stage_unless_sound)
+        finally:
+            stop.set()
 
 
-def stage(sources: Sequence[Input], job: Job, folder: Folder) -> None:
-    order = Order(folder.scratch)
-    schema: Schema = {}
-    sentences = own = 0
-    doubts = Notices()
-    with durable(folder.stimuli) as file, Meter("read", None, job.progress) as meter:
-        for name, stimuli, places in ahead(_stimuli(sources, job)):
-            order.add(stimuli.select(WORK_COLUMNS))
-            kept = stimuli.drop(WORK_COLUMNS[1:]).with_columns(places.alias(PLACE))
-            write_page(file, kept)
-            schema = widen(schema, kept.schema)
-            sentences += stimuli.height
-            doubts.add(stimuli, partial(_place, places, name))
-            meter.advance(stimuli.height)
-    with durable(folder.work) as file:
-        write_page(file, pl.DataFrame(schema=ORDERED_SCHEMA))
-        for page in order.drain(job.shard):
-            write_page(file, page)
-            own += page.height
-    doubts.report()
-    names = [name for name in schema if name not in _LAST] + [n for n in _LAST if n in schema]
-    folder.mark_staged({name: schema[name] for name in names}, sentences, own)
+def _staged_files(folder: Folder) -> list[Path]:
+    return [folder.stimuli, folder.work, folder.schema]
 
 
-def _place(places: pl.Series, name: str, row: int) -> str:
-    return f"{places[row]} of {name}"
+def _sizes(folder: Folder) -> list[int]:
+    return [path.stat().st_size for path in _staged_files(folder)]
 
 
-def _stimuli(sources: Sequence[Input], job: Job) -> Iterator[tuple[str, pl.DataFrame, pl.Series]]:
-    """Each chunk's file, its stimuli, and where in the file each of them is."""
-    first_row = first_item = 0
-    seen: set[str] = set()
-    for number, source in enumerate(sources):
-        for chunk in source.chunks():
-            if not chunk.frame.width:
-                continue
-            fresh = not seen.issuperset(chunk.frame.columns)
-            seen.update(chunk.frame.columns)
-            stimuli = to_stimuli(
-                _prepared(chunk, source.name if len(sources) > 1 else None, quiet=not fresh),
-                job.layout,
-                job.settings.separator,
-                source=source.name,
-                first_row=first_row,
-                first_item=first_item,
-                scope=str(number),
-                faults=chunk.faults,
-                quiet=not fresh,
-            )
-            width = stimuli.height // max(chunk.frame.height, 1)
-            rows = pl.int_range(stimuli.height, eager=True) // max(width, 1)
-            places = f"{source.unit} " + chunk.lines.cast(pl.String)
-            yield source.name, stimuli, places.gather(rows)
-            first_row += stimuli.height
-            first_item += chunk.frame.height
+def _sound_staging(folder: Folder) -> Staged | None:
+    """What an earlier run staged, if all of it is still as it was written."""
+    with contextlib.suppress(PairscoreError, TypeError):  # the note itself may be the damage
+        if (note := folder.note("staged")) is None:
+            return None
+        staged = Staged(**note)
+        if all(map(is_sound, _staged_files(folder))) and staged.sizes in (None, _sizes(folder)):
+            return staged
+    _log.warning("%s is damaged, so the input is read again; the scores are kept", folder.path)
+    return None
 
 
-def _prepared(chunk: Chunk, source_name: str | None, quiet: bool) -> pl.DataFrame:
-    """The frame without categories, which differ from chunk to chunk, and with its file's name."""
-    frame = pl.DataFrame(
-        column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
-        for column in chunk.frame
+def _stage_beside_scores(
+    sources: Sequence[Input], job: Job, folder: Folder, stop: threading.Event
+) -> Staged:
+    """Stage, so that any scores that are already committed still belong to their rows."""
+    (folder.path / "staged.json").unlink(missing_ok=True)
+    first_model = folder.store(0).model_note()
+    if folder.has_scores() and first_model and first_model["provenance"]["version"] != __version__:
+        _require_same_rows(sources, job, folder)
+    staged = _stage(sources, job, folder, stop)
+    folder.write_note("staged", asdict(staged))
+    return staged
+
+
+def _require_same_rows(sources: Sequence[Input], job: Job, folder: Folder) -> None:
+    """Another release may have read the input otherwise. A file that it staged can tell."""
+
+    def checksum(frames: Iterable[pl.DataFrame], text: str) -> int:
+        hashes = (frame.select("_row", text=text).hash_rows() for frame in frames)
+        return sum(int(values.sum()) for values in hashes) % 2**64
+
+    now = checksum((stimuli.work for stimuli in reader_of(job).read_files(sources)), "_text")
+    for path, text in ((folder.stimuli, "text"), (folder.work, "_text")):
+        if is_sound(path) and checksum(read_pages(path), text) == now:
+            return
+    raise PairscoreError(
+        f"{folder.path} is damaged, and nothing shows that this version of pairscore reads the "
+        "input as the one that began the job did. Start again with --restart"
     )
-    if source_name is None:
-        return frame
-    if SOURCE_COLUMN in frame.columns:
-        new = free_name(SOURCE_COLUMN, frame.columns)
-        frame = frame.rename({SOURCE_COLUMN: new})
-        if not quiet:
-            _log.warning("%s: the column %r is kept as %r", source_name, SOURCE_COLUMN, new)
-    return frame.with_columns(pl.lit(source_name).alias(SOURCE_COLUMN))
+
+
+def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.Event) -> Staged:
+    reader, common = reader_of(job), CommonSchema()
+    order = Order(partial(DiskSorter, scratch=folder.scratch), job.word_rows)
+    sentences = own = 0
+
+    def rows_in_input_order() -> Iterator[pl.DataFrame]:
+        nonlocal sentences
+        with Meter("read", None, job.progress) as meter:
+            for stimuli in ahead(reader.read_files(sources)):
+                check_writable(stimuli.rows, job.output)
+                order.add(stimuli)
+                common.add(stimuli.rows)
+                sentences += stimuli.rows.height
+                meter.advance(stimuli.rows.height)
+                yield stimuli.rows.with_columns(stimuli.places.alias(PLACE))
+
+    def work_in_scoring_order() -> Iterator[pl.DataFrame]:
+        nonlocal own
+        for page in chain([pl.DataFrame(schema=ORDERED_SCHEMA)], order.drain(job.shard)):
+            own += page.height
+            yield page
+
+    def write(path: Path, frames: Iterable[pl.DataFrame]) -> None:
+        with atomic_write(path, folder.scratch) as file:
+            write_pages(file, _until(stop, frames))
+
+    write(folder.stimuli, rows_in_input_order())
+    write(folder.work, work_in_scoring_order())
+    schema = {name: common.schema[name] for name in reader.column_order(common.schema)}
+    write(folder.schema, [pl.DataFrame(schema=schema | {PLACE: pl.String})])
+    return Staged(sentences, own, _sizes(folder))
+
+
+def _until(stop: threading.Event, items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        if stop.is_set():
+            raise CancelledError
+        yield item

@@ -8,7 +8,8 @@ from click.testing import CliRunner
 
 from pairscore import Scorer
 from pairscore.cli import main
-from pairscore.jobs import feed, order, sort
+from pairscore.engine import chunks, order
+from pairscore.jobs import sort
 
 
 @pytest.fixture(scope="package")
@@ -57,7 +58,7 @@ def score(cli, tiny_model):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Give the small table many chunks, pages and sorted runs."""
-    monkeypatch.setattr(feed, "MAX_ROWS", 40)
+    monkeypatch.setattr(chunks, "MAX_ROWS", 40)
     monkeypatch.setattr(order, "PAGE_BYTES", 9_000)
     monkeypatch.setattr(sort, "RUN_BYTES", 20_000)
     monkeypatch.setattr(sort, "FAN_IN", 3)

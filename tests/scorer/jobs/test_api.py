@@ -17,8 +17,8 @@ def test_a_bad_option_is_named(cli, tiny_model, option):
         score_files("in.csv", "out.parquet", tiny_model, **option)
 
 
-def test_a_file_missing_from_an_unfinished_job_calls_for_a_restart(tmp_path):
-    with pytest.raises(PairscoreError, match="missing; start again with --restart"):
+def test_a_file_that_vanishes_during_a_job_calls_for_another_run(tmp_path):
+    with pytest.raises(PairscoreError, match=r"missing\. Run the same command again"):
         next(read_pages(tmp_path / "work"))
 
 

@@ -1,3 +1,4 @@
+import inspect
 import ipaddress
 import socket
 from types import SimpleNamespace
@@ -7,9 +8,11 @@ import psutil
 import pytest
 
 from pairscore import PairscoreError
-from pairscore.jobs import cluster, feed
-from pairscore.jobs.folder import Folder
+from pairscore.engine import chunks
+from pairscore.engine.work import MemoryStore, ScoredChunk, Work
+from pairscore.jobs import cluster, ray_loopback
 from pairscore.jobs.job import Job
+from pairscore.jobs.store import FolderStore
 from pairscore.settings import ModelSettings
 
 pytest.importorskip("ray")
@@ -26,10 +29,10 @@ def rays_processes():
 
 
 def test_two_workers_of_which_one_is_killed(score, monkeypatch, same, expected):
-    real, seen = Folder.commit, {}
+    real, seen = FolderStore.commit, {}
 
-    def commit(folder, part, scores):
-        real(folder, part, scores)
+    def commit(store, scored):
+        real(store, scored)
         if not seen:
             seen.update(rays_processes())
             workers = [child for child, line in seen.items() if line.startswith("ray::Worker")]
@@ -40,8 +43,8 @@ def test_two_workers_of_which_one_is_killed(score, monkeypatch, same, expected):
                     assert (getattr(far, "ipv4_mapped", None) or far).is_loopback
             max(workers, key=lambda child: child.memory_info().rss).kill()  # it has the model
 
-    monkeypatch.setattr(Folder, "commit", commit)
-    monkeypatch.setattr(feed, "MAX_ROWS", 20)
+    monkeypatch.setattr(FolderStore, "commit", commit)
+    monkeypatch.setattr(chunks, "MAX_ROWS", 20)
     result = score("in.csv", "-o", "out.parquet", "--ray", "local", "--workers", "2")
     assert result.exit_code == 0, result.stderr
     same(pl.read_parquet("out.parquet"), expected)
@@ -57,7 +60,7 @@ def test_an_address_where_no_ray_listens_fails_at_once(score):
 
 
 def share_out(nodes, device="auto", workers=None):
-    job = Job(("in.csv",), None, ModelSettings("m", device=device), ray="local", workers=workers)
+    job = Job(("in.csv",), None, (ModelSettings("m", device=device),), ray="local", workers=workers)
     count, needs = cluster._share_out([{"Alive": True, "Resources": n} for n in nodes], job)
     return count, needs["num_gpus"], needs["num_cpus"]
 
@@ -83,8 +86,8 @@ def test_the_chunks_of_a_lost_machine_go_to_the_others(monkeypatch):
             answers[reference := object()] = answer if next(lives) else None
             return reference
 
-        def score(work):
-            return call(cluster._Scored(1, 0, 0, work, 1, {}))
+        def score(chunk, rows):
+            return call(cluster._Reply(ScoredChunk(chunk.rows, 1, 0, 0), rows, 1, {}))
 
         start = SimpleNamespace(remote=lambda: call({}))
         return cluster._Actor(
@@ -96,8 +99,24 @@ def test_the_chunks_of_a_lost_machine_go_to_the_others(monkeypatch):
 
     monkeypatch.setattr(cluster, "_PATIENCE", 0.0)
     actors = [actor(iter([True] + [False] * 9)), actor(iter([True] * 99))]
-    starts = []
-    folder = SimpleNamespace(commit=lambda part, _: starts.append(part.start))
-    work = feed.Feed([pl.DataFrame({"_cost": [1] * 6, "_first": True})], ())
-    cluster.Cluster(SimpleNamespace(wait=wait, get=answers.get), actors).score(work, folder, print)
-    assert starts == [2, 3, 4, 5, 1, 0]
+    store = MemoryStore()
+    work = Work([pl.DataFrame({"_row": range(6), "_cost": 1, "_first": True})], store, print)
+    cluster.Cluster(SimpleNamespace(wait=wait, get=answers.get), actors).score(work)
+    assert pl.concat(store.results())["_row"].to_list() == [2, 3, 4, 5, 1, 0]
+
+
+def test_ray_still_has_and_uses_the_private_names_that_we_patch():
+    from ray._private import node, ray_constants, services
+
+    start_api_server = services.start_api_server
+    assert "services.start_api_server(" in inspect.getsource(node)
+    with ray_loopback.keep_to_this_machine():
+        assert services.start_api_server is not start_api_server
+        assert ray_constants.ENABLE_RAY_CLUSTER is False
+    assert services.start_api_server is start_api_server
+
+
+def test_a_ray_without_those_names_is_not_started(monkeypatch):
+    monkeypatch.delattr("ray._private.services.start_api_server")
+    with pytest.raises(PairscoreError, match="ray start"), ray_loopback.keep_to_this_machine():
+        pass

@@ -1,9 +1,12 @@
+import os
+import signal
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 from pairscore.io import read_results
+from pairscore.jobs import merge
 
 
 @pytest.fixture
@@ -64,3 +67,15 @@ def test_a_shard_that_lost_a_token_is_refused(cli, shards):
     result = cli("merge", name, "-o", "out.csv")
     assert (result.exit_code, Path("out.csv").exists()) == (2, False)
     assert f"was written with {len(lines) - 1:,}" in result.stderr
+
+
+def test_sigterm_during_a_merge_leaves_nothing_behind(cli, shards, monkeypatch):
+    names, real = shards(2), merge.in_input_order
+
+    def interrupted(*given):
+        yield from real(*given)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(merge, "in_input_order", interrupted)
+    assert cli("merge", *names, "-o", "out.csv").exit_code == 143
+    assert sorted(os.listdir()) == [*names, "in.csv"]

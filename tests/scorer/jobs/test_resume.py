@@ -1,9 +1,11 @@
 import errno
+import fcntl
 import itertools
 import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -12,9 +14,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from pairscore import __version__
 from pairscore.engine.engine import Engine
 from pairscore.jobs import run
-from pairscore.jobs.folder import Folder, open_folder
+from pairscore.jobs.folder import open_folder
+from pairscore.jobs.store import parts_in
 
 JOB = ("in.csv", "-o", "out.parquet")
 FOLDER = Path("out.parquet.unfinished")
@@ -22,14 +26,18 @@ CHILD = """
 import os, resource, sys, time
 from pairscore.cli import main
 from pairscore.engine.engine import Engine
-from pairscore.jobs import feed
+from pairscore.engine import chunks
 os.chdir({here!r})
 sys.stderr = open("stderr", "w", buffering=1)
 resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
-feed.MAX_ROWS, run = 12, Engine.run
+chunks.MAX_ROWS, run = 12, Engine.run
 Engine.run = lambda *given: (time.sleep(0.03), run(*given))[1]
 main({words!r})
 """
+
+
+def parts():
+    return parts_in(FOLDER / "scores" / "0")
 
 
 @pytest.fixture
@@ -54,7 +62,7 @@ def start(cli, tiny_model):
 
 
 def wait_for_parts(child, count):
-    while len(Folder(FOLDER).parts()) < count:
+    while len(parts()) < count:
         assert child.is_alive(), Path("stderr").read_text()
         time.sleep(0.005)
 
@@ -71,13 +79,13 @@ def stopped(score, small_chunks, monkeypatch):
 
     monkeypatch.setattr(Engine, "run", interrupted)
     assert score(*JOB).exit_code == 130
-    assert len(Folder(FOLDER).parts()) == 2
+    assert len(parts()) == 2
 
 
 def test_killed_at_random_moments(start, score, same, expected):
     draw = random.Random(0)
     for _ in range(3):
-        wait_for_parts(child := start(), len(Folder(FOLDER).parts()) + 1)
+        wait_for_parts(child := start(), len(parts()) + 1)
         time.sleep(draw.uniform(0, 0.1))
         child.kill()
         child.join()
@@ -95,7 +103,7 @@ def test_a_signal_stops_promptly_and_says_how_to_resume(start, number):
     child.join(10)
     assert child.exitcode == 128 + number
     assert "run the same command to resume" in Path("stderr").read_text()
-    assert 1 <= len(Folder(FOLDER).parts()) < 20
+    assert 1 <= len(parts()) < 20
 
 
 def test_a_write_that_the_system_cuts_short(start, score, same, expected):
@@ -117,7 +125,7 @@ def test_a_disk_that_fills_at_every_stage_in_turn(score, small_chunks, monkeypat
         real(descriptor)
 
     monkeypatch.setattr(os, "fsync", fsync)
-    for room in (0, 1, 2, 4, 2, 2, 1, 1, 1, 1, 2, 2, 2):
+    for room in (0, 1, 3, 5, 0, 2, 2, 1, 1, 1, 1, 2, 2, 2, 3):
         left = room
         if (result := score(*JOB)).exit_code == 0:
             break
@@ -128,15 +136,16 @@ def test_a_disk_that_fills_at_every_stage_in_turn(score, small_chunks, monkeypat
         states.add(
             (
                 (FOLDER / "staged.json").exists(),
-                sum(p.stop - p.start for p in Folder(FOLDER).parts()),
+                sum(part.rows for part in parts()),
             )
         )
-    assert states >= {(False, 0), (True, 0), (True, 80), (True, 240)}
+    assert states >= {(False, 0), (True, 240)}
+    assert any(0 < scored < 240 for _, scored in states)
     same(pl.read_parquet("out.parquet"), expected)
 
 
 def test_only_the_rest_is_scored_and_a_spoiled_part_again(stopped, score, same, expected):
-    part = FOLDER / "parts" / Folder(FOLDER).parts()[0].name
+    part = FOLDER / "scores" / "0" / parts()[0].name
     part.write_bytes(part.read_bytes()[:-50] + bytes(50))
     result = score(*JOB, "--batch-tokens", "64", "--device", "cpu")
     assert "(40 from an earlier run)" in result.stderr
@@ -146,8 +155,8 @@ def test_only_the_rest_is_scored_and_a_spoiled_part_again(stopped, score, same, 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["-m", "other"], "--model was"),
-        (["--revision", "v2"], "--revision was None and is now 'v2'"),
+        (["--separator", ""], "--separator was None and is now ''"),
+        (["--eos"], "--eos was False and is now True"),
         (["--level", "token"], "--level was 'sentence' and is now 'token'"),
         (["--bos", "none"], "--bos was"),
         (["--shard", "0/2"], "--shard was"),
@@ -156,7 +165,7 @@ def test_only_the_rest_is_scored_and_a_spoiled_part_again(stopped, score, same, 
 )
 def test_another_option_is_refused_by_name(stopped, score, words, message):
     result = score(*JOB, *words)
-    assert (result.exit_code, len(Folder(FOLDER).parts())) == (2, 2)
+    assert (result.exit_code, len(parts())) == (2, 2)
     assert message in result.stderr
 
 
@@ -167,26 +176,27 @@ def test_a_changed_input_is_refused_until_restart(stopped, score):
     assert not pl.read_parquet("out.parquet")["text"].str.contains("cat").any()
 
 
-def test_changed_weights_under_the_same_name_are_refused(score, tiny_model, monkeypatch):
+def test_changed_weights_under_the_same_name_are_refused(cli, tiny_model, monkeypatch):
     from tests.tiny import save_model
 
     shutil.copytree(tiny_model, "mine")
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "run", lambda *_: signal.raise_signal(signal.SIGINT))
-        assert score(*JOB, "-m", "mine").exit_code == 130
+        assert cli("score", *JOB, "-m", "mine").exit_code == 130
     save_model("gpt2", "mine", initializer_range=0.1)
-    assert "revision was" in score(*JOB, "-m", "mine").stderr
+    assert "revision was" in cli("score", *JOB, "-m", "mine").stderr
+    assert "--model was 'mine'" in cli("score", *JOB, "-m", "./mine").stderr
 
 
 def test_a_newer_format_is_refused(stopped, score):
-    (FOLDER / "job.json").write_text(json.dumps({"format": 2}))
-    assert "is in format 2" in score(*JOB).stderr
+    (FOLDER / "job.json").write_text(json.dumps({"format": 3}))
+    assert "is in format 3" in score(*JOB).stderr
 
 
 def test_a_second_process_is_refused(stopped, score):
     with open_folder(Path("out.parquet")):
         result = score(*JOB, "--restart")
-    assert (result.exit_code, len(Folder(FOLDER).parts())) == (2, 2)
+    assert (result.exit_code, len(parts())) == (2, 2)
     assert "another process" in result.stderr
 
 
@@ -204,3 +214,82 @@ def test_a_stop_just_after_the_output_appears(score, monkeypatch, same, expected
     assert score(*JOB).exit_code == 0
     assert sorted(os.listdir()) == ["in.csv", "out.parquet"]
     same(pl.read_parquet("out.parquet"), expected)
+
+
+def test_the_models_path_may_be_spelled_otherwise(stopped, cli, tiny_model, same, expected):
+    result = cli("score", *JOB, "-m", f"{tiny_model}/")
+    assert "(80 from an earlier run)" in result.stderr
+    same(pl.read_parquet("out.parquet"), expected.with_columns(model=pl.lit(f"{tiny_model}/")))
+
+
+def test_a_restart_with_a_mistyped_model_keeps_the_scores(stopped, cli):
+    assert cli("score", *JOB, "-m", "./no/such/model", "--restart").exit_code == 2
+    assert len(parts()) == 2
+
+
+@pytest.mark.parametrize("name", ["stimuli", "work", "schema", "staged.json"])
+@pytest.mark.parametrize("damage", [lambda data: data[:-20] + bytes(20), lambda data: b""])
+def test_damaged_staging_is_made_again_and_the_scores_are_kept(
+    stopped, score, same, expected, name, damage
+):
+    (FOLDER / name).write_bytes(damage((FOLDER / name).read_bytes()))
+    result = score(*JOB)
+    assert "the scores are kept" in result.stderr
+    assert "(80 from an earlier run)" in result.stderr
+    same(pl.read_parquet("out.parquet"), expected)
+
+
+def test_staging_that_lost_whole_pages_is_made_again(stopped, score, same, expected):
+    data = (FOLDER / "work").read_bytes()
+    first_page = 12 + int.from_bytes(data[:8], "little")
+    (FOLDER / "work").write_bytes(data[:first_page])
+    assert "(80 from an earlier run)" in score(*JOB).stderr
+    same(pl.read_parquet("out.parquet"), expected)
+
+
+def test_another_releases_scores_are_kept_only_if_a_staged_file_vouches_for_them(
+    stopped, score, same, expected
+):
+    note = FOLDER / "scores" / "0" / "model.json"
+    note.write_text(note.read_text().replace(__version__, "0.0.1"))
+    stimuli = (FOLDER / "stimuli").read_bytes()
+    (FOLDER / "work").unlink()
+    (FOLDER / "stimuli").unlink()
+    assert "Start again with --restart" in score(*JOB).stderr
+    (FOLDER / "stimuli").write_bytes(stimuli)
+    assert "(80 from an earlier run)" in score(*JOB).stderr
+    same(pl.read_parquet("out.parquet"), expected)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_lock_left_by_another_host_without_flock_is_named(
+    stopped, score, monkeypatch, same, expected, code
+):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    for name in ("lock", "lock.soft"):
+        (FOLDER / name).write_text("4242\nanother-host\n")
+    refused = score(*JOB)
+    assert refused.exit_code == 2
+    Path(re.search(r"delete (\S+),", refused.stderr)[1]).unlink()
+    assert "(80 from an earlier run)" in score(*JOB).stderr
+    same(pl.read_parquet("out.parquet"), expected)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_input_saved_again_before_it_is_read_is_refused(score, monkeypatch, in_place):
+    Path("pairs.csv").write_text("sentence_good,sentence_bad\nOwls hunt.,Owls hunts.\n")
+    real = run.staging
+
+    def after_saving(*given):
+        saved = Path("pairs.csv" if in_place else "new.csv")
+        saved.write_text("sentence_bad,sentence_good\nOwls hunts.,Owls hunt.\n")
+        saved.replace("pairs.csv")
+        return real(*given)
+
+    monkeypatch.setattr(run, "staging", after_saving)
+    result = score("pairs.csv", "-o", "out.parquet")
+    assert (result.exit_code, sorted(os.listdir())) == (2, ["in.csv", "pairs.csv"])
+    assert "changed" in result.stderr

@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,11 +16,12 @@ import pytest
 
 import pairscore
 from pairscore import progress
+from pairscore.engine import chunks
+from pairscore.engine.engine import Engine
+from pairscore.engine.pipeline import Pipeline
 from pairscore.io import read_results, text
 from pairscore.io.write import OUTPUT_FORMATS
-from pairscore.jobs import feed, restore, run
-from pairscore.settings import Request
-from pairscore.stimuli.table import WORK_SCHEMA
+from pairscore.jobs import restore, run
 
 
 @pytest.mark.parametrize("kind", OUTPUT_FORMATS)
@@ -43,7 +46,7 @@ def test_finer_levels_keep_their_order(
 
 def test_sharing_survives_rows_that_lie_far_apart(cli, tiny_model, table, monkeypatch):
     whole = pairscore.score_files("in.csv", "whole.parquet", tiny_model)
-    monkeypatch.setattr(feed, "MAX_ROWS", 20)
+    monkeypatch.setattr(chunks, "MAX_ROWS", 20)
     monkeypatch.setattr(text, "BLOCK", 2_000)
     chunked = pairscore.score_files(["in.csv"], "chunked.parquet", tiny_model)
     assert chunked.sentences == table.height
@@ -107,7 +110,7 @@ def test_a_table_without_rows_gives_a_result_without_rows(score, expected):
     ],
 )
 def test_a_typo_fails_before_the_model_loads(score, monkeypatch, words, message):
-    monkeypatch.delattr(run, "Local")
+    monkeypatch.delattr(run, "open_backend")
     result = score("-o", "out.csv", *words)
     assert (result.exit_code, os.listdir()) == (2, ["in.csv"])
     assert message in result.stderr
@@ -167,22 +170,70 @@ def test_progress_is_a_bar_on_a_terminal(monkeypatch):
     assert re.search(r"4/10 \[\S+<\S+, +[\d.]+ sentences/s", terminal.getvalue())
 
 
-def test_chunks_stay_short_when_the_same_bytes_become_far_more_work():
-    """A model of 100 tokens a second; in the second half a byte is 100 times as many tokens."""
+def test_a_dry_run_shows_the_first_item_as_it_will_be_scored(score):
+    rows = ["item,condition,context,text", "1,good,Zzz.,A / b", "2,good,,Z", "1,bad,Zzz.,A / c"]
+    Path("few.csv").write_text("\n".join(rows))
+    shown = score("few.csv", "--dry-run", "--region-marker", "/").stdout
+    good, bad = (block.splitlines() for block in shown.strip().split("\n\n")[2:])
+    assert [line.split(None, 1)[1] for line in good[:4]] == ["good", "'Zzz.'", "'A b'", "'A' | 'b'"]
+    assert good[4].endswith("Z z z .")
+    assert (good[5].split(), bad[5].split()[-1]) == (["scored", "Ġ", "A", "Ġ", "b"], "c")
 
-    def prepare(work, _):
-        return SimpleNamespace(n_forward=len(work) + 99 * (work["_row"] >= 20_000).sum())
 
-    model = SimpleNamespace(info=SimpleNamespace(parameters=10**9))
-    engine = SimpleNamespace(provenance={"device": "cpu"}, model=model, prepare=prepare)
-    work = pl.DataFrame(schema=WORK_SCHEMA).clear(21_000)
-    work = work.with_columns(_row=pl.int_range(21_000), _cost=10, _first=True)
-    source, pace, seconds = feed.Feed([work], ()), feed.Pace(engine, Request(), 15), []
-    while piece := source.take(pace.cost):
-        count, batch = pace.prepare(piece)
-        source.keep(piece, count)
-        seconds.append(batch.n_forward / 100)
-        pace.record(batch.n_forward, seconds[-1])
-    assert sum(seconds) == pytest.approx(1_200)
-    assert max(seconds) <= 30
-    assert len(seconds) < 90
+def test_the_summary_says_how_long_the_device_waited_and_for_what(cli, tiny_model, monkeypatch):
+    real, clock = Engine.prepare, SimpleNamespace(now=0.0)
+    waiting = threading.Event()
+
+    def read_clock():
+        if threading.current_thread() is threading.main_thread() and clock.armed:
+            waiting.set()
+        return clock.now
+
+    def score_and_arm(pipeline, work, score=Pipeline.score):
+        clock.armed = True
+        score(pipeline, work)
+
+    def slow_prepare(*given):
+        waiting.wait()
+        clock.now += 7
+        return real(*given)
+
+    clock.armed = False
+    monkeypatch.setattr(Pipeline, "score", score_and_arm)
+    monkeypatch.setattr(Engine, "prepare", slow_prepare)
+    fake = SimpleNamespace(perf_counter=read_clock, monotonic=lambda: 0)
+    monkeypatch.setattr(progress, "time", fake)
+    said = cli("score", "in.csv", "-m", tiny_model, "-o", "out.csv").stderr
+    assert "The device waited 7.0 s: 7.0 s for tokenizing and planning, 0.0 s for" in said
+
+
+def test_the_input_is_staged_while_the_model_loads(score, monkeypatch):
+    real = Engine.__init__
+
+    def load_once_staged(*given):
+        for _ in range(3000):
+            if Path("out.csv.unfinished/staged.json").exists():
+                return real(*given)
+            time.sleep(0.01)
+        pytest.fail("staging waited for the model")
+
+    monkeypatch.setattr(Engine, "__init__", load_once_staged)
+    assert score("in.csv", "-o", "out.csv").exit_code == 0
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_standard_output_on_a_full_disk_ends_with_one_line(cli, score):
+    score("in.csv", "-o", "0.parquet", "--shard", "0/1")
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "pairscore", "merge", "0.parquet"]
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
+    assert "No space left" in ended.stderr
+
+
+def test_help_shows_the_few_options_that_matter_first(cli):
+    first = cli("score", "--help").stdout.split("Options:")[1].split("\n\n")[0]
+    assert re.findall(r"^  (?:-\w, )?(--[\w-]+)", first, re.MULTILINE) == [
+        *("--model", "--output", "--level", "--fast", "--limit"),
+        *("--overwrite", "--dry-run", "--quiet", "--help"),
+    ]
