@@ -4,6 +4,8 @@ TORCH ?= torch==2.13.0
 PROFILE ?= default
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+# A dependency of lm-eval holds chardet at 6, though it works with 7. Only 7 guesses encodings well.
+NEWEST_CHARDET := $(PIP) --upgrade --no-warn-conflicts "chardet>=7"
 # A strict editable install links each file, so it must be redone when one is added or removed.
 STAMP := .venv/installed-$(firstword $(shell find scorer kernels experiments -type f ! -name '*.pyc' | sort | cksum))
 
@@ -14,6 +16,7 @@ install: $(STAMP)
 $(STAMP): setup.py pyproject.toml $(if $(wildcard build/__editable__*),,FORCE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) "$(TORCH)" -e ".[dev]" --config-settings editable_mode=strict
+	$(NEWEST_CHARDET)
 	rm -f .venv/installed-*
 	touch $@
 
@@ -32,6 +35,7 @@ lint: install
 
 .venv/peers: setup.py | install
 	$(PIP) "$(TORCH)" -e ".[bench]" --config-settings editable_mode=strict
+	$(NEWEST_CHARDET)
 	touch $@
 
 bench: install .venv/peers

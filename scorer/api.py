@@ -63,16 +63,15 @@ class Scorer:
         check_fast(settings, fast)
         self._engine = Engine(settings)
         self._chat, self._fast = chat, fast
-        self._fast_record: dict[str, Any] | None = None
+        self._provenance = self._engine.provenance
 
     @property
     def provenance(self) -> dict[str, Any]:
         """The model and its revision, tokenizer, dtype, start token, separator and version.
 
-        After a call with `fast`, the key "fast" has its measured error and rescored share.
+        It also has what the last call's options added, such as the error that `fast` measured.
         """
-        measured = {"fast": self._fast_record} if self._fast_record else {}
-        return self._engine.provenance | measured
+        return dict(self._provenance)
 
     def score(
         self,
@@ -116,14 +115,14 @@ class Scorer:
         layout = take(Layout, options)
         request = take(Request, options).for_layout(layout)
         refuse_after_fork()
-        results, self._fast_record = _score_table(self._engine, table, layout, request, progress)
+        results, self._provenance = _score_table(self._engine, table, layout, request, progress)
         return results
 
 
 def _score_table(
     engine: Engine, table: Any, layout: Layout, request: Request, progress: bool
-) -> tuple[pl.DataFrame, dict[str, Any] | None]:
-    """The steps of a job, with lists in place of its files."""
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The steps of a job, with lists in place of its files. Gives the result and provenance."""
     check_fast(engine.settings, request.fast)
     word_rows = layout.word_rows is not None
     stages = Stages(engine, request, word_rows, chunk_seconds=None)
@@ -140,5 +139,6 @@ def _score_table(
 
     results = pl.concat(final_results(store)).sort("_row", maintain_order=True)
     rows = stimuli.rows[reader.column_order(stimuli.rows.columns)]
-    label = engine.settings.name or engine.provenance["model"]
-    return attach(rows, results, {"model": label}).drop("_row"), fast_record
+    label = engine.settings.name or stages.provenance["model"]
+    provenance = stages.provenance | ({"fast": fast_record} if fast_record else {})
+    return attach(rows, results, {"model": label}).drop("_row"), provenance

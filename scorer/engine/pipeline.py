@@ -14,7 +14,7 @@ class Pipeline:
     """Scores in this process. `waits` adds up how long the device waited for each stage."""
 
     def __init__(self, stages: Stages, waits: Stopwatch | None = None) -> None:
-        self.provenance: dict[str, Any] = stages.engine.provenance
+        self.provenance: dict[str, Any] = stages.provenance
         self._stages, self._waits = stages, waits or Stopwatch()
         # Chunks under way on each side of the model. On a CPU, the model needs the cores itself.
         self._depth = 2 if stages.on_cpu else max(2, min(4, (os.cpu_count() or 1) // 2))

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -40,15 +41,17 @@ class Stages:
     word_rows: bool
     chunk_seconds: float | None  # as `ChunkSizer` takes it
     sizer: ChunkSizer = field(init=False)
+    provenance: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
         self.engine.check(self.request)
+        self.provenance = self.engine.provenance_for(self.request)
         parameters = self.engine.model.info.parameters
         self.sizer = ChunkSizer(self.on_cpu, parameters, self.request, self.chunk_seconds)
 
     @property
     def on_cpu(self) -> bool:
-        return bool(self.engine.provenance["device"] == "cpu")
+        return bool(self.provenance["device"] == "cpu")
 
     def texts(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The work as the engine takes it: one row for each text."""

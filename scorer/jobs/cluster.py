@@ -16,9 +16,9 @@ from pairscore.engine.work import ScoredChunk, Work
 from pairscore.errors import PairscoreError
 from pairscore.jobs.identity import differences
 from pairscore.jobs.job import Job
+from pairscore.jobs.model import ModelToLoad
 from pairscore.jobs.pages import from_bytes, to_bytes
 from pairscore.jobs.ray_session import ray_session
-from pairscore.settings import ModelSettings
 
 if TYPE_CHECKING:
     from pairscore.engine.stages import Stages
@@ -42,25 +42,21 @@ class _Reply:
 class Worker:
     """The model loads on first use, so that a restarted actor needs no word from the driver."""
 
-    def __init__(self, job: Job, settings: ModelSettings, threads: int) -> None:
+    def __init__(self, job: Job, model: ModelToLoad, threads: int) -> None:
         for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"):
             os.environ.setdefault(name, str(threads))
-        self._job, self._settings = job, settings
+        self._job, self._model = job, model
         self._stages: Stages | None = None
         self._loading, self._running = threading.Lock(), threading.Lock()
 
     def _loaded(self) -> "Stages":
-        from pairscore.engine.engine import Engine
-        from pairscore.engine.stages import Stages
-
         with self._loading:
             if self._stages is None:
-                job, engine = self._job, Engine(self._settings)
-                self._stages = Stages(engine, job.request, job.word_rows, job.commit_every)
+                self._stages = self._model.load(self._job)
             return self._stages
 
     def start(self) -> dict[str, Any]:
-        return self._loaded().engine.provenance
+        return self._loaded().provenance
 
     def score(self, chunk: Chunk, rows: bytes) -> _Reply:
         stages = self._loaded()
@@ -72,7 +68,7 @@ class Worker:
             replace(scored, results=_NO_ROWS),
             to_bytes(scored.results),
             stages.sizer.cost,
-            stages.engine.provenance,
+            stages.provenance,
         )
 
 
@@ -91,8 +87,8 @@ class _Assignment(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_cluster(job: Job, settings: ModelSettings) -> Iterator["Cluster"]:
-    if settings.device not in ("auto", "cpu", "cuda"):
+def open_cluster(job: Job, model: ModelToLoad) -> Iterator["Cluster"]:
+    if model.settings.device not in ("auto", "cpu", "cuda"):
         raise PairscoreError("with --ray, --device is auto, cpu or cuda: Ray assigns the GPUs")
     with ray_session(job.ray or "local") as ray:
         count, needs = _share_out(ray.nodes(), job)
@@ -100,7 +96,7 @@ def open_cluster(job: Job, settings: ModelSettings) -> Iterator["Cluster"]:
             **needs, max_restarts=-1, max_task_retries=_RETRIES, max_concurrency=_IN_FLIGHT
         )
         threads = max(int(needs["num_cpus"]), 1)
-        actors = [_Actor(actor.remote(job, settings, threads)) for _ in range(count)]
+        actors = [_Actor(actor.remote(job, model, threads)) for _ in range(count)]
         _log.info("Ray: %d worker(s) on %s", count, "GPUs" if needs["num_gpus"] else "CPUs")
         try:
             yield Cluster(ray, actors)

@@ -1,7 +1,6 @@
 """What a job is asked to do, and what it reports."""
 
 import dataclasses
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,9 +75,6 @@ class Job:
             chosen |= dataclasses.asdict(group)
         if len(self.models) > 1:
             chosen |= {name: [vars(each)[name] for each in self.models] for name in MODEL_OPTIONS}
-        if self.request.frequencies and (table := Path(self.request.frequencies)).is_file():
-            with table.open("rb") as file:
-                chosen["frequencies"] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in (chosen | {"shard": self.shard}).items()

@@ -76,10 +76,10 @@ def _begin_or_resume(job: Job, folder: Folder, identity: dict[str, Any], restart
 def _check_names(job: Job) -> None:
     """A mistyped model must not show hours into a sweep, or after --restart has cost the scores."""
     if job.ray in (None, "local"):  # a cluster's driver need not have the models
-        from pairscore.loaders.source import locate
+        from pairscore.loaders.checkpoint import find_checkpoint
 
         for settings in job.models:
-            locate(settings)
+            find_checkpoint(settings)
 
 
 def _complete(

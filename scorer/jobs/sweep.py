@@ -1,7 +1,6 @@
 """Scoring the staged work with each of a job's models, one in memory at a time."""
 
 import contextlib
-import dataclasses
 import gc
 import logging
 from collections.abc import Callable, Iterator
@@ -10,37 +9,35 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pairscore import __version__
 from pairscore.engine.passes import Backend, RowSet, score_all
 from pairscore.engine.results import model_labels
 from pairscore.errors import PairscoreError
 from pairscore.jobs.folder import Folder
 from pairscore.jobs.identity import differences
 from pairscore.jobs.job import Job
+from pairscore.jobs.model import ModelToLoad, as_begun
 from pairscore.jobs.pages import read_pages_ahead
 from pairscore.jobs.stage import Staged
 from pairscore.jobs.store import FolderStore
 from pairscore.progress import Stopwatch
 from pairscore.settings import ModelSettings
 
-OpenBackend = Callable[[Job, ModelSettings, Stopwatch], contextlib.AbstractContextManager[Backend]]
+OpenBackend = Callable[[Job, ModelToLoad, Stopwatch], contextlib.AbstractContextManager[Backend]]
 _log = logging.getLogger("pairscore")
 
 
 @contextlib.contextmanager
-def open_backend(job: Job, settings: ModelSettings, waits: Stopwatch) -> Iterator[Backend]:
+def open_backend(job: Job, model: ModelToLoad, waits: Stopwatch) -> Iterator[Backend]:
     """The model, loaded in this process or on Ray's workers."""
     if job.ray is not None:
         from pairscore.jobs.cluster import open_cluster
 
-        with open_cluster(job, settings) as cluster:
+        with open_cluster(job, model) as cluster:
             yield cluster
         return
-    from pairscore.engine.engine import Engine
     from pairscore.engine.pipeline import Pipeline
-    from pairscore.engine.stages import Stages
 
-    yield Pipeline(Stages(Engine(settings), job.request, job.word_rows, job.commit_every), waits)
+    yield Pipeline(model.load(job), waits)
 
 
 class DifferentJobError(PairscoreError):
@@ -87,7 +84,7 @@ class Sweep:
 
         with contextlib.ExitStack() as stack:
             with self.phases.timing("loading"):
-                to_load = _as_begun(settings, note)
+                to_load = as_begun(settings, note and note["provenance"])
                 backend = stack.enter_context(self.open_backend(self.job, to_load, self.waits))
             if note is None:
                 note = {"asked": asked, "provenance": backend.provenance}
@@ -120,13 +117,3 @@ class Sweep:
 
 def _is_whole(note: dict[str, Any], store: FolderStore) -> bool:
     return "finished" in note and note["finished"]["parts"] == len(store.parts())
-
-
-def _as_begun(settings: ModelSettings, note: dict[str, Any] | None) -> ModelSettings:
-    """A job that another release began keeps the start token that its rule chose."""
-    if note is None or settings.bos != "auto":
-        return settings
-    begun = note["provenance"]
-    if begun["version"] == __version__ or begun["method"] != "causal":
-        return settings
-    return dataclasses.replace(settings, bos=begun["start_token"] or "none")

@@ -12,7 +12,7 @@ import polars as pl
 from pairscore.errors import PairscoreError
 from pairscore.stimuli.join import UNSPACED
 from pairscore.suites.formula import Region, evaluate
-from pairscore.suites.reading import Sentence, Suite, read_suite
+from pairscore.suites.reading import Sentence, Suite, read_each_suite
 
 if TYPE_CHECKING:
     from pairscore.api import Scorer
@@ -59,7 +59,7 @@ def read_suites(sources: Source | Iterable[Source], predictions: str) -> list[Su
     if predictions not in ("all", "first"):
         raise PairscoreError(f"predictions must be all or first, not {predictions!r}")
     listed = [sources] if isinstance(sources, str | Path | Mapping) else list(sources)
-    suites = [read_suite(source, predictions == "first") for source in listed]
+    suites = [each for source in listed for each in read_each_suite(source, predictions == "first")]
     if not suites:
         raise PairscoreError("no suite was given")
     name, count = Counter(suite.name for suite in suites).most_common(1)[0]

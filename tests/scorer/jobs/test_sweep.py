@@ -13,6 +13,7 @@ from pairscore import Scorer, score_files
 from pairscore.engine.engine import Engine
 from pairscore.io import read_results
 from pairscore.jobs import run, stage, sweep
+from pairscore.jobs.model import ModelToLoad
 from tests.tiny import save_model
 
 
@@ -31,9 +32,9 @@ def loads(monkeypatch):
     """For each model that loads: its name, and how many earlier ones are still in memory."""
     real, models, seen = Engine.__init__, [], []
 
-    def load(engine, settings):
+    def load(engine, settings, *more):
         seen.append((settings.model, sum(model() is not None for model in models)))
-        real(engine, settings)
+        real(engine, settings, *more)
         models.append(weakref.ref(engine.model))
 
     monkeypatch.setattr(Engine, "__init__", load)
@@ -88,9 +89,10 @@ def test_revisions_get_a_column_and_a_name_sets_the_model(
 ):
     folders = {"step1": tiny_model, "step2": other}
 
-    def from_folder(job, settings, waits):
+    def from_folder(job, model, waits):
+        settings = model.settings
         local = dataclasses.replace(settings, model=folders[settings.revision], revision=None)
-        return sweep.open_backend(job, local, waits)
+        return sweep.open_backend(job, ModelToLoad(local), waits)
 
     monkeypatch.setattr(run, "open_backend", from_folder)
     monkeypatch.setattr(run, "_check_names", lambda job: None)
