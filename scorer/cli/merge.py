@@ -5,12 +5,16 @@ from pathlib import Path
 
 import click
 
+from pairscore.cli.dialect import dialect_options
+from pairscore.settings import Dialect
+
 
 @click.command()
 @click.argument("shards", nargs=-1, required=True, metavar="SHARD...")
 @click.option("-o", "--output", metavar="OUT", help="[default: TSV on standard output]")
 @click.option("--overwrite", is_flag=True, help="Replace a finished OUT.")
-def merge(shards: tuple[str, ...], output: str | None, overwrite: bool) -> None:
+@dialect_options
+def merge(shards: tuple[str, ...], output: str | None, overwrite: bool, dialect: Dialect) -> None:
     """Join the outputs of `score --shard` in input order.
 
     Every shard of the job must be given, once. The exit status is that of `score`.
@@ -19,7 +23,7 @@ def merge(shards: tuple[str, ...], output: str | None, overwrite: bool) -> None:
     from pairscore.jobs.summary import unscored_lines
 
     path = None if output in (None, "-") else Path(str(output))
-    tally = merge_shards(shards, path, overwrite)
+    tally = merge_shards(shards, path, overwrite, dialect)
     first = f"Merged {tally.sentences:,} sentences from {len(shards)} shard(s)"
     click.echo("\n".join([first, *unscored_lines(tally.unscored)]), err=True)
     if tally.unscored:

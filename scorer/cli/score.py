@@ -42,7 +42,7 @@ _HEADINGS = {
     "--predictors --top-k --frequencies",
     "The model": "--revision --name --tokenizer --chat --method --segmenter --device --dtype "
     "--batch-tokens --trust-remote-code --allow-pickle",
-    "How the files are written": "--format --encoding --delimiter --quotes --sheet",
+    "How the files are written": "--input-format --encoding --delimiter --quotes --sheet",
     "Long runs": "--restart --commit-every --shard --ray --workers",
 }
 

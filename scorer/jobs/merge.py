@@ -13,13 +13,16 @@ from pairscore.io.schema import CommonSchema, conform
 from pairscore.io.write import check_output, write_frames
 from pairscore.jobs.identity import differences
 from pairscore.jobs.restore import Tally, in_input_order
+from pairscore.settings import Dialect
 
 
-def merge_shards(shards: Sequence[str], output: Path | None, overwrite: bool) -> Tally:
+def merge_shards(
+    shards: Sequence[str], output: Path | None, overwrite: bool, dialect: Dialect
+) -> Tally:
     check_output(output, shards, overwrite)
-    provenance = _one_whole_job(shards)
+    provenance = _one_whole_job(shards, dialect)
     common = CommonSchema()
-    for frame in _frames(shards):
+    for frame in _frames(shards, dialect):
         common.add(frame)
     schema = common.schema
     if "_row" not in schema or "status" not in schema:
@@ -27,16 +30,16 @@ def merge_shards(shards: Sequence[str], output: Path | None, overwrite: bool) ->
     expected, tally = provenance.pop("sentences"), Tally()
     beside = output.parent if output else None
     with tempfile.TemporaryDirectory(prefix=".pairscore-", dir=beside) as scratch:
-        frames = (conform(frame, schema) for frame in _frames(shards))
+        frames = (conform(frame, schema) for frame in _frames(shards, dialect))
         ordered = in_input_order(frames, Path(scratch), expected, tally, "the shards")
         merged = ordered if expected else [pl.DataFrame(schema=schema)]
         write_frames((frame.drop("_row") for frame in merged), output, provenance, overwrite)
     return tally
 
 
-def _frames(shards: Sequence[str]) -> Iterator[pl.DataFrame]:
+def _frames(shards: Sequence[str], dialect: Dialect) -> Iterator[pl.DataFrame]:
     for path in shards:
-        with open_results(path) as (source, provenance):
+        with open_results(path, dialect) as (source, provenance):
             rows = 0
             for frame in source.sound_frames():
                 rows += frame.height
@@ -45,13 +48,13 @@ def _frames(shards: Sequence[str]) -> Iterator[pl.DataFrame]:
             raise PairscoreError(f"{path} has {rows:,} rows, and was written with {written:,}")
 
 
-def _one_whole_job(shards: Sequence[str]) -> dict[str, Any]:
+def _one_whole_job(shards: Sequence[str], dialect: Dialect) -> dict[str, Any]:
     """The provenance that the shards share, once each of them is known to be there."""
     shared: dict[str, Any] = {}
     records: list[dict[str, Any]] = []
     found: dict[int, str] = {}
     for path in shards:
-        with open_results(path) as (_, provenance):
+        with open_results(path, dialect) as (_, provenance):
             shard = provenance.get("options", {}).get("shard")
         if not shard:
             raise PairscoreError(
