@@ -9,7 +9,7 @@ NEWEST_CHARDET := $(PIP) --upgrade --no-warn-conflicts "chardet>=7"
 # A strict editable install links each file, so it must be redone when one is added or removed.
 STAMP := .venv/installed-$(firstword $(shell find scorer kernels experiments -type f ! -name '*.pyc' | sort | cksum))
 
-.PHONY: install demo test lint bench bench-scale bench-gpu reproduce clean
+.PHONY: install demo test lint bench bench-scale bench-host bench-gpu reproduce clean
 
 install: $(STAMP)
 
@@ -43,6 +43,9 @@ bench: install .venv/peers
 
 bench-scale: install
 	$(BIN)/python -m bench.scale $(PARTS)
+
+bench-host: install
+	$(BIN)/python -m bench.host
 
 # A GPU machine may have its own torch and no network. There, the checkout is used in place.
 ifneq ($(filter bench-gpu,$(MAKECMDGOALS)),)

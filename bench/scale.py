@@ -1,8 +1,7 @@
-"""Long runs: `python -m bench.scale [memory] [kills] [host]`, with JSON under out/bench/.
+"""Long runs: `python -m bench.scale [memory] [kills]`, with JSON under out/bench/.
 
 memory  peak memory and time of `pairscore score` at a number of pairs, and at ten times as many
 kills   a job that is killed at random moments and resumed, against an uninterrupted one
-host    a whole job with the model left out, against the tokenizer's own batch rate
 """
 
 import json
@@ -24,14 +23,14 @@ import numpy as np
 import polars as pl
 
 from pairscore import __version__
+from pairscore.files import atomic_write
 from pairscore.io.write import write_frames
 from pairscore.jobs.folder import Folder
-from pairscore.jobs.job import Job, unfinished
-from pairscore.settings import ModelSettings
+from pairscore.jobs.job import unfinished
+from pairscore.jobs.store import parts_in
 
-GPT2 = "openai-community/gpt2"
+FORMAT = 1  # of the JSON files
 STEP = 20_000  # pairs made at a time
-STAGES = ("reading", "scoring", "writing")
 WORDS = pl.Series([first + rest for first in "bcdfghlmnprst" for rest in ("at", "en", "ig", "ox")])
 
 
@@ -123,11 +122,8 @@ def kills(scratch: Path, scale: float) -> dict[str, Any]:
     output = scratch / "out.parquet"
     folder = Folder(unfinished(output))
 
-    def stage() -> int:
-        if output.exists():
-            return len(STAGES)
-        scored = sum(part.stop - part.start for part in folder.parts())
-        return 0 if folder.note("staged") is None else 1 if scored < 2 * count else 2
+    def scored() -> int:
+        return sum(part.rows for part in parts_in(folder.path / "scores" / "0"))
 
     def wait(child: subprocess.Popen[bytes], reached: Callable[[], bool]) -> float:
         while child.poll() is None and not reached():
@@ -135,7 +131,7 @@ def kills(scratch: Path, scale: float) -> dict[str, Any]:
         return time.perf_counter()
 
     def start() -> subprocess.Popen[bytes]:
-        """The job, once it has loaded its model, at which point it empties its scratch folder."""
+        """The job, once it has opened its folder, at which point it empties the scratch folder."""
         folder.scratch.mkdir(parents=True, exist_ok=True)
         (mark := folder.scratch / "mark").touch()
         child = subprocess.Popen(command(source, "-m", model, "-o", output, "--commit-every", 0.3))
@@ -149,111 +145,62 @@ def kills(scratch: Path, scale: float) -> dict[str, Any]:
         output.unlink()
         return result
 
-    def wait_for_stage(child: subprocess.Popen[bytes], wanted: int) -> float:
-        return wait(child, lambda: stage() >= wanted)
+    def wait_for_start(child: subprocess.Popen[bytes], stage: str) -> float:
+        before = scored()
+        begun = {
+            "reading": lambda: True,
+            "scoring": lambda: scored() > before,
+            "writing": lambda: any(folder.scratch.glob("draft*")),
+        }
+        return wait(child, begun[stage])
 
-    child = start()
-    spans = np.diff([wait_for_stage(child, wanted) for wanted in range(len(STAGES) + 1)])
+    ended = {
+        "reading": (folder.path / "staged.json").exists,
+        "scoring": lambda: scored() == 2 * count,
+        "writing": output.exists,
+    }
+    child, spans = start(), {}
+    for stage, has_ended in ended.items():
+        began = wait_for_start(child, stage)
+        spans[stage] = wait(child, has_ended) - began
     reference, draw, landed = finish(child), random.Random(0), Counter[str]()
-    for wanted, share in [(0, 0.6)] * 5 + [(1, 0.15)] * 10 + [(2, 0.6)] * 5:
-        wait_for_stage(child := start(), wanted)
-        time.sleep(draw.uniform(0, share * spans[wanted]))
+    for stage, share in [("reading", 0.6)] * 5 + [("scoring", 0.03)] * 10 + [("writing", 0.4)] * 5:
+        wait_for_start(child := start(), stage)
+        time.sleep(draw.uniform(0, share * spans[stage]))
         child.kill()
         child.wait()
         if output.exists():
             raise click.ClickException("the job outran a kill; try a larger --scale")
-        landed[STAGES[stage()]] += 1
+        landed[next(name for name, has_ended in ended.items() if not has_ended())] += 1
     result, scores = finish(start()), ("logprob", "mean_logprob")
     gap = np.abs((result["logprob"] - reference["logprob"]).to_numpy()).max()
     same_rows = result.drop(scores).equals(reference.drop(scores))
     return {"pairs": count, "kills": landed, "same_rows": same_rows, "largest_gap": float(gap)}
 
 
-class NoModel:
-    """Plans the real tree, and scores it with zeros."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        from pairscore.models.base import ModelInfo
-
-        self.tokenizer = tokenizer
-        self.info = ModelInfo(name="none", revision="none", parameters=1, max_length=1024)
-
-    def plan(self, sequences: Any, subsets: Any) -> Any:
-        from pairscore.models.tree import TreePlan
-        from pairscore.plan.tree import build_tree
-
-        return TreePlan(build_tree(sequences), subsets)
-
-    def run(self, plan: Any, progress: Any) -> Any:
-        from pairscore.models.base import Scores
-
-        return Scores(np.zeros(len(plan.tree.edge_of), np.float32))
-
-
-def tokenizer_rate(encode: Any, table: pl.DataFrame) -> float:
-    """Pairs a second through the library's batch call alone, with its results left unread."""
-    context = table["context"] + " " if "context" in table else ""
-    texts = table.select(pl.concat_list(context + table["s_ha"], context + table["s_ga"]))
-    strings = texts.to_series().explode().to_list()
-    began = time.perf_counter()
-    for start in range(0, len(strings), 2048):
-        encode(strings[start : start + 2048], add_special_tokens=False)
-    return table.height / (time.perf_counter() - began)
-
-
-def host(scratch: Path, scale: float, shapes: tuple[str, ...]) -> list[dict[str, Any]]:
-    import transformers
-
-    from pairscore.engine.engine import Engine
-    from pairscore.jobs.local import Local
-    from pairscore.jobs.run import run_job
-    from pairscore.tokens.hub import HubTokenizer
-
-    backend = transformers.AutoTokenizer.from_pretrained(GPT2).backend_tokenizer
-    tokenizer = HubTokenizer(transformers.AutoTokenizer.from_pretrained(GPT2), GPT2)
-    words = pl.Series(tokenizer.pieces()).str.extract("^Ġ([a-z]{2,})$").drop_nulls()[:5000]
-    source, settings = scratch / "in.jsonl", ModelSettings(GPT2, device="cpu")
-    job = Job((str(source),), scratch / "out.parquet", settings, overwrite=True)
-    engine, rows = Engine(settings, NoModel(tokenizer)), []
-    for shape in shapes:
-        for count in (1_000, int(100_000 * scale), int(1_000_000 * scale)):
-            starts = range(0, count, STEP)
-            frames = (pairs(words, n, min(STEP, count - n), shape == "topic") for n in starts)
-            write_frames(frames, source, {}, overwrite=True)
-            sample = pl.read_ndjson(source, n_rows=50_000)
-            before = tokenizer_rate(backend.encode_batch, sample)
-            summary = run_job(job, Local(job, engine))
-            own = (before + tokenizer_rate(backend.encode_batch, sample)) / 2
-            rate = count / summary.seconds
-            row = {"shape": shape, "pairs": count, "tokens": summary.tokens}
-            row |= {"pairs_per_s": round(rate), "tokenizer_pairs_per_s": round(own)}
-            rows += [row | {"share": round(rate / own, 2)}] * (count > 1_000)  # else a warm-up
-    return rows
-
-
-@click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["memory", "kills", "host"]))
-@click.option("--scale", default=1.0, help="Multiply every number of pairs by this.")
-@click.option("--formats", nargs=2, default=("csv", "parquet"), help="In and out, for memory.")
-@click.option("--shape", "shapes", type=click.Choice(["short", "topic"]), multiple=True)
-def main(parts: tuple[str, ...], scale: float, formats: tuple[str, str], shapes: Any) -> None:
+def record(part: str, result: object) -> None:
+    """Print a part's figures, and keep them with the machine's description."""
     libraries = ("polars", "tokenizers", "torch", "transformers")
     machine = {"system": platform.platform(), "cores": os.cpu_count(), "pairscore": __version__}
     machine |= {name: version(name) for name in libraries}
-    for part in parts or ("memory", "kills", "host"):
+    (path := Path("out/bench") / f"scale-{part}.json").parent.mkdir(parents=True, exist_ok=True)
+    stored = {"format": FORMAT, "machine": machine, part: result}
+    with atomic_write(path) as file:
+        file.write(json.dumps(stored, indent=2).encode() + b"\n")
+    click.echo(f"{part}: {json.dumps(result)}")
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(["memory", "kills"]))
+@click.option("--scale", default=1.0, help="Multiply every number of pairs by this.")
+@click.option("--formats", nargs=2, default=("csv", "parquet"), help="In and out, for memory.")
+def main(parts: tuple[str, ...], scale: float, formats: tuple[str, str]) -> None:
+    for part in parts or ("memory", "kills"):
         with tempfile.TemporaryDirectory(prefix="pairscore-bench-") as name:
-            result: Any
-            if part == "host":
-                result = host(Path(name), scale, shapes or ("short", "topic"))
+            if part == "memory":
+                record(part, memory(Path(name), scale, formats))
             else:
-                result = (
-                    memory(Path(name), scale, formats)
-                    if part == "memory"
-                    else kills(Path(name), scale)
-                )
-        (path := Path("out/bench") / f"scale-{part}.json").parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"machine": machine, part: result}, indent=2) + "\n")
-        click.echo(f"{part}: {json.dumps(result)}")
+                record(part, kills(Path(name), scale))
 
 
 if __name__ == "__main__":
