@@ -10,8 +10,9 @@ from pairscore.engine.grouping import size_of, sliced
 from pairscore.jobs.pages import read_pages, write_pages
 from pairscore.jobs.threads import ahead
 
-RUN_BYTES = 16 << 20
-FAN_IN = 32  # runs merged at once, so that a page of each makes one run's worth
+# Up to their product, 4 GB or about three million pairs with contexts, a row is spilled only once.
+RUN_BYTES = 64 << 20
+FAN_IN = 64  # runs merged at once, so that a page of each makes one run's worth
 
 
 class DiskSorter:
