@@ -1,8 +1,9 @@
 """`Scorer`: tables in, tables out."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -14,20 +15,29 @@ from pairscore.engine.pipeline import Pipeline
 from pairscore.engine.results import attach
 from pairscore.engine.stages import Stages
 from pairscore.engine.work import MemoryStore
+from pairscore.loaders.load import load_model
 from pairscore.settings import Layout, ModelSettings, Names, Request, check_fast, take
 from pairscore.stimuli.reader import StimulusReader
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from pairscore.loaders.memory import InMemoryModel
 
 
 class Scorer:
     """A language model that scores tables of sentences.
 
-    `model` is a hub name or a folder. The other arguments are the options of `pairscore score`;
-    `chat` and `fast` are the defaults of this scorer's calls.
+    `model` and `tokenizer` are each a hub name, a folder, or an object of transformers or peft. A
+    model object is scored with the weights that it has at each call, and is never changed.
+
+    The other arguments are the options of `pairscore score`; `chat` and `fast` are the defaults of
+    this scorer's calls.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: "str | os.PathLike[str] | nn.Module",
         *,
         revision: str | None = None,
         device: Any = "auto",
@@ -45,8 +55,9 @@ class Scorer:
         fast: bool = False,
     ) -> None:
         refuse_after_fork()
+        tokenizer_object = None if isinstance(tokenizer, str | os.PathLike) else tokenizer
         settings = ModelSettings(
-            model=os.fspath(model),
+            model=_name_of(model),
             revision=revision,
             device=device,
             dtype=dtype,
@@ -57,13 +68,29 @@ class Scorer:
             batch_tokens=batch_tokens,
             trust_remote_code=trust_remote_code,
             allow_pickle=allow_pickle,
-            tokenizer=tokenizer,
+            tokenizer=tokenizer if tokenizer_object is None else None,
             name=name,
         )
         check_fast(settings, fast)
-        self._engine = Engine(settings)
         self._chat, self._fast = chat, fast
-        self._provenance = self._engine.provenance
+        self._in_memory: InMemoryModel | None = None
+        if isinstance(model, str | os.PathLike):
+            self._engine = Engine(settings, load_model(settings, tokenizer_object))
+        else:
+            from pairscore.loaders import memory  # it imports transformers, which is slow
+
+            self._in_memory = memory.InMemoryModel(model, settings, tokenizer_object)
+        with self._current_engine() as engine:
+            self._provenance = engine.provenance
+
+    @contextlib.contextmanager
+    def _current_engine(self) -> Iterator[Engine]:
+        """A model in memory gets a new engine for each call, as its weights may have changed."""
+        if self._in_memory is None:
+            yield self._engine
+        else:
+            with self._in_memory.lend() as (settings, model):
+                yield Engine(settings, model)
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -115,8 +142,17 @@ class Scorer:
         layout = take(Layout, options)
         request = take(Request, options).for_layout(layout)
         refuse_after_fork()
-        results, self._provenance = _score_table(self._engine, table, layout, request, progress)
+        with self._current_engine() as engine:
+            results, self._provenance = _score_table(engine, table, layout, request, progress)
         return results
+
+
+def _name_of(model: object) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    from pairscore.loaders.memory import name_of
+
+    return name_of(model)
 
 
 def _score_table(

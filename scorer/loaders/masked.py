@@ -27,7 +27,7 @@ def masked_model(
     """`module` is consumed. `fresh` loads another copy, should a failed attempt have changed it."""
     if tokenizer.mask_id is None:
         raise PairscoreError(f"{info.name} is a masked LM, but its tokenizer has no mask token")
-    from_zero = _is_rinna_roberta(module.config, tokenizer)
+    from_zero = _is_rinna_roberta(module.config, tokenizer, info.name)
     model = MaskedModel(module, info, tokenizer, batch_tokens, from_zero)
     probed = False
 
@@ -45,15 +45,22 @@ def masked_model(
     return MaskedModel(fresh(), info, tokenizer, batch_tokens, from_zero) if probed else model
 
 
-def _is_rinna_roberta(config: Any, tokenizer: Tokenizer) -> bool:
+def _is_rinna_roberta(config: Any, tokenizer: Tokenizer, name: str) -> bool:
     """It was trained on positions from 0, where transformers' RoBERTa starts after the padding id.
 
     Its configuration does not say so, so it is known by its vocabulary.
     """
-    return (
-        config.model_type == "roberta"
-        and tokenizer.pieces()[: len(_RINNA_SPECIALS)] == _RINNA_SPECIALS
+    specials = tokenizer.pieces()[: len(_RINNA_SPECIALS)] if config.model_type == "roberta" else []
+    if specials != _RINNA_SPECIALS:
+        return False
+    if tokenizer.frame.opening == [specials.index("[CLS]")]:
+        return True
+    log.warning(
+        "%s has the special tokens of rinna's RoBERTa, but its tokenizer adds no [CLS]. If it is "
+        "that model, give the tokenizer by name or folder.",
+        name,
     )
+    return False
 
 
 def _narrows_exactly(model: MaskedModel) -> bool:

@@ -62,6 +62,8 @@ def _load_weights(source: Source, config: Any, settings: ModelSettings, dtype: t
     with loading(source, "weights"), without_adapter(source) as base:
         module, report = _auto_class(config).from_pretrained(
             **base.location,
+            # Else transformers 5.17 looks for an adapter on the main branch, even while offline.
+            adapter_kwargs={key: base.location[key] for key in ("revision", "local_files_only")},
             trust_remote_code=settings.trust_remote_code,
             dtype=dtype,
             attn_implementation="eager" if caps_attention(config) else None,

@@ -133,7 +133,7 @@ def test_an_adapter_that_cannot_be_applied(adapter, damage, message):
 def test_another_tokenizer(base, tiny_model, tmp_path):
     for file in base.glob("tokenizer*"):
         file.unlink()
-    with pytest.raises(PairscoreError, match="lacks its tokenizer"):
+    with pytest.raises(PairscoreError, match="lacks its tokenizer.*--tokenizer"):
         Scorer(base)
     reference = Reference(tiny_model)
     assert scores(base, tokenizer=tiny_model) == pytest.approx(
