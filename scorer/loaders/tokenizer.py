@@ -6,6 +6,7 @@ the file but the vocabulary. A Unigram model labelled `LlamaTokenizer` so become
 
 import copy
 import logging
+import re
 from typing import Any
 
 import tokenizers
@@ -143,18 +144,24 @@ def _notice_long_opening(tokenizer: Tokenizer, masked: bool) -> None:
 
 
 def _start_id(tokenizer: Tokenizer, loaded: Any, config: Any) -> int | None:
-    text_config = config.get_text_config()
-    numbers = [tokenizer.bos_id, tokenizer.eos_id]
-    if numbers != [None, None]:  # else the configuration's ids are only its class's defaults
-        for name in ("bos_token_id", "eos_token_id"):
-            given = getattr(text_config, name, None)
-            numbers += given if isinstance(given, list) else [given]
-    size = len(loaded)
-    named = loaded.convert_ids_to_tokens([n for n in numbers if n is not None and 0 <= n < size])
-    if named:
-        ids = loaded.convert_tokens_to_ids(list(SEPARATOR_NAMES))
-        listed = loaded.convert_ids_to_tokens([number for number in ids if number is not None])
-        named += [piece for piece in SEPARATOR_NAMES if piece in listed]
+    named = [str(token) for token in (loaded.bos_token, loaded.eos_token) if token is not None]
+    if named:  # else the model was trained without any such token
+        named += _configured_markers(loaded, config)
+        for name in SEPARATOR_NAMES:
+            number = loaded.convert_tokens_to_ids(name)  # the unknown token's, if it has no such
+            if number is not None and loaded.convert_ids_to_tokens(number) == name:
+                named.append(name)
     prepended = next(iter(loaded.convert_ids_to_tokens(tokenizer.frame.opening)), None)
     piece = start_token(prepended, named, tokenizer.chat_template)
     return None if piece is None else int(loaded.convert_tokens_to_ids(piece))
+
+
+def _configured_markers(loaded: Any, config: Any) -> list[str]:
+    """The BOS and EOS of config.json. Those may be only defaults, and name any token or none."""
+    numbers, size = [], len(loaded)
+    for name in ("bos_token_id", "eos_token_id"):
+        given = getattr(config.get_text_config(), name, None)
+        numbers += given if isinstance(given, list) else [given]
+    pieces = loaded.convert_ids_to_tokens([n for n in numbers if n is not None and 0 <= n < size])
+    markers = (piece for piece in pieces if re.fullmatch(r"<.+>|\[.+]", piece or ""))
+    return [piece for piece in markers if piece not in (loaded.unk_token, loaded.pad_token)]

@@ -7,8 +7,10 @@ from datetime import datetime
 Messages = list[dict[str, str]]
 
 _REPLY = "\ue000reply\ue000"  # private-use characters, so that no message holds it
-# Some templates write today's date, and scores must not depend on the day.
-_DATE = datetime(2024, 7, 26)
+# Some templates write today's date, and scores must not depend on the day. transformers passes no
+# function to a template, so this macro hides its `strftime_now`.
+_FIELDS = "".join(f"|replace('%{c}', '{datetime(2024, 7, 26):%{c}}')" for c in "aAbBdHmMSyY")
+_FIXED_DATE = "{% macro strftime_now(f) %}{{ f|replace('%-', '%')" + _FIELDS + " }}{% endmacro %}\n"
 
 
 class TemplateRefusal(Exception):
@@ -35,8 +37,7 @@ class ChatTemplate:
         try:
             rendered, _ = render_jinja_template(
                 conversations=[conversation],
-                chat_template=self.source,
-                strftime_now=_DATE.strftime,
+                chat_template=_FIXED_DATE + self.source,
                 **self.special_tokens,
             )
         except Exception as error:  # a template is a program, and may fail in any way

@@ -1,5 +1,7 @@
+import random
 import sys
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -50,3 +52,36 @@ def test_a_missing_dictionary_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "unidic", None)
     with pytest.raises(PairscoreError, match="python -m unidic download"):
         tagger.__wrapped__("unidic")
+
+
+SENTENCE_PARTS = [
+    "。",
+    "。",
+    "猫が",
+    "鳴いた",
+    "モーニング娘",
+    "は",
+    "ははは",
+    "東京",
+    "ー",
+    "」",
+    " ",
+    "ア",
+    "一",
+]
+
+
+@pytest.mark.parametrize("dictionary", ["juman", "unidic-lite"])
+def test_parsing_by_sentence_changes_no_morpheme(dictionary):
+    draw = random.Random(0)
+    texts = ["".join(draw.choices(SENTENCE_PARTS, k=draw.randrange(12))) for _ in range(2000)]
+    expected = [tagger(dictionary).parse(" ".join(text.split())).split() for text in texts]
+    assert morphemes(texts, dictionary) == expected
+
+
+def test_a_shared_context_is_parsed_once(monkeypatch):
+    parse, seen = tagger("juman").parse, []
+    spy = SimpleNamespace(parse=lambda text: seen.append(text) or parse(text))
+    monkeypatch.setattr("pairscore.tokens.morphemes.tagger", lambda _: spy)
+    morphemes([f"昨日は雨が降った。猫{particle}鳴いた。" for particle in "はがも"], "juman")
+    assert "".join(seen).count("昨日") == 1

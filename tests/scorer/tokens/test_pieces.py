@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
 from pairscore.tokens.morphemes import tagger
-from pairscore.tokens.pieces import PieceTokenizer
-from tests.tiny_japanese import awkward_text, piece_model, strings
+from pairscore.tokens.pieces import PieceEncoder, PieceTokenizer
+from tests.tiny_japanese import awkward_text, piece_model, sentences, strings
 
 
 def nfkc(text):
@@ -83,3 +83,28 @@ def test_a_bare_prefix_belongs_to_the_morpheme_after_it():
 def test_the_name_of_a_special_token_is_only_text():
     tokenizer = PieceTokenizer(processor_of(), "")
     assert tokenizer.eos_id not in tokenizer.encode(strings(["猫</s>"]), False).ids
+
+
+@pytest.mark.parametrize("name", list(PIPELINES)[:4])
+def test_spelled_offsets_are_the_librarys(name):
+    encoder = PieceEncoder(processor_of(**PIPELINES[name][0]))
+
+    @given(st.lists(awkward_text | st.text(max_size=4), max_size=20))
+    def check(texts):
+        ours, theirs = (
+            encoder.encode(strings(texts), True),
+            encoder.encode_by_library(strings(texts)),
+        )
+        assert ours.ids.tolist() == theirs.ids.tolist()
+        assert ours.spans.tolist() == theirs.spans.tolist()
+
+    check()
+
+
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_ordinary_text_needs_no_offsets_from_the_library(monkeypatch, byte_fallback):
+    encoder = PieceEncoder(processor_of(byte_fallback=byte_fallback))
+    texts = strings([*sentences(20), "鱧𩸽（ＤＶＤ）を\u3000見た！"])
+    right = encoder.encode_by_library(texts).spans.tolist()
+    monkeypatch.setattr(encoder, "encode_by_library", None)
+    assert encoder.encode(texts, True).spans.tolist() == right
