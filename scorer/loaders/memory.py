@@ -18,7 +18,7 @@ from pairscore.loaders.borrow import borrow
 from pairscore.loaders.causal import causal_model
 from pairscore.loaders.masked import masked_model
 from pairscore.loaders.module import caps_attention, describe, is_masked, refuse_encoder_decoder
-from pairscore.loaders.source import locate_tokenizer
+from pairscore.loaders.source import brief, locate_tokenizer
 from pairscore.loaders.tokenizer import load_tokenizer, tokenizer_of
 from pairscore.models.base import Model
 from pairscore.models.device import choose_device
@@ -125,7 +125,12 @@ def _unwrapped(model: Any) -> Any:
 
 def _plain_copy(module: Any, device: torch.device, dtype: torch.dtype) -> Any:
     """A copy around the same weights, without the settings that training gives a model."""
-    copy = borrow(module, device, dtype)
+    try:
+        copy = borrow(module, device, dtype)
+    except TypeError as error:  # as for an open file or a lock
+        raise PairscoreError(
+            f"{name_of(module)} has an attribute or a hook that cannot be copied: {brief(error)}"
+        ) from error
     # For mixed precision, accelerate and the Trainer wrap the forward pass in autocast.
     if "_original_forward" in vars(copy):
         copy.forward = copy._original_forward

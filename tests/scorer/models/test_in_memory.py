@@ -2,6 +2,7 @@
 
 import copy
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -60,6 +61,7 @@ def checkpointed(model):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:.*gradient_checkpointing_enable")
 @pytest.mark.parametrize(
     "make",
     [
@@ -161,6 +163,12 @@ def test_a_masked_model(tmp_path):
     assert found == pytest.approx(scores(Scorer(tmp_path)), abs=1e-4)
 
 
+def holding_a_lock():
+    model = random_model("gpt2")
+    model.lock = threading.Lock()
+    return model
+
+
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
@@ -170,6 +178,7 @@ def test_a_masked_model(tmp_path):
         (lambda: random_model("gpt2"), {"tokenizer": 3}, "a tokenizer must be"),
         (lambda: random_model("gpt2"), {"revision": "main"}, "a revision does not apply"),
         (lambda: random_model("gpt2").to("meta"), {}, "not in memory"),
+        (holding_a_lock, {}, "cannot be copied"),
     ],
 )
 def test_refusals(make, options, message):
