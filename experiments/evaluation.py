@@ -1,29 +1,55 @@
 """Runs one model over everything that the two papers ask of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from pairscore.experiments.islands.items import ItemSet
-from pairscore.experiments.models import Subject
+from pairscore.experiments.models import Subject, Training
+from pairscore.experiments.profiles import GPT2
 from pairscore.experiments.steps import Result
 from pairscore.experiments.tables import Gap
-from pairscore.experiments.topic import instances
+from pairscore.experiments.topic import argument, instances
 from pairscore.experiments.topic.dataset import Dataset
 from pairscore.experiments.topic.model_tables import model_ratios
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One model's results, by the key of the data set or item set."""
+    """The results of one model, or of one seed of it, by the key of the data set or item set."""
 
     provenance: dict[str, Any]
-    training: dict[str, Any]
+    training: Training | None
     topic: dict[str, pl.DataFrame] = field(default_factory=dict)  # ratios
+    arguments: dict[str, pl.DataFrame] = field(default_factory=dict)  # ratios in variants of A
     islands: dict[str, pl.DataFrame] = field(default_factory=dict)  # region-level scores
     scores: dict[str, Result] = field(default_factory=dict)  # as scored, by a file's stem
+
+    @property
+    def left_to_right(self) -> bool:
+        return bool(self.provenance["method"] == "causal")
+
+    @property
+    def seed(self) -> int:
+        return self.training.seed if self.training else 0
+
+    @property
+    def architecture(self) -> str | None:
+        """As a recipe names it. Known only of our own models and the island paper's GPT-2."""
+        if self.training:
+            return self.training.recipe.architecture
+        return "transformer" if is_gpt2(self.provenance["model"]) else None
+
+
+Results = Mapping[str, Sequence[Evaluation] | Gap]  # by the model's label, one for each seed
+
+
+def is_gpt2(name: str) -> bool:
+    """Whether a hub name or a folder is called as the island paper's Transformer is."""
+    return Path(name).name == Path(GPT2).name
 
 
 def evaluate(
@@ -46,6 +72,9 @@ def evaluate(
                 scores[1],
             )
             result.topic[data.key] = model_ratios(scores[0])
+            if not model.masked:
+                ratios = argument.variant_ratios(model, data.title, data.instances, scores[0])
+                result.arguments[data.key] = ratios
     return result
 
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from pairscore.experiments import steps
 from pairscore.experiments.profiles import FULL_SIZE, SCALED_DOWN
 from pairscore.experiments.tables import Gap
 from pairscore.loaders.source import locate
+from pairscore.progress import duration
 from pairscore.settings import ModelSettings
-from pairscore.training.recipe import recipe_of
+from pairscore.training.recipe import Recipe, recipe_of
 
 log = logging.getLogger("pairscore")
 
@@ -28,6 +29,17 @@ class TrainingText:
     train: Path
     valid: Path | None
     description: str
+
+
+@dataclass(frozen=True)
+class Training:
+    """How one of our own models came to be."""
+
+    recipe: Recipe
+    seed: int
+    parameters: int
+    valid_perplexity: float
+    text: str  # what it was trained on, in words
 
 
 def label_of(name: str) -> str:
@@ -45,7 +57,7 @@ class Subject:
     revision: str | None
     cache: Path
     device: str
-    training: dict[str, Any] = field(default_factory=dict)
+    training: Training | None = None
     _loaded: tuple[dict[str, Any], Any] | None = None
 
     @property
@@ -74,7 +86,8 @@ class Subject:
 
     @property
     def _identity(self) -> tuple[object, ...]:
-        return self.label, self.revision
+        # A release may correct a score, so it takes none from an earlier one.
+        return self.label, self.revision, pairscore.__version__
 
     def _scorer(self, settings: dict[str, Any]) -> Any:
         if self._loaded is None or self._loaded[0] != settings:
@@ -98,18 +111,63 @@ def find(name: str, cache: Path, device: str) -> Subject:
     return Subject(name, name, locate(ModelSettings(name)).revision, cache, device)
 
 
-def train(
-    preset: str, text: TrainingText, overrides: Mapping[str, Any], out: Path, device: str
-) -> Subject:
-    """Train a preset, resume it, or find it finished."""
-    recipe = dataclasses.asdict(recipe_of(preset, dict(overrides)))
-    # The text files are named by their content.
-    identity = steps.key(recipe, text.train.name, text.valid and text.valid.name)
-    folder = out / "models" / f"{preset}-{identity}"
-    log.info(f"{label_of(preset)}: {folder}")
-    result = pairscore.train(
-        text.train, folder, preset=preset, valid=text.valid, device=device, **overrides
-    )
-    revision = locate(ModelSettings(str(folder))).revision
-    facts = recipe | result | {"text": text.description}
-    return Subject(label_of(preset), str(folder), revision, out / "cache", device, facts)
+@dataclass(frozen=True)
+class TrainingRun:
+    """One preset with one seed."""
+
+    preset: str
+    seed: int
+    text: TrainingText
+    overrides: Mapping[str, Any]
+    out: Path
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_of(self.preset, dict(self.overrides))
+
+    @property
+    def folder(self) -> Path:
+        settings = dataclasses.asdict(self.recipe)
+        if not self.recipe.average:
+            del settings["average"]  # so that the runs of 0.1, which lacked it, keep their folders
+        # The text files are named by their content.
+        valid = self.text.valid
+        name = f"{self.preset}-{steps.key(settings, self.text.train.name, valid and valid.name)}"
+        return self.out / "models" / (f"{name}-seed{self.seed}" if self.seed else name)
+
+    def train(self, device: str) -> Subject:
+        """Train the model, resume it, or find it finished."""
+        label, text = label_of(self.preset), self.text
+        log.info(f"{label}, seed {self.seed}: {self.folder}")
+        result = pairscore.train(
+            text.train,
+            self.folder,
+            preset=self.preset,
+            valid=text.valid,
+            seed=self.seed,
+            device=device,
+            **self.overrides,
+        )
+        revision = locate(ModelSettings(str(self.folder))).revision
+        training = Training(
+            self.recipe,
+            self.seed,
+            result["parameters"],
+            result["valid_perplexity"],
+            text.description,
+        )
+        return Subject(label, str(self.folder), revision, self.out / "cache", device, training)
+
+
+def announce_training_time(runs: Sequence[TrainingRun], device: str) -> None:
+    """Time one pass of each full-size model, and say how long its training will take."""
+    from pairscore.training.forecast import seconds_left
+
+    large = [run for run in runs if run.preset in FULL_SIZE]
+    left = {label_of(run.preset): seconds_left(run.recipe, run.folder, device) for run in large}
+    if total := sum(left.values()):
+        each = ", ".join(f"{label} {duration(seconds)}" for label, seconds in left.items())
+        log.info(
+            f"Estimated training time: {duration(total)} ({each}), besides segmenting the corpus "
+            "and validating. After an interruption, the same command resumes."
+        )

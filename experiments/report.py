@@ -1,7 +1,8 @@
 """Puts both papers' sections in order, and writes them as HTML, Markdown, CSV and LaTeX."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,21 @@ from typing import Any
 import polars as pl
 
 from pairscore import reports
-from pairscore.experiments import sources
-from pairscore.experiments.evaluation import Evaluation
+from pairscore.experiments import seeds, sources
+from pairscore.experiments.claims import claims_table
+from pairscore.experiments.evaluation import Evaluation, Results
+from pairscore.experiments.islands import claims as island_claims
+from pairscore.experiments.islands import released
 from pairscore.experiments.islands import tables as island_tables
 from pairscore.experiments.islands.items import ItemSet
 from pairscore.experiments.profiles import PROFILES
 from pairscore.experiments.tables import OURS, Gap, Table, published, table
-from pairscore.experiments.topic import human_tables, model_tables
+from pairscore.experiments.topic import argument, human_tables, model_tables
+from pairscore.experiments.topic import claims as topic_claims
 from pairscore.experiments.topic.dataset import NEEDS_VOTES, Dataset
+from pairscore.files import atomic_write
 from pairscore.io import write_results
 from pairscore.reports import Section
-from pairscore.reports.page import write_file
 
 TITLE = "Topicalization and relative-clause islands in Japanese: a reproduction"
 _INTRODUCTION = (
@@ -45,9 +50,19 @@ class Contents:
     profile: str
     found: Mapping[str, sources.Copy | Gap]
     datasets: Sequence[Dataset]
-    item_sets: Sequence[ItemSet]
-    results: Mapping[str, Evaluation | Gap]  # by the model's label
-    released: Section
+    item_sets: Sequence[ItemSet]  # our own first
+    results: Results
+    released_tokens: Mapping[str, pl.DataFrame] | Gap  # the island paper's surprisals, by model
+    gpt2_tokens: tuple[str, pl.DataFrame | Gap]  # a model's label, and our surprisals to compare
+
+    @property
+    def evaluated(self) -> dict[str, Sequence[Evaluation]]:
+        """The models that could be run."""
+        return {label: found for label, found in self.results.items() if not isinstance(found, Gap)}
+
+    @property
+    def left_to_right(self) -> dict[str, Sequence[Evaluation]]:
+        return {label: found for label, found in self.evaluated.items() if found[0].left_to_right}
 
 
 def write(out: Path, contents: Contents) -> tuple[Path, list[str]]:
@@ -56,68 +71,91 @@ def write(out: Path, contents: Contents) -> tuple[Path, list[str]]:
     tables = [block for section in body for block in section.blocks if isinstance(block, Table)]
     remedies = list(dict.fromkeys(gap.remedy for block in tables for gap in block.gaps))
     missing = [r for r in remedies if not any(r != other and other in r for other in remedies)]
-    profile = f"Profile “{contents.profile}”. {PROFILES[contents.profile].description}"
-    sections = [Section("About this report", [_INTRODUCTION, profile]), *body]
-    if missing:
-        sections.insert(1, Section("What is missing, and how to supply it", missing))
+    lacking = [Section("What is missing, and how to supply it", missing)] if missing else []
+    sections = [_claims(contents), *lacking, *body]
 
     page = out / "report.html"
     written = reports.export(out / "tables", sections, ("md", "csv", "tex"))
     written += reports.export(out / "figures", sections, ("svg", "pdf"))
     written += _write_scores(out / "scores", contents.results)
     markdown = reports.render_markdown(TITLE, sections).replace("\n![](", "\n![](figures/")
-    write_file(out / "report.md", markdown.encode())
+    with atomic_write(out / "report.md") as file:
+        file.write(markdown.encode())
     reports.write_page(page, TITLE, sections)
     _remove_stale(out, written)
     return page, missing
 
 
+def _claims(contents: Contents) -> Section:
+    models = contents.left_to_right
+    claims = [
+        *topic_claims.claims(contents.datasets, models),
+        *island_claims.claims(contents.item_sets[0], models, contents.released_tokens),
+    ]
+    profile = f"Profile “{contents.profile}”. {PROFILES[contents.profile].description}"
+    return Section("The papers' claims", [profile, claims_table(claims), _INTRODUCTION])
+
+
 def _sections(contents: Contents) -> list[Section]:
     results = contents.results
+    sections = seeds.sections(contents.evaluated, contents.datasets, contents.item_sets[0])
     judged = [data for data in contents.datasets if data.votes is not NEEDS_VOTES]
-    sections = [human_tables.section(data) for data in judged]
+    sections += [human_tables.section(data) for data in judged]
     # Tables with figures in them come before those that only say what they need.
     for data in sorted(contents.datasets, key=lambda data: isinstance(data.instances, Gap)):
-        ratios = _by_model(results, data.instances, "topic", data.key)
+        ratios = _by_model(results, data.instances, data.key, lambda seed: seed.topic)
         sections.append(model_tables.section(data, ratios))
+        if contents.left_to_right and not isinstance(data.instances, Gap):
+            variants = {
+                label: [seed.arguments[data.key] for seed in found]
+                for label, found in contents.left_to_right.items()
+            }
+            sections.append(argument.section(data, data.instances, variants))
     for items in contents.item_sets:
-        regions = _by_model(results, items.frame, "islands", items.key)
+        regions = _by_model(results, items.frame, items.key, lambda seed: seed.islands)
         sections.append(island_tables.section(items, regions))
-    provenance = [_models(results), *_training(results), _data(contents.found)]
-    return [*sections, contents.released, Section("Models and data", provenance)]
+    sections.append(released.section(contents.released_tokens, *contents.gpt2_tokens))
+    provenance = [_models(results), *_training(contents.evaluated), _data(contents.found)]
+    return [*sections, Section("Models and data", provenance)]
 
 
 def _by_model(
-    results: Mapping[str, Evaluation | Gap], stimuli: pl.DataFrame | Gap, paper: str, key: str
-) -> Mapping[str, pl.DataFrame | Gap]:
+    results: Results,
+    stimuli: pl.DataFrame | Gap,
+    key: str,
+    paper: Callable[[Evaluation], Mapping[str, pl.DataFrame]],
+) -> Mapping[str, Sequence[pl.DataFrame] | Gap]:
     """Each model's results on some stimuli, or else what lacks: the stimuli, then the model."""
     if isinstance(stimuli, Gap):
         return dict.fromkeys(results, stimuli)
     return {
-        label: result if isinstance(result, Gap) else getattr(result, paper)[key]
-        for label, result in results.items()
+        label: found if isinstance(found, Gap) else [paper(seed)[key] for seed in found]
+        for label, found in results.items()
     }
 
 
-def _models(results: Mapping[str, Evaluation | Gap]) -> Table:
+def _model_row(label: str, result: Evaluation) -> dict[str, Any]:
+    facts, scores = result.provenance, [frame for frame, _ in result.scores.values()]
+    return {
+        "model": label,
+        "seed": str(result.seed) if result.training else None,
+        "revision": str(facts["revision"])[:19],
+        "method": "left to right" if result.left_to_right else "masked",
+        "start token": facts["start_token"],
+        "run on": f"{facts['device']}, {facts['dtype']}",
+        "unscored": _sentences(scores, pl.col("status") != "ok"),
+        "context cut": _sentences(scores, pl.col("^n_truncated$") > 0),
+        "with unknown tokens": _sentences(scores, pl.col("n_unknown") > 0),
+    }
+
+
+def _models(results: Results) -> Table:
     rows: list[dict[str, Any]] = []
-    for label, result in results.items():
-        if isinstance(result, Gap):
-            rows.append({"model": label, "revision": result})
-            continue
-        facts, scores = result.provenance, [frame for frame, _ in result.scores.values()]
-        rows.append(
-            {
-                "model": label,
-                "revision": str(facts["revision"])[:19],
-                "method": "left to right" if facts["method"] == "causal" else "masked",
-                "start token": facts["start_token"],
-                "run on": f"{facts['device']}, {facts['dtype']}",
-                "unscored": _sentences(scores, pl.col("status") != "ok"),
-                "context cut": _sentences(scores, pl.col("^n_truncated$") > 0),
-                "with unknown tokens": _sentences(scores, pl.col("n_unknown") > 0),
-            }
-        )
+    for label, found in results.items():
+        if isinstance(found, Gap):
+            rows.append({"model": label, "seed": None, "revision": found})
+        else:
+            rows += [_model_row(label, seed) for seed in found]
     return table(
         "models",
         "The models, and how many of their sentences had trouble",
@@ -136,22 +174,20 @@ def _sentences(frames: Iterable[pl.DataFrame], condition: pl.Expr) -> int:
     )
 
 
-def _training(results: Mapping[str, Evaluation | Gap]) -> list[Table]:
-    trained = {
-        label: result.training
-        for label, result in results.items()
-        if isinstance(result, Evaluation) and result.training
-    }
-    if not trained:
-        return []
-    rows = []
-    for label, facts in trained.items():
-        names = ("layers", "width", "vocab_size", "updates", "batch_tokens")
-        sizes = (facts["parameters"] / 1e6, *(facts[name] for name in names))
-        row = {"source": OURS, "model": label, **dict(zip(_SIZES, sizes, strict=True))}
-        rows.append(row | {"validation perplexity": facts["valid_perplexity"]})
-    note = f"Ours were trained on {next(iter(trained.values()))['text']}."
-    return [table("topic-table9", "Table 9. The trained models", rows + _PAPER_TABLE_9, note, 1)]
+def _training(models: Mapping[str, Sequence[Evaluation]]) -> list[Table]:
+    rows, note = [], ""
+    for label, found in models.items():
+        runs = [seed.training for seed in found if seed.training]
+        if not runs:
+            continue
+        recipe = runs[0].recipe
+        shape = (runs[0].parameters / 1e6, recipe.layers, recipe.width, recipe.vocab_size)
+        sizes = dict(zip(_SIZES, (*shape, recipe.updates, recipe.batch_tokens), strict=True))
+        perplexity = statistics.mean(run.valid_perplexity for run in runs)
+        rows.append({"source": OURS, "model": label, **sizes, "validation perplexity": perplexity})
+        note = f"Ours were trained on {runs[0].text}. The perplexity is the mean over seeds."
+    title = "Table 9. The trained models"
+    return [table("topic-table9", title, rows + _PAPER_TABLE_9, note, 1)] if rows else []
 
 
 def _data(found: Mapping[str, sources.Copy | Gap]) -> Table:
@@ -173,17 +209,19 @@ def _data(found: Mapping[str, sources.Copy | Gap]) -> Table:
     return table("data", "The public data", rows)
 
 
-def _write_scores(folder: Path, results: Mapping[str, Evaluation | Gap]) -> list[Path]:
+def _write_scores(folder: Path, results: Results) -> list[Path]:
     """Every score, in files that `pairscore compare` and `report` read."""
     folder.mkdir(exist_ok=True)
     written = []
-    for number, (label, result) in enumerate(results.items(), 1):
-        if isinstance(result, Gap):
+    for number, (label, found) in enumerate(results.items(), 1):
+        if isinstance(found, Gap):
             continue
         model = re.sub(r"\W+", "-", Path(label).name.lower()).strip("-")
-        for stem, (frame, provenance) in result.scores.items():
-            written.append(folder / f"{stem}-{number}-{model}.parquet")
-            write_results(frame, written[-1], provenance, overwrite=True)
+        for result in found:
+            ending = f"-seed{result.seed}" if result.seed else ""
+            for stem, (frame, provenance) in result.scores.items():
+                written.append(folder / f"{stem}-{number}-{model}{ending}.parquet")
+                write_results(frame, written[-1], provenance, overwrite=True)
     return written
 
 
@@ -194,4 +232,5 @@ def _remove_stale(out: Path, written: Sequence[Path]) -> None:
         for path in (out / folder).glob("*"):
             if f"{folder}/{path.name}" in before - names:
                 path.unlink()
-    write_file(listing, "\n".join(sorted(names)).encode())
+    with atomic_write(listing) as file:
+        file.write("\n".join(sorted(names)).encode())

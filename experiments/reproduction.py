@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from pairscore.errors import PairscoreError
 from pairscore.experiments import models, report, sources
 from pairscore.experiments.crowd import judgments
-from pairscore.experiments.evaluation import Evaluation, author_tokens, evaluate
-from pairscore.experiments.islands import items, released
+from pairscore.experiments.evaluation import Evaluation, author_tokens, evaluate, is_gpt2
+from pairscore.experiments.islands import items
 from pairscore.experiments.profiles import FULL_SIZE, GPT2, PROFILES, SCALED_DOWN
 from pairscore.experiments.tables import Gap
 from pairscore.experiments.topic import corpora, ntc
@@ -67,29 +67,30 @@ def run(options: Options) -> Outcome:
         item_sets = [items.bundled(), items.authors(release)]
         theirs = release if isinstance(release, Gap) else items.released_tokens(release)
 
-        text = None
-        if set(names) & set(models.PRESETS):
-            text = _training_text(found, datasets, options)
-        results: dict[str, Evaluation | Gap] = {}
-        gpt2: tuple[str, pl.DataFrame | Gap] = GPT2, _NEEDS_GPT2
+        runs = _training_runs(names, found, datasets, options)
+        if not isinstance(runs, Gap):
+            models.announce_training_time(runs, options.device)
+        results: dict[str, list[Evaluation] | Gap] = {}
+        ours: tuple[str, pl.DataFrame | Gap] = GPT2, _NEEDS_GPT2
         for name in names:
-            label, is_gpt2 = models.label_of(name), Path(name).name == Path(GPT2).name
-            result, tokens = _run_model(name, text, datasets, item_sets, options, is_gpt2)
-            results[label] = result
-            if tokens is not None:
-                gpt2 = label, tokens
+            label = models.label_of(name)
+            if name in models.PRESETS:
+                results[label] = _run_preset(name, runs, datasets, item_sets, options)
+                continue
+            try:
+                subject = models.find(name, options.out / "cache", options.device)
+                results[label] = [evaluate(subject, datasets, item_sets)]
+                if is_gpt2(name):
+                    ours = label, author_tokens(subject, item_sets[-1])
+            except PairscoreError as error:
+                results[label] = gap = models.unavailable(name, error)
+                if is_gpt2(name):
+                    ours = label, gap
 
-        page, missing = report.write(
-            options.out,
-            report.Contents(
-                options.profile,
-                found,
-                datasets,
-                item_sets,
-                results,
-                released.section(theirs, *gpt2),
-            ),
+        contents = report.Contents(
+            options.profile, found, datasets, item_sets, results, theirs, ours
         )
+        page, missing = report.write(options.out, contents)
     asked = [name for name in names if name in options.models]
     return Outcome(
         page, missing, [n for n in asked if isinstance(results[models.label_of(n)], Gap)]
@@ -186,29 +187,34 @@ def _training_text(
     return models.TrainingText(train, valid, description)
 
 
-def _run_model(
-    name: str,
-    text: models.TrainingText | Gap | None,
+def _training_runs(
+    names: Sequence[str], found: Found, datasets: Sequence[Dataset], options: Options
+) -> list[models.TrainingRun] | Gap:
+    """A run for each seed of each preset among the named models."""
+    presets = [name for name in names if name in models.PRESETS]
+    if not presets:
+        return []
+    text = _training_text(found, datasets, options)
+    if isinstance(text, Gap):
+        return text
+    profile, runs = PROFILES[options.profile], []
+    for preset in presets:
+        seeds, overrides = (profile.seeds, profile.overrides) if preset in SCALED_DOWN else (1, {})
+        runs += [
+            models.TrainingRun(preset, seed, text, overrides, options.out) for seed in range(seeds)
+        ]
+    return runs
+
+
+def _run_preset(
+    preset: str,
+    runs: Sequence[models.TrainingRun] | Gap,
     datasets: Sequence[Dataset],
     item_sets: Sequence[items.ItemSet],
     options: Options,
-    with_tokens: bool,
-) -> tuple[Evaluation | Gap, pl.DataFrame | Gap | None]:
-    """A model's results, and if asked its token surprisals on the author's sentences."""
-    subject = None
-    if name in models.PRESETS:
-        if not isinstance(text, models.TrainingText):
-            assert text is not None
-            return text, None
-        # A failure here is a fault in the corpus or the machine, which ends the run.
-        overrides = PROFILES[options.profile].overrides if name in SCALED_DOWN else {}
-        subject = models.train(name, text, overrides, options.out, options.device)
-    try:
-        subject = subject or models.find(name, options.out / "cache", options.device)
-        result = evaluate(subject, datasets, item_sets)
-        return result, author_tokens(subject, item_sets[-1]) if with_tokens else None
-    except PairscoreError as error:
-        if name in models.PRESETS:
-            raise
-        gap = models.unavailable(name, error)
-        return gap, gap if with_tokens else None
+) -> list[Evaluation] | Gap:
+    """A failure here is a fault in the corpus or the machine, so it ends the whole run."""
+    if isinstance(runs, Gap):
+        return runs
+    own = (run for run in runs if run.preset == preset)
+    return [evaluate(run.train(options.device), datasets, item_sets) for run in own]

@@ -2,21 +2,23 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from pairscore import __version__
+from pairscore.files import atomic_write
+
+# Part of every hash; it is named after the release that last changed what a step stores.
+FORMAT = "0.1.0"
 
 Result = tuple[pl.DataFrame, dict[str, Any]]
 
 
 def key(*inputs: object) -> str:
-    """A short hash of JSON values and frames. Each release has keys of its own."""
-    digest = hashlib.sha256(__version__.encode())
+    """A short hash of JSON values and frames."""
+    digest = hashlib.sha256(FORMAT.encode())
     for value in inputs:
         text = value.write_ndjson() if isinstance(value, pl.DataFrame) else json.dumps(value)
         digest.update(text.encode() + b"\0")
@@ -34,7 +36,6 @@ def cached(
         pass  # absent or damaged
     frame, facts = make()
     folder.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    frame.write_parquet(partial, metadata={"facts": json.dumps(facts)})
-    os.replace(partial, path)
+    with atomic_write(path) as file:
+        frame.write_parquet(file, metadata={"facts": json.dumps(facts)})
     return frame, facts

@@ -7,10 +7,12 @@ from typing import Any
 import polars as pl
 
 from pairscore import reports
+from pairscore.experiments.resampling import over_seeds
 from pairscore.stats import Estimate
 
 OURS = "ours"
 PAPER = "paper"
+SEEDS_NOTE = "A model with several seeds has their mean, and an interval that spans each seed's."
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ def table(
         flat.append(cells)
     needs = tuple(gap for gap in dict.fromkeys(gaps) if gap.remedy)
     frame = pl.DataFrame(flat, infer_schema_length=None)
+    labels_first = [name for name in ("source", "model", "seed") if name in frame.columns]
+    if "seed" in labels_first:  # the first row may lack one, which would put the column last
+        frame = frame.select(*labels_first, pl.exclude(labels_first))
     return Table(
         name,
         title,
@@ -83,6 +88,14 @@ def table(
         column_digits={} if isinstance(digits, int) else digits,
         gaps=needs,
     )
+
+
+def cells_over_seeds(seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """One row from each seed's. Cells that are no `Estimate` do not depend on the seed."""
+    return {
+        name: over_seeds([row[name] for row in seeds]) if isinstance(cell, Estimate) else cell
+        for name, cell in seeds[0].items()
+    }
 
 
 def percent(estimate: Estimate) -> Estimate:

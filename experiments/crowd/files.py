@@ -6,9 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.io.header import HeaderHint
+from pairscore.io.lists import is_list
 from pairscore.io.read import open_input
-from pairscore.settings import Dialect, Layout
-from pairscore.stimuli.columns import as_text, is_list, plain_name
+from pairscore.names import plain_name
+from pairscore.settings import Dialect
+from pairscore.stimuli.columns import as_text
 
 WHERE = "_where"
 
@@ -18,13 +21,14 @@ def read_columns(
 ) -> pl.DataFrame:
     """These columns as trimmed text, null where blank or absent, and `WHERE` for messages."""
     frames = []
-    with open_input(path, Dialect(encoding=encoding), Layout(variants=tuple(required))) as source:
-        for chunk in source.chunks():
-            where = f"{source.name}, {source.unit} " + pl.Series(chunk.lines).cast(pl.String)
-            for at in chunk.faults.is_not_null().arg_true().head(1):
-                raise PairscoreError(f"{where[at]}: {chunk.faults[at]}")
+    hint = HeaderHint(wanted=(tuple(required),), optional=tuple(optional))
+    with open_input(path, Dialect(encoding=encoding), hint) as source:
+        for block in source.blocks():
+            where = f"{source.name}, {source.unit} " + pl.Series(block.lines).cast(pl.String)
+            for at in block.faults.is_not_null().arg_true().head(1):
+                raise PairscoreError(f"{where[at]}: {block.faults[at]}")
             columns = {
-                name: _column(chunk.frame, name, name in required, source.name)
+                name: _column(block.frame, name, name in required, source.name)
                 for name in (*required, *optional)
             }
             filled = pl.any_horizontal(pl.exclude(WHERE).is_not_null())

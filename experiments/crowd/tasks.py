@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.experiments.crowd.files import read_columns, refuse, refuse_blanks
+from pairscore.experiments.crowd.files import WHERE, read_columns, refuse, refuse_blanks
 from pairscore.experiments.topic.instances import SCHEMA, blanked
 from pairscore.experiments.topic.votes import LABELS
-from pairscore.reports.page import write_file
+from pairscore.files import atomic_write
 
 FORMAT = 1
 QUESTIONS, KEY = "questions.csv", "key.json"
@@ -40,7 +40,7 @@ def read_validation(path: Path) -> pl.DataFrame:
     refuse(frame, blanks != 1, f"the sentence needs one blank, written {BLANK}")
     known = pl.col("answer").is_in(["TOP", "NOM"])
     refuse(frame, ~known, "the answer must be TOP or NOM, not {answer!r}")
-    return frame
+    return frame.drop(WHERE)
 
 
 def make_pages(
@@ -101,9 +101,14 @@ def write(folder: Path, pages: pl.DataFrame, instances: pl.DataFrame) -> None:
         "questions": pages.select(*_KEY_SCHEMA).to_dicts(),
         "instances": instances.to_dicts(),
     }
-    write_file(folder / KEY, json.dumps(key, ensure_ascii=False, indent=1).encode())
-    # Excel reads UTF-8 only after a byte-order mark.
-    write_file(folder / QUESTIONS, sheet.write_csv().encode("utf-8-sig"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(folder / KEY) as file:
+            file.write(json.dumps(key, ensure_ascii=False, indent=1).encode())
+        with atomic_write(folder / QUESTIONS) as file:
+            sheet.write_csv(file, include_bom=True)  # Excel reads UTF-8 only after one
+    except OSError as error:
+        raise PairscoreError(f"cannot write to {folder}: {error.strerror or error}") from error
 
 
 def read_key(folder: Path) -> Key:

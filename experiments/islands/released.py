@@ -24,6 +24,12 @@ def section(
     return Section("Islands: the author's released surprisals", blocks)
 
 
+def critical_item_means(tokens: pl.DataFrame) -> pl.DataFrame:
+    """A row an item, and a column a condition."""
+    critical = tokens.filter("critical")
+    return critical.pivot("condition", index="item", values="surprisal", aggregate_function="mean")
+
+
 def statistics(tokens: Mapping[str, pl.DataFrame] | Gap) -> Table:
     rows = []
     for model, unit in _UNITS.items():
@@ -32,9 +38,7 @@ def statistics(tokens: Mapping[str, pl.DataFrame] | Gap) -> Table:
             rows.append(row | dict.fromkeys(_STATISTICS, tokens))
             continue
         critical = tokens[model].filter("critical")
-        items = critical.pivot(
-            "condition", index="item", values="surprisal", aggregate_function="mean"
-        )
+        items = critical_item_means(tokens[model])
         (test,) = contrasts(items)
         values = [
             *(critical.filter(condition=c)["surprisal"].mean() for c in _PAIR),

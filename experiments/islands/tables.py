@@ -1,16 +1,25 @@
 """The island paper's Table 1 and t-tests, for models that we run and for the author's release."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from pairscore import stats
 from pairscore.experiments.islands.items import CONDITIONS, ItemSet
-from pairscore.experiments.tables import OURS, Gap, Table, published, table
+from pairscore.experiments.resampling import over_seeds
+from pairscore.experiments.tables import (
+    OURS,
+    SEEDS_NOTE,
+    Gap,
+    Table,
+    cells_over_seeds,
+    published,
+    table,
+)
 from pairscore.reports import Figure, Section, plot_estimates
 
-Models = Mapping[str, pl.DataFrame | Gap]  # region-level scores by the model's label
+Models = Mapping[str, Sequence[pl.DataFrame] | Gap]  # by the model's label, each seed's regions
 
 ALPHA = 0.05
 CONTRASTS = (("no_ext", "ext_noisl"), ("no_ext", "ext_isl"), ("ext_noisl", "ext_isl"))
@@ -74,22 +83,28 @@ def pattern(tests: list[dict[str, Any]]) -> str:
     return f"neither: (3a) {ab} (3b), (3a) {ac} (3c), (3b) {bc} (3c)"
 
 
+def _mean_cells(items: ItemSet, scores: pl.DataFrame) -> dict[str, Any]:
+    wide = critical_means(scores, items.critical)
+    cells = {c: stats.mean(wide[c]) if c in wide.columns else _NO_KOTO for c in CONDITIONS}
+    uneven = unevenly_tokenized(scores, items.critical)
+    return cells | {"items": wide.drop_nulls().height, "uneven": uneven}
+
+
 def section(items: ItemSet, models: Models) -> Section:
     means, tests, patterns = [], [], []
-    for label, scores in models.items():
+    for label, seeds in models.items():
         row: dict[str, Any] = {"source": OURS, "model": label}
-        if isinstance(scores, Gap):
-            means.append(row | dict.fromkeys(CONDITIONS, scores))
-            tests.append(row | {"contrast": "all", "difference": scores, "t": scores})
-            patterns.append(row | {"pattern": scores})
+        if isinstance(seeds, Gap):
+            means.append(row | dict.fromkeys(CONDITIONS, seeds))
+            tests.append(row | {"contrast": "all", "difference": seeds, "t": seeds})
+            patterns.append(row | {"pattern": seeds})
             continue
-        wide = critical_means(scores, items.critical)
-        cells = {c: stats.mean(wide[c]) if c in wide.columns else _NO_KOTO for c in CONDITIONS}
-        uneven = unevenly_tokenized(scores, items.critical)
-        means.append(row | cells | {"items": wide.drop_nulls().height, "uneven": uneven})
-        results = contrasts(wide)
-        tests += [row | result for result in results]
-        patterns.append(row | {"pattern": pattern(results)})
+        means.append(row | cells_over_seeds([_mean_cells(items, scores) for scores in seeds]))
+        for seed, scores in enumerate(seeds):
+            named = row | ({"seed": str(seed)} if len(seeds) > 1 else {})
+            results = contrasts(critical_means(scores, items.critical))
+            tests += [named | result for result in results]
+            patterns.append(named | {"pattern": pattern(results)})
     blocks: list[str | Table | Figure] = [
         table(
             f"islands-table1-{items.key}",
@@ -99,13 +114,13 @@ def section(items: ItemSet, models: Models) -> Section:
             "token, averaged over items, with 95% bootstrap intervals; compare conditions, not "
             "models, since tokens differ. “uneven” counts items whose critical region has more "
             "tokens in one condition than in another. The paper's rows are on its own, "
-            "unreleased items.",
+            f"unreleased items. {SEEDS_NOTE}",
         ),
         table(
             f"islands-tests-{items.key}",
             f"Paired t-tests by item: {items.title}",
             tests + _PAPER_TESTS,
-            "Holm's correction is over each model's tests. The paper's t values have its signs.",
+            "Holm's correction is over each seed's tests. The paper's t values have its signs.",
         ),
     ]
     if not isinstance(items.frame, Gap) and set(items.frame["condition"]) == set(CONDITIONS):
@@ -114,31 +129,28 @@ def section(items: ItemSet, models: Models) -> Section:
         note = f"< and > mean a Holm-corrected p below {ALPHA}; = means only that it is not."
         blocks.append(table(f"islands-pattern-{items.key}", title, patterns + paper, note))
         blocks += [
-            by_region(items, label, scores)
-            for label, scores in models.items()
-            if not isinstance(scores, Gap)
+            by_region(items, label, seeds)
+            for label, seeds in models.items()
+            if not isinstance(seeds, Gap)
         ]
     return Section(f"Islands: {items.title}", blocks)
 
 
-def by_region(items: ItemSet, label: str, scores: pl.DataFrame) -> Figure:
-    groups = scores.drop_nulls("region_name").group_by(
-        "condition", "region_name", maintain_order=True
-    )
-    frame = pl.DataFrame(
-        {
-            "condition": condition,
-            "region": f"{region} (critical)" if region in items.critical else region,
-            **stats.mean(part["mean_surprisal"]).columns("bits"),
-        }
-        for (condition, region), part in groups
-    )
+def by_region(items: ItemSet, label: str, seeds: Sequence[pl.DataFrame]) -> Figure:
+    rows = []
+    places = seeds[0].select("condition", "region_name").drop_nulls().unique(maintain_order=True)
+    for condition, region in places.iter_rows():
+        parts = [scores.filter(condition=condition, region_name=region) for scores in seeds]
+        bits = over_seeds([stats.mean(part["mean_surprisal"]) for part in parts])
+        name = f"{region} (critical)" if region in items.critical else region
+        rows.append({"condition": condition, "region": name, **bits.columns("bits")})
+    frame = pl.DataFrame(rows)
     return Figure(
         f"islands-regions-{label}",
         f"Surprisal by region: {label}, {items.title}",
         lambda axes: plot_estimates(
             axes, frame, "region", "bits", "condition", label="bits per token", lines=True
         ),
-        "Bars are 95% bootstrap intervals over items.",
+        f"Bars are 95% bootstrap intervals over items. {SEEDS_NOTE}",
         (7.0, 2.8),
     )

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from pairscore.errors import PairscoreError
 from pairscore.experiments import steps
 from pairscore.experiments.sources import Copy
 from pairscore.experiments.topic import instances, knp, ntc
+from pairscore.files import durable, move_into_place
 
 log = logging.getLogger("pairscore")
 
@@ -125,8 +125,8 @@ def write_text(lines: Iterable[str], evaluated: set[str], folder: Path) -> tuple
     Returns the file, and how many lines were kept and dropped.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    partial, digest, kept, dropped = folder / "text.partial", hashlib.sha256(), 0, 0
-    with partial.open("wb") as file:
+    draft, digest, kept, dropped = folder / "text.partial", hashlib.sha256(), 0, 0
+    with durable(draft) as file:
         for line in filter(str.strip, lines):
             if not evaluated.isdisjoint(_sentences(line)):
                 dropped += 1
@@ -135,8 +135,5 @@ def write_text(lines: Iterable[str], evaluated: set[str], folder: Path) -> tuple
             file.write(data)
             kept += 1
     path = folder / f"text-{digest.hexdigest()[:16]}.txt"
-    if path.exists():
-        partial.unlink()  # keeps the time stamp, on which an unfinished training run may rely
-    else:
-        os.replace(partial, path)
+    move_into_place(draft, path)
     return path, kept, dropped

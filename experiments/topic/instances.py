@@ -99,9 +99,15 @@ def stimuli(instances: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows, schema_overrides={"context": pl.String})
 
 
-def blanked(s_ha: str, s_ga: str, blank: str) -> str | None:
-    """The sentence with `blank` for its particle; None unless the two differ in just that."""
+def particle_place(s_ha: str, s_ga: str) -> int | None:
+    """Where one sentence has は and the other が; None unless the two differ in just that."""
     differing = [i for i, (a, b) in enumerate(zip(s_ha, s_ga, strict=False)) if a != b]
     if len(s_ha) != len(s_ga) or [s_ha[i] + s_ga[i] for i in differing] != ["はが"]:
         return None
-    return s_ha[: differing[0]] + blank + s_ha[differing[0] + 1 :]
+    return differing[0]
+
+
+def blanked(s_ha: str, s_ga: str, blank: str) -> str | None:
+    """The sentence with `blank` for its particle, if it has a `particle_place`."""
+    place = particle_place(s_ha, s_ga)
+    return None if place is None else s_ha[:place] + blank + s_ha[place + 1 :]

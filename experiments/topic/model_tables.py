@@ -3,14 +3,24 @@
 A model's `ratios` are one row an instance: `item`, and a column of r for each setting.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from pairscore import stats
-from pairscore.experiments.tables import OURS, Gap, Table, percent, published, table
+from pairscore.experiments.resampling import f1_gain
+from pairscore.experiments.tables import (
+    OURS,
+    SEEDS_NOTE,
+    Gap,
+    Table,
+    cells_over_seeds,
+    percent,
+    published,
+    table,
+)
 from pairscore.experiments.topic import votes
 from pairscore.experiments.topic.dataset import NEEDS_VOTES, Dataset
 from pairscore.experiments.topic.human_tables import MENTION_GROUPS
@@ -20,7 +30,7 @@ from pairscore.reports import Figure, Section, plot_estimates
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Models = Mapping[str, pl.DataFrame | Gap]  # ratios by the model's label
+Models = Mapping[str, Sequence[pl.DataFrame] | Gap]  # by the model's label, each seed's ratios
 
 F1 = ("macro F1", "TOP F1", "NOM F1")
 _COLUMNS = ("model", "setting", "n", "ρ_r", "ρ_Δ", *F1)
@@ -56,9 +66,9 @@ _TITLES = {5: "The challenging set", 6: "All instances", 7: "The argument alone"
 _LENGTHS = {"context": "context", "sentence": "s_ha", "argument": "argument"}
 
 
-def model_ratios(scores: pl.DataFrame) -> pl.DataFrame:
+def model_ratios(scores: pl.DataFrame, measure: str = "mean_logprob") -> pl.DataFrame:
     """Equation 3 from the scores of `instances.stimuli`. Null where a sentence has no score."""
-    wide = scores.pivot("condition", index=["instance", "setting"], values="mean_logprob")
+    wide = scores.pivot("condition", index=["instance", "setting"], values=measure)
     ratio = pl.Series(stats.preference_ratio(wide["TOP"], wide["NOM"]), nan_to_null=True)
     return (
         wide.with_columns(ratio=ratio)
@@ -108,6 +118,18 @@ def _f1(original: pl.Series, ratio: pl.Series) -> dict[str, Any]:
     return {"n": macro.n, **dict(zip(F1, scores, strict=True))}
 
 
+def macro_f1(rows: pl.DataFrame, setting: str) -> stats.Estimate:
+    """In points, of instances with their `original` particle and a model's ratios."""
+    return _f1(rows["original"], rows[setting])["macro F1"]
+
+
+def context_gain(rows: pl.DataFrame) -> stats.Estimate:
+    """Macro F1 in C+S+A less that in S+A, on the instances that were scored in both."""
+    scored = rows.drop_nulls(["C+S+A", "S+A"])
+    shown, hidden = ((scored[setting] > 0.5).to_numpy() for setting in ("C+S+A", "S+A"))
+    return f1_gain((scored["original"] == "TOP").to_numpy(), shown, hidden)
+
+
 def _with_people(items: pl.DataFrame, data: Dataset, setting: str) -> pl.DataFrame | Gap:
     counts = data.votes_in(setting)
     return counts if isinstance(counts, Gap) else items.join(votes.ratios(counts), on="item")
@@ -126,7 +148,8 @@ def _model_cells(data: Dataset, items: pl.DataFrame, setting: str) -> dict[str, 
     return cells
 
 
-def _items(number: int, data: Dataset) -> pl.DataFrame | Gap:
+def items_of(number: int, data: Dataset) -> pl.DataFrame | Gap:
+    """The instances of Table 5, 6 or 7, with their original particle."""
     if isinstance(data.instances, Gap):
         return data.instances
     items = data.instances.select("item", "original")
@@ -138,7 +161,7 @@ def _items(number: int, data: Dataset) -> pl.DataFrame | Gap:
 
 def comparison(number: int, data: Dataset, models: Models) -> Table:
     """Table 5, 6 or 7."""
-    items, settings = _items(number, data), ("A",) if number == 7 else ("C+S+A", "S+A")
+    items, settings = items_of(number, data), ("A",) if number == 7 else ("C+S+A", "S+A")
     columns = [name for name in _COLUMNS if name != "ρ_Δ" or number != 7]
     rows = []
 
@@ -148,14 +171,15 @@ def comparison(number: int, data: Dataset, models: Models) -> Table:
             values |= dict.fromkeys(F1 if model == "people" else {"ρ_r"} & set(wanted), NEEDS_VOTES)
         rows.append({"source": OURS, "model": model, "setting": setting, **values})
 
-    for label, ratios in models.items():
-        if isinstance(items, Gap) or isinstance(ratios, Gap):
-            gap = items if isinstance(items, Gap) else ratios
+    for label, seeds in models.items():
+        if isinstance(items, Gap) or isinstance(seeds, Gap):
+            gap = items if isinstance(items, Gap) else seeds
             assert isinstance(gap, Gap)
             add(label, ", ".join(settings), gap, *columns[3:])
             continue
+        joined = [items.join(ratios, on="item") for ratios in seeds]
         for setting in settings:
-            add(label, setting, _model_cells(data, items.join(ratios, on="item"), setting))
+            add(label, setting, cells_over_seeds([_model_cells(data, j, setting) for j in joined]))
     for setting in settings:
         both = items if isinstance(items, Gap) else _with_people(items, data, setting)
         cells = both if isinstance(both, Gap) else _f1(both["original"], both["ratio"])
@@ -179,8 +203,8 @@ def comparison(number: int, data: Dataset, models: Models) -> Table:
         "ρ_r and ρ_Δ are Spearman's correlations of r and Δ with people's. F1 is against the "
         "original particle, with は chosen where r > 0.5; n counts the instances that were scored."
         f"{''.join(fewer)} "
-        "Brackets hold 95% bootstrap intervals over instances. The paper's rows are its full-size "
-        "models on NTC.",
+        f"Brackets hold 95% bootstrap intervals over instances. {SEEDS_NOTE} The paper's rows are "
+        "its full-size models on NTC.",
         dict.fromkeys(F1, 1),
     )
 
@@ -193,21 +217,20 @@ def by_mentions(data: Dataset, instances: pl.DataFrame, models: Models) -> list[
         share = stats.mean(original.filter(group)["top"])
         row = {"model": "original text (share of は)", "mentions": name, "n": share.n}
         rows.append(row | {"r C+S+A": share})
-    for label, ratios in models.items():
-        if isinstance(ratios, Gap):
-            rows.append({"model": label, **dict.fromkeys(("r C+S+A", "r S+A", "Δ"), ratios)})
+    for label, seeds in models.items():
+        if isinstance(seeds, Gap):
+            rows.append({"model": label, **dict.fromkeys(("r C+S+A", "r S+A", "Δ"), seeds)})
             continue
         for name, group in MENTION_GROUPS.items():
-            part = instances.join(ratios, on="item").filter(group)
-            delta = stats.mean(part["C+S+A"] - part["S+A"])
-            means = {f"r {setting}": stats.mean(part[setting]) for setting in SETTINGS[:2]}
-            rows.append({"model": label, "mentions": name, "n": delta.n, **means, "Δ": delta})
+            members = instances.filter(group)
+            cells = [_mean_ratios(members.join(ratios, on="item")) for ratios in seeds]
+            rows.append({"model": label, "mentions": name, **cells_over_seeds(cells)})
     result = table(
         f"topic-mentions-{data.key}",
         f"Models' mean ratio and Δ, by earlier mentions: {data.title}",
         rows,
         "Equation 3 takes a root of each sentence's probability, so a left-to-right model's r "
-        "stays near 0.5. A masked model's r compares the two particles alone.",
+        f"stays near 0.5. A masked model's r compares the two particles alone. {SEEDS_NOTE}",
         4,
     )
     if "Δ_low" not in result.frame.columns:
@@ -223,12 +246,19 @@ def by_mentions(data: Dataset, instances: pl.DataFrame, models: Models) -> list[
     return [result, Figure(result.name, title, draw, "Bars are 95% bootstrap intervals.")]
 
 
+def _mean_ratios(rows: pl.DataFrame) -> dict[str, Any]:
+    delta = stats.mean(rows["C+S+A"] - rows["S+A"])
+    means = {f"r {setting}": stats.mean(rows[setting]) for setting in SETTINGS[:2]}
+    return {"n": delta.n, **means, "Δ": delta}
+
+
 def examples(data: Dataset, instances: pl.DataFrame, models: Models) -> Table | str:
     """Table 1: a short は, a short が, and the instance that context moves most towards は."""
-    scored = [(label, ratios) for label, ratios in models.items() if not isinstance(ratios, Gap)]
+    scored = [(label, seeds) for label, seeds in models.items() if not isinstance(seeds, Gap)]
     if not scored:
         return "Table 1, the examples, needs a model that could be run."
-    label, ratios = scored[0]
+    label, (ratios, *other_seeds) = scored[0]
+    label += ", seed 0" if other_seeds else ""
     frame, counts = instances.join(ratios, on="item"), data.votes_in("C+S+A", "S+A")
     if isinstance(counts, Gap):
         frame = frame.with_columns(delta=pl.col("C+S+A") - pl.col("S+A"))

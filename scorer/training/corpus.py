@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from tqdm import tqdm
 
 from pairscore.errors import PairscoreError
+from pairscore.files import atomic_write
 from pairscore.tokens.morphemes import spaced_morphemes
 from pairscore.tokens.pieces import PieceTokenizer
-from pairscore.training.folder import EOS, PIECES, WORK, read_tokenizer, replacing
+from pairscore.training.folder import EOS, PIECES, WORK, read_tokenizer
 from pairscore.training.recipe import Recipe
 
 log = logging.getLogger("pairscore")
@@ -77,19 +79,19 @@ def prepare(corpus: Text, valid: Text | None, recipe: Recipe, folder: Path) -> N
         kept = (line for i, line in enumerate(lines_of(corpus.paths)) if i not in held)
         total = corpus.count - len(held)
         shown = tqdm(kept, "segmenting", total, unit="line", leave=False, disable=no_bar())
-        with replacing(segmented) as path, path.open("w", encoding="utf-8", newline="\n") as file:
+        with atomic_write(segmented) as file:
             for chunk in _chunks(shown):
                 if recipe.segmenter != "none":
-                    chunk = spaced_morphemes(chunk, recipe.segmenter).texts
-                file.write("\n".join(chunk) + "\n")
+                    chunk = spaced_morphemes(pl.Series(chunk), recipe.segmenter).texts.to_list()
+                file.write("\n".join(chunk).encode() + b"\n")
     if not (folder / PIECES).exists():
-        with replacing(folder / PIECES) as path:
-            path.write_bytes(_train_pieces(segmented, recipe))
+        with atomic_write(folder / PIECES) as file:
+            file.write(_train_pieces(segmented, recipe))
 
     if valid is None:
-        with replacing(work / HELD_OUT) as path, path.open("wb") as raw:
+        with atomic_write(work / HELD_OUT) as file:
             lines = enumerate(lines_of(corpus.paths))
-            raw.writelines(line.encode() + b"\n" for i, line in lines if i in held)
+            file.writelines(line.encode() + b"\n" for i, line in lines if i in held)
     for paths, segmenter, name in (
         (valid.paths if valid else [work / HELD_OUT], recipe.segmenter, VALID_IDS),
         ([segmented], "none", TRAIN_IDS),
@@ -145,9 +147,9 @@ def _train_pieces(segmented: Path, recipe: Recipe) -> bytes:
 
 
 def _write_ids(lines: Iterable[str], tokenizer: PieceTokenizer, target: Path) -> None:
-    with replacing(target) as path, path.open("wb") as file:
+    with atomic_write(target) as file:
         for chunk in _chunks(lines):
-            tokens = tokenizer.encode(chunk, spans=False)
+            tokens = tokenizer.encode(pl.Series(chunk), spans=False)
             file.write(np.insert(tokens.ids, tokens.bounds[1:], EOS).astype("<i4").tobytes())
 
 

@@ -1,17 +1,16 @@
 """The folder that training writes and scoring reads."""
 
-import contextlib
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pairscore import __version__
 from pairscore.errors import PairscoreError
+from pairscore.files import atomic_write
 from pairscore.tokens.fairseq import SPECIALS
 from pairscore.tokens.pieces import PieceTokenizer, read_processor
 
-FORMAT = 1
+FORMAT = 2  # in format 1 the recipe has no `average`, which then is 0
 MANIFEST = "pairscore.json"  # its `result` is null until the weights are there
 WEIGHTS = "model.safetensors"
 PIECES = "sentencepiece.model"
@@ -21,21 +20,10 @@ CHECKPOINT = "checkpoint.pt"  # in WORK
 EOS = SPECIALS.index("</s>")
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` only once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     stamped = manifest | {"format": FORMAT, "pairscore": __version__}
-    with replacing(folder / MANIFEST) as path:
-        path.write_text(json.dumps(stamped, indent=2, ensure_ascii=False) + "\n", "utf-8")
+    with atomic_write(folder / MANIFEST) as file:
+        file.write(json.dumps(stamped, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
@@ -48,6 +36,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
             )
         if not ({"recipe", "data", "result"} <= manifest.keys()):
             raise ValueError("it lacks a section")
+        manifest["recipe"] = {"average": 0.0} | manifest["recipe"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise PairscoreError(f"{path} is not a manifest of `pairscore train`: {error}") from None
     return manifest

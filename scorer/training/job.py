@@ -51,27 +51,40 @@ def train(
     recipe, folder = recipe_of(preset, overrides), Path(out).expanduser()
     if not 0 <= seed < 2**63:
         raise PairscoreError(f"seed must be between 0 and 2**63 - 1, not {seed}")
-    texts = survey(_paths(corpus)), None if valid is None else survey(_paths(valid))
-    if texts[1] is None and texts[0].count < 2:
+    training = survey(_paths(corpus))
+    validation = None if valid is None else survey(_paths(valid))
+    texts = training, validation
+    if validation is None and training.count < 2:
         raise PairscoreError("the corpus has one line, so none can be held out for validation")
     for path in (path for text in texts if text for path in text.paths):
         if path.resolve().is_relative_to((folder / WORK).resolve()):
             raise PairscoreError(f"{path} is among the files that training rewrites; copy it out")
-    wanted = {
-        "preset": preset,
-        "recipe": dataclasses.asdict(recipe),
-        "data": {"seed": seed, "corpus": texts[0].digest, "valid": texts[1] and texts[1].digest},
-        "result": None,
-    }
+    data = {"seed": seed, "corpus": training.digest, "valid": validation and validation.digest}
+
+    def manifest_of(recipe: Recipe) -> dict[str, Any]:
+        return {
+            "preset": preset,
+            "recipe": dataclasses.asdict(recipe),
+            "data": data,
+            "result": None,
+        }
+
     try:
         found = _existing(folder)
+        # The command that began a run also finishes it, though the preset has changed since.
+        earlier = recipe_of(preset, overrides, first_release=True)
+        changed = found and not overwrite and _differences(found, manifest_of(recipe))
+        if found and changed and not _differences(found, manifest_of(earlier)):
+            recipe = earlier
+        wanted = manifest_of(recipe)
         if found and not _differences(found, wanted):
             result = found["result"]
             whole = (folder / WEIGHTS).exists() and (folder / PIECES).exists()
             if result and whole and result["updates"] == recipe.updates:
                 log.info("%s is already trained.", folder)
                 return result
-        return _run(folder, recipe, texts, wanted, device, overwrite)
+        fit_memory = "micro_tokens" not in overrides
+        return _run(folder, recipe, texts, wanted, device, overwrite, fit_memory)
     except OSError as error:
         raise PairscoreError(f"cannot write to {folder}: {error.strerror or error}") from None
 
@@ -107,18 +120,19 @@ def _run(
     wanted: dict[str, Any],
     device: str,
     overwrite: bool,
+    fit_memory: bool,
 ) -> dict[str, Any]:
     from pairscore.training.loop import fit
-    from pairscore.training.team import joined
+    from pairscore.training.processes import process_group
 
     if recipe.segmenter != "none":
         tagger(recipe.segmenter)
-    with joined(device) as team, contextlib.ExitStack() as stack:
-        if recipe.batch_tokens // recipe.block < team.size:
+    with process_group(device) as group, contextlib.ExitStack() as stack:
+        if recipe.batch_tokens // recipe.block < group.size:
             raise PairscoreError(
-                f"{team.size} processes need batch_tokens of at least {team.size * recipe.block}"
+                f"{group.size} processes need batch_tokens of at least {group.size * recipe.block}"
             )
-        if team.rank:
+        if group.rank:
             stack.callback(log.setLevel, log.level)
             log.setLevel(logging.ERROR)
 
@@ -127,9 +141,9 @@ def _run(
             _claim(folder, wanted, overwrite)
             prepare(*texts, recipe, folder)
 
-        team.lead(begin)
-        result = fit(folder, recipe, wanted["data"]["seed"], team)
-        team.lead(lambda: write_manifest(folder, wanted | {"result": result}))
+        group.on_rank_zero(begin)
+        result = fit(folder, recipe, wanted["data"]["seed"], group, fit_memory)
+        group.on_rank_zero(lambda: write_manifest(folder, wanted | {"result": result}))
     return result
 
 
@@ -169,3 +183,5 @@ def _claim(folder: Path, wanted: dict[str, Any], overwrite: bool) -> None:
     if conflicts or not result:  # a finished model stays usable while it is trained further
         write_manifest(folder, wanted)
     (folder / WORK).mkdir(exist_ok=True)
+    for draft in (folder / WORK).glob(".pairscore-*"):  # of a run that was killed; they are large
+        draft.unlink()

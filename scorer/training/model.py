@@ -3,11 +3,13 @@
 from typing import Any
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pairscore.networks.lstm import Lstm, LstmShape
 from pairscore.networks.transformer import Transformer, TransformerShape
+from pairscore.settings import DTYPES
 from pairscore.training.recipe import Recipe
 
 
@@ -19,10 +21,25 @@ def network_of(recipe: Recipe, vocabulary: int) -> Lstm | Transformer:
     return Transformer(shape, recipe.dropout, recipe.attention_dropout)
 
 
+def training_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """The type of the matrix products. The weights and their gradients are always float32."""
+    if precision in DTYPES:
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    # Where a CPU only emulates bfloat16, it is slower than float32.
+    native = get_host_cpu_features().get("avx512bf16", False)
+    return torch.bfloat16 if precision == "fastest" and native else torch.float32
+
+
 class LanguageModel(nn.Module):
     def __init__(self, network: Lstm | Transformer) -> None:
         super().__init__()
         self.network = network
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.embedding.weight.device
 
     def forward(self, blocks: Tensor) -> Tensor:
         """Summed nats of each row's tokens after its first."""
@@ -30,8 +47,10 @@ class LanguageModel(nn.Module):
 
     def loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
         weight = self.network.embedding.weight
-        if hidden.is_cpu and hidden.requires_grad and not torch.is_autocast_enabled("cpu"):
-            return TiledLoss.apply(hidden, weight, targets)
+        if hidden.is_cpu and hidden.requires_grad:
+            mixed = torch.is_autocast_enabled("cpu")
+            dtype = torch.get_autocast_dtype("cpu") if mixed else weight.dtype
+            return TiledLoss.apply(hidden.to(dtype), weight, targets)
         logits = functional.linear(hidden, weight)
         return functional.cross_entropy(logits.float(), targets, reduction="sum")
 
@@ -40,26 +59,28 @@ class TiledLoss(torch.autograd.Function):
     """Summed cross-entropy and its gradients, a few rows at a time in one reused buffer.
 
     On a CPU, a small model otherwise spends more time moving logits through memory than on them.
+    The products are in the type of `hidden`, and the sums in that of `weight`.
     """
 
     ROWS = 256
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
-        buffer = hidden.new_empty(TiledLoss.ROWS, len(weight))
         d_hidden, d_weight = torch.empty_like(hidden), torch.zeros_like(weight)
-        loss = hidden.new_zeros(())
+        loss = weight.new_zeros(())
+        weight = weight.to(hidden.dtype)
+        buffer = hidden.new_empty(TiledLoss.ROWS, len(weight))
         for start in range(0, len(hidden), TiledLoss.ROWS):
             rows = slice(start, start + TiledLoss.ROWS)
             x, wanted = hidden[rows], targets[rows, None]
-            tile = torch.mm(x, weight.T, out=buffer[: len(x)])
-            gap = tile.amax(1, keepdim=True) - tile.gather(1, wanted)
+            tile = torch.mm(x, weight.T, out=buffer[: len(x)])  # logits
+            gap = tile.amax(1, keepdim=True).float() - tile.gather(1, wanted)
             torch.softmax(tile, 1, out=tile)
             # By way of the likeliest token, whose probability cannot underflow.
-            loss += (gap - tile.amax(1, keepdim=True).log()).sum()
-            tile.scatter_add_(1, wanted, torch.full_like(gap, -1))
+            loss += (gap - tile.amax(1, keepdim=True).float().log()).sum()
+            tile.scatter_add_(1, wanted, tile.new_full(wanted.shape, -1))  # the logits' gradient
             torch.mm(tile, weight, out=d_hidden[rows])
-            d_weight.addmm_(tile.T, x)
+            d_weight += tile.T @ x
         ctx.save_for_backward(d_hidden, d_weight)
         return loss
 

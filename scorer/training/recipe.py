@@ -9,6 +9,8 @@ from typing import Any
 from pairscore.errors import PairscoreError
 from pairscore.settings import DTYPES, SEGMENTERS
 
+_PRECISIONS = ("auto", "fastest", *DTYPES)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -37,6 +39,7 @@ class Recipe:
     beta2: float = 0.98
     weight_decay: float = 0.01
     clip_norm: float = 0.0  # 0 is no clipping
+    average: float = 0.0  # the weights are averaged over about this last share of the updates
 
     micro_tokens: int = 3_072  # in one pass on one device; passes accumulate to `batch_tokens`
     save_every: int = 1_000
@@ -48,9 +51,9 @@ class Recipe:
             self._require(name, getattr(self, name) > 0, "above 0")
         for name in ("warmup_lr", "weight_decay", "clip_norm"):
             self._require(name, getattr(self, name) >= 0, "at least 0")
-        for name in ("dropout", "attention_dropout", "beta1", "beta2"):
+        for name in ("dropout", "attention_dropout", "beta1", "beta2", "average"):
             self._require(name, 0 <= getattr(self, name) < 1, "at least 0 and below 1")
-        for name, choices in (("segmenter", SEGMENTERS), ("precision", ("auto", *DTYPES))):
+        for name, choices in (("segmenter", SEGMENTERS), ("precision", _PRECISIONS)):
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
         self._require("coverage", 0.98 <= self.coverage <= 1, "between 0.98 and 1")
         whole_blocks = self.batch_tokens % self.block == 0
@@ -92,8 +95,10 @@ _SMALL: dict[str, Any] = {
     "warmup": 100,
     "clip_norm": 1.0,
     "save_every": 400,
+    "average": 0.1,
+    "precision": "fastest",
 }
-_small_transformer = functools.partial(Recipe, "transformer", block=256, **_SMALL)
+_small_transformer = functools.partial(Recipe, "transformer", block=256, weight_decay=0.1, **_SMALL)
 PRESETS = {
     "trans-l": Recipe("transformer", width=1024, layers=24, ffn=4096, heads=16),
     "trans-s": Recipe("transformer", width=384, layers=8, ffn=2048, heads=6),
@@ -101,23 +106,35 @@ PRESETS = {
         "lstm", width=400, layers=2, hidden=1024, lr=1e-3, batch_tokens=20_480, block=512
     ),
     "trans-l-small": _small_transformer(
-        width=128, layers=4, ffn=512, heads=4, lr=6e-3, updates=1200
+        width=128, layers=4, ffn=512, heads=4, lr=1.5e-2, updates=2400
     ),
     "trans-s-small": _small_transformer(
-        width=96, layers=2, ffn=384, heads=3, lr=1e-2, updates=2000
+        width=96, layers=2, ffn=384, heads=3, lr=1e-2, updates=3200
     ),
     # A second layer this narrow learns much more slowly.
     "lstm-small": Recipe(
         "lstm", width=96, layers=1, hidden=256, block=64, lr=1e-2, updates=2000, **_SMALL
     ),
 }
+# Where pairscore 0.1 defined a preset differently. Its runs are resumed with these settings.
+_FIRST_SMALL: dict[str, Any] = {"average": 0.0, "precision": "auto", "weight_decay": 0.01}
+_FIRST_RELEASE = {
+    "trans-l-small": _FIRST_SMALL | {"lr": 6e-3, "updates": 1200},
+    "trans-s-small": _FIRST_SMALL | {"updates": 2000},
+    "lstm-small": _FIRST_SMALL,
+}
 
 
-def recipe_of(preset: str, overrides: dict[str, Any]) -> Recipe:
-    """A preset with some fields replaced. Values may be strings, as from a command line."""
+def recipe_of(preset: str, overrides: dict[str, Any], first_release: bool = False) -> Recipe:
+    """A preset with some fields replaced. Values may be strings, as from a command line.
+
+    With `first_release`, the preset is as pairscore 0.1 defined it.
+    """
     if preset not in PRESETS:
         raise PairscoreError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     base = dataclasses.asdict(PRESETS[preset])
+    if first_release:
+        base |= _FIRST_RELEASE.get(preset, {})
     foreign = ("ffn", "heads", "attention_dropout") if base["hidden"] else ("hidden",)
     known = [name for name in base if name not in ("architecture", *foreign)]
     for name, value in overrides.items():

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from pairscore.errors import PairscoreError
 from pairscore.training.folder import EOS
@@ -38,7 +39,7 @@ def unigram_loss(stream: np.ndarray, lines: list[np.ndarray], vocabulary: int) -
 @torch.no_grad()
 def summed_loss(model: LanguageModel, lines: list[np.ndarray], budget: int) -> torch.Tensor:
     """Nats over these lines, which come longest first. Float32, whatever training uses."""
-    device = model.network.embedding.weight.device
+    device = model.device
     total = torch.zeros((), dtype=torch.float64, device=device)
     model.eval()
     start = 0
@@ -46,9 +47,7 @@ def summed_loss(model: LanguageModel, lines: list[np.ndarray], budget: int) -> t
         group = lines[start : start + max(1, budget // len(lines[start]))]
         start += len(group)
         rows = [torch.from_numpy(line) for line in group]
-        padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(
-            device
-        )
+        padded = pad_sequence(rows, batch_first=True, padding_value=-1).to(device)
         hidden = model.network(padded[:, :-1].clamp(min=0))
         real = padded[:, 1:] >= 0
         parts = zip(hidden[real].split(budget), padded[:, 1:][real].split(budget), strict=True)

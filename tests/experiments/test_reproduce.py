@@ -16,13 +16,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import pairscore
 from pairscore.experiments import profiles
 from pairscore.experiments.islands import items
-from pairscore.experiments.topic import corpora
+from pairscore.experiments.topic import argument, corpora
 from pairscore.io import read_results
 from pairscore.stats import compare
 from pairscore.training.recipe import PRESETS
 from tests.data import public_data
 from tests.experiments import made_up
 from tests.experiments.made_up import INSTANCES, read_csv, reproduce
+from tests.tex import tex_complaints
 from tests.tiny import save_model
 
 # By hand: Δ is above its upper quartile for instances 0 to 3, and below the lower for 4 to 7.
@@ -191,6 +192,72 @@ def test_island_table_1_and_its_t_tests(run, plain):
         assert numbers(row, "t", "p") == pytest.approx([test.statistic, test.pvalue], abs=2e-3)
 
 
+def test_the_report_opens_with_the_claims(run, model_ratios):
+    out = run[0] / "out"
+    assert "claims" in (out / "report.md").read_text("utf-8").split("\n## ")[1].splitlines()[0]
+    claims = read_csv(out / "tables/claims.csv")
+
+    def claim(measure):
+        (row,) = (row for row in claims if row["holds if"].startswith(measure))
+        return row
+
+    shown, hidden, alone = (plain_f1(ratios, range(16))[0] for ratios in model_ratios.values())
+    for measure, expected in (
+        ("macro F1 in A", alone),
+        ("macro F1 in C+S+A less", shown - hidden),
+        ("the percentage with Δ", 50),
+        ("models' macro F1 less people's", plain_f1(model_ratios["S+A"], CHALLENGING)[0] - 100 / 7),
+    ):
+        figure = float(claim(measure)["ours"].split()[0].replace("−", "-"))
+        assert figure == pytest.approx(expected, abs=0.051)
+    undecided = claim("the percentage of “both okay”")  # none of our made-up workers chose that
+    assert (undecided["ours"], undecided["verdict"]) == ("0.0 [0.0, 0.0]", "fails")
+    assert "mine.csv" in undecided["data and models"]
+    assert claim("(3c) − (3a) is above")["verdict"] == "can't be tested here: needs lign167_project"
+
+
+def test_variants_of_the_argument_alone(run, plain):
+    nouns, is_top = [row[0] for row in INSTANCES], [row[1] == "は" for row in INSTANCES]
+    inputs = {
+        argument.AS_PUBLISHED: lambda text: plain("", text),
+        argument.NO_START: lambda text: plain("", text, start=False),
+        argument.LATER_SENTENCE: lambda text: plain("そう思った。", text),
+        argument.WHOLE_SPAN: lambda text: plain("", "今朝、" + text),
+        argument.SUMMED: lambda text: [sum(plain("", text))],
+    }
+    for variant, logprobs in inputs.items():
+        leads = [
+            statistics.mean(logprobs(noun + "は")) - statistics.mean(logprobs(noun + "が"))
+            for noun in nouns
+        ]
+        top, nom = ([x for x, t in zip(leads, is_top, strict=True) if t == side] for side in (1, 0))
+        (row,) = ours(run[0] / "out", "topic-argument-ntc", input=variant)
+        assert numbers(row, "は chosen %", "AUC") == pytest.approx(
+            [100 * sum(x > 0 for x in leads) / 16, stats.mannwhitneyu(top, nom).statistic / 64]
+        )
+
+
+def test_every_table_fits_the_page(run, tmp_path):
+    assert tex_complaints(sorted((run[0] / "out/tables").glob("*.tex")), tmp_path) == []
+
+
+def test_a_scaled_down_model_is_the_mean_of_its_seeds(run, tmp_path, monkeypatch):
+    tiny = {"width": 8, "hidden": 8, "block": 16, "batch_tokens": 32, "updates": 2}
+    monkeypatch.setitem(profiles.PROFILES, "default", profiles.Profile("", (), overrides=tiny))
+    (tmp_path / "news.txt").write_text("".join(f"{row[0]}がある。\n" for row in INSTANCES), "utf-8")
+    arguments = ("--models", "lstm-small", "--corpus", tmp_path / "news.txt")
+    reproduce("-o", tmp_path, *arguments, "--ntc-dir", run[0] / "ntc", data=run[0] / "data")
+    *seeds, spread = ours(tmp_path, "seeds")
+    assert [row["seed"] for row in seeds] == ["0", "1", "2"]
+    effects = [float(row["(3b) − (3a)"]) for row in seeds]
+    assert len(set(effects)) == 3
+    assert float(spread["(3b) − (3a)"]) == pytest.approx(statistics.stdev(effects))
+    (means,) = ours(tmp_path, "islands-table1-items")
+    extraction, baseline = numbers(means, "ext_noisl", "no_ext")
+    assert extraction - baseline == pytest.approx(statistics.mean(effects))
+    assert len(list(tmp_path.glob("scores/topic-ntc-*"))) == 3
+
+
 def test_a_second_run_loads_no_model_and_leaves_nothing_stale(run, tmp_path, monkeypatch):
     root, arguments = run
     out = shutil.copytree(root / "out", tmp_path / "out")
@@ -264,7 +331,9 @@ def test_token_surprisals_are_compared_with_a_release(tiny_model, plain, tmp_pat
 def test_a_preset_trains_on_no_evaluated_document(tmp_path, monkeypatch):
     public_data("KWDLC")
     tiny = {"updates": 2, "vocab_size": 2500}
-    monkeypatch.setitem(profiles.PROFILES, "quick", profiles.Profile("", ("lstm-small",), 1, tiny))
+    monkeypatch.setitem(
+        profiles.PROFILES, "quick", profiles.Profile("", ("lstm-small",), 1, tiny, 1)
+    )
     monkeypatch.setattr(corpora, "TRAINING", range(5))  # with the evaluated bucket, on purpose
     reproduce("-o", tmp_path, "--profile", "quick", data=os.environ["PAIRSCORE_DATA"])
     with_context, _ = ours(tmp_path, "topic-table6-open", model="LSTM (scaled down)")
@@ -285,7 +354,9 @@ def test_the_paper_profile_trains_on_the_given_corpus(run, tmp_path, monkeypatch
     lines = [f"{noun}が{place}にある。" for noun, *_ in INSTANCES for place in ("家", "店")]
     (tmp_path / "news.txt").write_text("\n".join([*lines, "今朝、自転車が届いた。"]), "utf-8")
     arguments = ("--profile", "paper", "--models", "lstm", "--corpus", tmp_path / "news.txt")
-    reproduce("-o", tmp_path, *arguments, "--ntc-dir", run[0] / "ntc", data=run[0] / "data")
+    arguments += ("-o", tmp_path, "--ntc-dir", run[0] / "ntc")
+    log = reproduce(*arguments, data=run[0] / "data").stderr
+    assert 0 <= log.find("Estimated training time") < log.find("Training a SentencePiece model")
     assert [row["n"] for row in ours(tmp_path, "topic-table5-ntc", model="LSTM")] == ["6", "6"]
     note = (tmp_path / "tables/topic-table9.md").read_text("utf-8")
     assert "32 documents or paragraphs of news.txt; 1 more" in note

@@ -13,7 +13,7 @@ from pairscore.cli import main
 def samples(tmp_path, monkeypatch):
     """Work in a copy of the samples. They name their inputs and models by relative paths."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "samples", tmp_path / "samples"))
-    for manifest in Path("trained").glob("*/pairscore.json"):
+    for manifest in Path().rglob("pairscore.json"):
         shutil.copy("trained/sentencepiece.model", manifest.parent)
 
 

@@ -3,6 +3,7 @@
 `samples/bench.json` is checked with `pairscore bench`, in `tests/scorer/timing`.
 """
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import pairscore
 from pairscore.io import read_results
 from pairscore.stats import compare
+from pairscore.training import recipe
 from tests.experiments.made_up import reproduce
 
 FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "xlsx")
@@ -131,9 +133,20 @@ def test_instances_are_exported_as_the_same_task(samples):
     assert now.drop("question").equals(then.drop("question"))  # ids are each export's own
 
 
-def test_the_cache_of_reproduce_gives_its_tables_with_no_model_loaded(samples, same, monkeypatch):
-    monkeypatch.setattr(pairscore, "Scorer", None, raising=False)
+def test_reproduce_gives_the_same_tables_from_its_cache_folder(samples, same):
+    """As the release's manual says, another version computes the cached scores again."""
     reproduce("-o", "reproduce", "--models", "gpt2", "--judgments", "crowd/votes.csv")
     for name in ("islands-table1-items", "topic-table7-judgments"):
         then = pl.read_csv(f"reproduce/{name}.csv")
         same(pl.read_csv(f"reproduce/tables/{name}.csv").select(then.columns), then)
+
+
+def test_reproduce_resumes_the_training_of_a_full_size_preset(samples, monkeypatch):
+    sizes = {"width": 8, "hidden": 8, "layers": 1, "block": 64, "batch_tokens": 128, "updates": 6}
+    shrunk = dataclasses.replace(
+        recipe.PRESETS["lstm"], segmenter="none", vocab_size=40, save_every=3, **sizes
+    )
+    monkeypatch.setitem(recipe.PRESETS, "lstm", shrunk)
+    result = reproduce("-o", "paper", "--models", "lstm", "--corpus", "corpus.txt")
+    assert "Resuming after update 3" in result.stderr
+    assert len(list(Path("paper/models").iterdir())) == 1

@@ -7,6 +7,7 @@ The sentences are model-written, and the models are random.
 """
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
@@ -22,6 +23,7 @@ from click.testing import CliRunner
 from pairscore.cli import main
 from pairscore.engine import Engine
 from pairscore.jobs import feed
+from pairscore.training import recipe
 from pairscore.training.loop import Trainer
 from tests import tiny
 from tests.experiments import made_up
@@ -147,6 +149,20 @@ def write_reproduction():
     shutil.rmtree("whole")
 
 
+def write_unfinished_reproduction():
+    """A full-size preset, shrunk, and stopped midway. Only its model folder is kept."""
+    sizes = {"width": 8, "hidden": 8, "layers": 1, "block": 64, "batch_tokens": 128, "updates": 6}
+    shrunk = dataclasses.replace(
+        recipe.PRESETS["lstm"], segmenter="none", vocab_size=40, save_every=3, **sizes
+    )
+    with mock.patch.dict(recipe.PRESETS, lstm=shrunk), interrupted(Trainer, "update", after=4):
+        made_up.reproduce("-o", "paper", "--models", "lstm", "--corpus", "corpus.txt", status=1)
+    shutil.rmtree("paper/cache")
+    (pieces,) = Path("paper").rglob("sentencepiece.model")
+    assert pieces.read_bytes() == Path("trained/sentencepiece.model").read_bytes()
+    pieces.unlink()
+
+
 if __name__ == "__main__":
     surface = runpy.run_path(str(HERE / "surface.py"))["surface"]()
     (HERE / "surface.json").write_text(json.dumps(surface, indent=1) + "\n")
@@ -161,6 +177,7 @@ if __name__ == "__main__":
     write_crowd_task()
     shutil.rmtree("ntc")
     write_reproduction()
+    write_unfinished_reproduction()
     run("bench", "in.csv", "-m", "gpt2", "--repeats", 1, "-o", "bench.json")
     for lock in [*Path().rglob("lock"), *Path().rglob(".lock")]:
         lock.unlink()

@@ -15,7 +15,9 @@ from safetensors.torch import load_file
 import pairscore
 from pairscore import PairscoreError
 from pairscore.cli import main
-from pairscore.training.loop import Trainer
+from pairscore.training import micro_batch
+from pairscore.training.model import LanguageModel
+from pairscore.training.trainer import Trainer
 from tests.tiny_japanese import sentences
 
 TINY = {"vocab_size": 80, "width": 16, "layers": 2, "block": 16, "batch_tokens": 80, "warmup": 3}
@@ -30,7 +32,7 @@ def corpus(tmp_path_factory):
 
 
 def settings(preset, **changes):
-    return TINY | SIZES[preset] | {"updates": 8} | changes
+    return TINY | SIZES[preset] | {"updates": 8, "precision": "float32"} | changes
 
 
 def train(corpus, out, preset="trans-s-small", **changes):
@@ -103,7 +105,7 @@ def crash():
 
 @pytest.mark.parametrize("preset", SIZES)
 def test_interrupted_and_resumed_equals_uninterrupted(corpus, tmp_path, monkeypatch, preset):
-    changes = {"dropout": 0.2, "save_every": 3, "micro_tokens": 32}
+    changes = {"dropout": 0.2, "save_every": 3, "micro_tokens": 32, "average": 0.5}
     expected = train(corpus, tmp_path / "whole", preset, **changes)
 
     out, kept = tmp_path / "parts", []
@@ -141,6 +143,61 @@ def test_accumulation_changes_nothing_but_the_seed_does(corpus, finished, tmp_pa
     loss = train(corpus, finished)["valid_loss"]
     assert train(corpus, tmp_path / "a", micro_tokens=32)["valid_loss"] == pytest.approx(loss, 1e-5)
     assert train(corpus, tmp_path / "b", seed=1)["valid_loss"] != pytest.approx(loss, 1e-4)
+
+
+@pytest.fixture
+def limited_memory(monkeypatch):
+    """A device that reports its free memory, and runs out above `limit` tokens in a pass."""
+
+    def limit_to(limit):
+        passes, forward = [], LanguageModel.forward
+
+        def limited(self, blocks):
+            if blocks[:, 1:].numel() > limit:
+                raise torch.OutOfMemoryError
+            passes.append(len(blocks))
+            return forward(self, blocks)
+
+        monkeypatch.setattr(micro_batch, "free_memory", lambda _device: 10**6)
+        monkeypatch.setattr(LanguageModel, "forward", limited)
+        return passes
+
+    return limit_to
+
+
+@pytest.mark.parametrize(("limit", "split"), [(80, [5]), (79, [3, 2]), (32, [2, 2, 1])])
+def test_passes_fit_the_memory_and_leave_the_update_alone(
+    corpus, finished, tmp_path, limited_memory, limit, split
+):
+    passes = limited_memory(limit)
+    loss = train(corpus, tmp_path)["valid_loss"]
+    assert passes == [split[0], *split * 8]  # the trial that fitted, then eight updates
+    assert loss == pytest.approx(train(corpus, finished)["valid_loss"], 1e-5)
+
+
+def test_a_chosen_micro_batch_is_kept_and_too_little_memory_is_named(
+    corpus, tmp_path, limited_memory
+):
+    passes = limited_memory(48)
+    train(corpus, tmp_path / "chosen", micro_tokens=16)
+    assert set(passes) == {1}
+    with pytest.raises(PairscoreError, match="set micro_tokens below 64"):
+        train(corpus, tmp_path / "too many", micro_tokens=64)
+    limited_memory(15)
+    with pytest.raises(PairscoreError, match="even one block of 16 tokens"):
+        train(corpus, tmp_path / "none")
+
+
+def test_the_published_weights_are_a_running_average(corpus, tmp_path):
+    """With a window of half the run, updates 1 and 2 replace the average, and 3 moves it by 2/3."""
+
+    def weights(updates, average):
+        train(corpus, tmp_path / str(average), updates=updates, average=average)
+        return load_file(tmp_path / str(average) / "model.safetensors")
+
+    second, third = weights(2, 0.0), weights(3, 0.0)
+    expected = {name: (second[name] + 2 * third[name]) / 3 for name in second}
+    torch.testing.assert_close(weights(3, 0.5), expected)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -229,7 +286,7 @@ def edit_manifest(folder, change):
         (lambda f: (f / "model.safetensors").write_bytes(b"x"), "model.safetensors .* damaged"),
         (lambda f: (f / "sentencepiece.model").write_bytes(b""), "not a readable SentencePiece"),
         (lambda f: (f / "pairscore.json").write_text("{"), "not a manifest"),
-        (lambda f: edit_manifest(f, lambda m: m.update(format=2)), "format 2"),
+        (lambda f: edit_manifest(f, lambda m: m.update(format=3)), "format 3"),
         (lambda f: edit_manifest(f, lambda m: m["recipe"].update(ffn=8)), "do not fit.*fc1"),
     ],
 )

@@ -1,8 +1,12 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from pairscore import PairscoreError
+from pairscore.training import forecast
 from pairscore.training.batches import blocks_of
 from pairscore.training.model import TiledLoss, network_of
 from pairscore.training.recipe import PRESETS, recipe_of
@@ -60,6 +64,28 @@ def test_the_tiled_loss_is_cross_entropy():
     plain = torch.nn.functional.cross_entropy(hidden @ weight.T, targets)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss, inputs) for loss in (ours, plain)))
+
+
+def test_the_tiled_loss_in_bfloat16_has_the_gradients_of_float32():
+    torch.manual_seed(0)
+    hidden, weight = torch.randn(300, 7).requires_grad_(), torch.randn(53, 7).requires_grad_()
+    targets = torch.randint(53, (300,))
+    exact, rough = (
+        torch.autograd.grad(TiledLoss.apply(given, weight, targets), (hidden, weight))
+        for given in (hidden, hidden.bfloat16())
+    )
+    for expected, found in zip(exact, rough, strict=True):
+        assert 0 < (found - expected).norm() / expected.norm() < 0.02
+
+
+def test_the_forecast_scales_one_pass_to_the_updates_that_are_left(tmp_path, monkeypatch):
+    recipe = recipe_of("lstm", {"width": 8, "hidden": 8, "vocab_size": 50, "updates": 10})
+    clock = itertools.count(step=3)
+    monkeypatch.setattr(forecast, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    assert forecast.seconds_left(recipe, tmp_path, "cpu") == 3 * 40 * 10  # 40 blocks an update
+    (tmp_path / "training").mkdir()
+    torch.save({"done": 6}, tmp_path / "training/checkpoint.pt")
+    assert forecast.seconds_left(recipe, tmp_path, "cpu") == 3 * 40 * 4
 
 
 def test_validation_lines_and_the_unigram_baseline():

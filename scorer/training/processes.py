@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -27,7 +27,7 @@ class Team:
             distributed.all_reduce(values)
         return values
 
-    def lead(self, work: Callable[[], T]) -> T:
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
         """Run `work` in the first process. All of them get its result, or raise its error."""
         if self.size == 1:
             return work()
@@ -44,12 +44,12 @@ class Team:
 
 
 @contextlib.contextmanager
-def joined(device_name: str) -> Iterator[Team]:
+def process_group(device_name: str) -> Iterator[ProcessGroup]:
     device = choose_device(device_name)
     if device.type == "mps":
         raise PairscoreError("training runs on cpu or cuda, not on mps")
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        yield Team(device)
+        yield ProcessGroup(device)
         return
     if device.type == "cuda":
         device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
@@ -60,7 +60,7 @@ def joined(device_name: str) -> Iterator[Team]:
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=24))
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         if ours:
             distributed.destroy_process_group()
