@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from typing import NamedTuple
 
+from pairscore.errors import PairscoreError
 from pairscore.settings import Layout
 
 OPTIONAL = frozenset({"item", "condition", "context", "words"})
@@ -12,7 +14,34 @@ KNOWN_PAIRS = (
     {"good": "good_sentence", "bad": "bad_sentence"},
     {"TOP": "s_ha", "NOM": "s_ga"},
 )
+# Other kinds of data use these names too, so they count only in a table that has no `text`.
+RUBLIMP_PAIR = {"good": "source_sentence", "bad": "target_sentence"}
 SOURCE_COLUMN = "source_file"  # names each row's file, where rows come from several
+
+
+class Condition(NamedTuple):
+    """One `--condition NAME=[COL,...|]COL,...`."""
+
+    name: str
+    context: tuple[str, ...] | None  # None without a bar
+    regions: tuple[str, ...]  # "" for an empty region
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (*(self.context or ()), *self.regions)))
+
+
+def parse_condition(written: str) -> Condition:
+    name, _, columns = written.partition("=")
+    before, bar, after = columns.rpartition("|")
+    regions = tuple(column.strip() for column in after.split(","))
+    if not name.strip() or "|" in before or not any(regions):
+        raise PairscoreError(
+            f"--condition {written!r} is not of the form NAME=COL,... or NAME=COL,...|COL,..., "
+            "where the columns before the bar are the context"
+        )
+    context = tuple(column.strip() for column in before.split(",") if column.strip())
+    return Condition(name.strip(), context if bar else None, regions)
 
 
 def plain_name(name: str) -> str:
@@ -23,11 +52,15 @@ def plain_name(name: str) -> str:
 
 def sentence_columns(layout: Layout) -> tuple[tuple[str, ...], ...]:
     """The groups of columns that can hold the sentences. A table must have all of one group."""
-    if asked := layout.variants + layout.regions:
+    in_conditions = [name for each in layout.condition for name in parse_condition(each).columns]
+    named = (*layout.variants, *layout.regions, *in_conditions, layout.choices, layout.word_rows)
+    if asked := tuple(dict.fromkeys(filter(None, named))):
         return (asked,)
-    return (("text",), ("sentence",), ("regions",), *(tuple(p.values()) for p in KNOWN_PAIRS))
+    pairs = (tuple(pair.values()) for pair in (*KNOWN_PAIRS, RUBLIMP_PAIR))
+    return (("text",), ("sentence",), ("regions",), *pairs)
 
 
 def optional_columns(layout: Layout) -> tuple[str, ...]:
     """The other columns that mean something under this layout."""
-    return (*sorted(OPTIONAL), *layout.context, *layout.item)
+    argument = ("argument",) if "A" in layout.settings else ()
+    return (*sorted(OPTIONAL), *layout.context, *layout.item, *argument)

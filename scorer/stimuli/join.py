@@ -1,6 +1,10 @@
 """The joining rule: what goes between a context and its text, and between regions."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 # Hangul is left out: Korean is written with spaces.
 UNSPACED = (
@@ -17,20 +21,24 @@ _CLOSING = (
 
 def separators(left: pl.Series, right: pl.Series, separator: str | None) -> pl.Series:
     """For each row, what goes between `left` and `right`: nothing if either is null or empty."""
-    before, after = pl.col("left"), pl.col("right")
-    bare = (before.str.len_bytes() == 0) | (after.str.len_bytes() == 0)
+    before, after = left.cast(pl.String), right.cast(pl.String)
+    bare = ((before == "") | (after == "")).fill_null(True)
     if separator is None:
-        bare |= (
-            before.str.contains(rf"(?:\s|{UNSPACED})$")
-            | after.str.contains(rf"^(?:\s|{UNSPACED}|{_CLOSING})")
-            # Digits and ASCII punctuation belong to no script, so look past them: です! + 3月に
-            | before.str.contains(rf"{UNSPACED}\P{{L}}*$")
-            & after.str.contains(rf"^\P{{L}}*{UNSPACED}")
-        )
+        bare |= before.str.contains(rf"(?:\s|{UNSPACED})$")
+    if separator is None and not bare.all():
+        bare |= after.str.contains(rf"^(?:\s|{UNSPACED}|{_CLOSING})")
+        # Digits and ASCII punctuation belong to no script, so look past them: です! + 3月に
+        opens_unspaced = after.str.contains(rf"^\P{{L}}*{UNSPACED}")
+        if opens_unspaced.any():
+            bare |= opens_unspaced & before.str.contains(rf"{UNSPACED}\P{{L}}*$")
     between = pl.lit(" " if separator is None else separator)
-    chosen = pl.when(bare.fill_null(True)).then(pl.lit("")).otherwise(between)
-    sides = pl.DataFrame({"left": left.cast(pl.String), "right": right.cast(pl.String)})
-    return sides.with_columns(separator=chosen)["separator"]
+    return pl.select(separator=pl.when(bare).then(pl.lit("")).otherwise(between)).to_series()
+
+
+def join_texts(lists: pl.Series, separator: str | None) -> pl.Series:
+    """Join each list of strings. A null or empty list gives null."""
+    pieces = _Pieces.of(lists, separator)
+    return pieces.regrouped(pieces.with_separators).list.join("")
 
 
 def join_lists(lists: pl.Series, separator: str | None) -> pl.DataFrame:
@@ -39,30 +47,48 @@ def join_lists(lists: pl.Series, separator: str | None) -> pl.DataFrame:
     An empty or null piece gets an empty span where the piece before it ends. A null or empty list
     gives a row of nulls.
     """
-    rows = pl.DataFrame({"piece": lists}).with_row_index("row")
-    piece = pl.col("piece")
-    flat = rows.filter(piece.list.len() > 0).explode("piece").with_columns(piece.fill_null(""))
-    filled = pl.when(piece != "")
-    flat = flat.with_columns(
-        previous=pl.when(filled.then("row").forward_fill().shift() == pl.col("row")).then(
-            filled.then(piece).forward_fill().shift()
-        )
+    pieces = _Pieces.of(lists, separator)
+    # One running sum over the pieces of all lists, less its value where each list begins.
+    running = np.concatenate([[0], np.cumsum(_lengths(pieces.with_separators))])
+    ends = running[1:] - running[pieces.bounds[:-1]].repeat(np.diff(pieces.bounds))
+    starts = ends - _lengths(pieces.strings)
+    return pl.DataFrame(
+        {
+            "text": pieces.regrouped(pieces.with_separators).list.join(""),
+            "starts": pieces.regrouped(pl.Series(starts, dtype=pl.Int32)),
+            "ends": pieces.regrouped(pl.Series(ends, dtype=pl.Int32)),
+        }
     )
-    between = separators(flat["previous"], flat["piece"], separator)
-    size = piece.str.len_chars().cast(pl.Int64)
-    joined = (
-        flat.with_columns(text=between + piece)
-        .with_columns(ends=pl.col("text").str.len_chars().cast(pl.Int64).cum_sum())
-        .with_columns(starts=pl.col("ends") - size)
-        # The running sum is taken over all rows at once; a row's first piece has no separator.
-        .with_columns(
-            origin=pl.when(pl.col("row").ne_missing(pl.col("row").shift()))
-            .then("starts")
-            .forward_fill()
-        )
-        .with_columns((pl.col("starts", "ends") - pl.col("origin")).cast(pl.Int32))
-        .group_by("row", maintain_order=True)
-        .agg("text", "starts", "ends")
-        .with_columns(pl.col("text").list.join(""))
-    )
-    return rows.select("row").join(joined, on="row", how="left", maintain_order="left").drop("row")
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """The strings of all lists, one after another."""
+
+    strings: pl.Series  # "" for null
+    with_separators: pl.Series  # each string, after what joins it to the one before
+    bounds: np.ndarray  # [lists + 1]: where each list begins
+
+    @staticmethod
+    def of(lists: pl.Series, separator: str | None) -> "_Pieces":
+        counts = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
+        bounds = np.concatenate([[0], np.cumsum(counts)])
+        strings = lists.filter(pl.Series(counts > 0)).explode().fill_null("")
+        # A string is joined to the last one before it in its list that is not empty.
+        filled_places = np.where((strings != "").to_numpy(), np.arange(len(strings)), -1)
+        previous = np.concatenate([[-1], np.maximum.accumulate(filled_places)])[:-1]
+        in_list = pl.Series(previous >= bounds[:-1].repeat(counts))
+        left = pl.select(pl.when(in_list).then(strings.gather(previous.clip(0)))).to_series()
+        return _Pieces(strings, separators(left, strings, separator) + strings, bounds)
+
+    def regrouped(self, values: pl.Series) -> pl.Series:
+        """A value for each string, as lists again. An empty list is null."""
+        flat = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+        # Through polars, because pyarrow imports pandas to convert NumPy's arrays.
+        bounds, empty = pl.Series(self.bounds), pl.Series(np.diff(self.bounds) == 0)
+        lists = pa.LargeListArray.from_arrays(bounds.to_arrow(), flat, mask=empty.to_arrow())
+        return pl.Series(lists)
+
+
+def _lengths(strings: pl.Series) -> np.ndarray:
+    return strings.str.len_chars().to_numpy().astype(np.int64)

@@ -1,26 +1,30 @@
 """From files, or a table in memory, to blocks of stimuli: what both ways of scoring begin with."""
 
 import contextlib
-import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io.chunk import Chunk
+from pairscore.io.block import Block
 from pairscore.io.frames import as_frame
 from pairscore.io.read import Input
-from pairscore.settings import Layout, Request
+from pairscore.names import SOURCE_COLUMN
+from pairscore.settings import RESULT_COLUMNS, Layout, Request
+from pairscore.stimuli.advice import explain_columns
+from pairscore.stimuli.cells import Cells
+from pairscore.stimuli.conflicts import check_layout
+from pairscore.stimuli.design import Design, UnknownColumns, find_design
+from pairscore.stimuli.items import ItemCounter, Items
 from pairscore.stimuli.notices import Notices
-from pairscore.stimuli.table import SCOPED, WORK_COLUMNS, free_name, to_stimuli
+from pairscore.stimuli.rows import carried_names, naming_notices, result_rows
+from pairscore.stimuli.table import WORK_COLUMNS, SentenceMaker
+from pairscore.stimuli.texts import TextMaker
 
-SOURCE_COLUMN = "source_file"
 PLACE = "_input_place"  # a job keeps `Stimuli.places` beside the rows, under this name
-_LAST = (SOURCE_COLUMN, "item", "condition", "text", "context", "_row")
-_log = logging.getLogger("pairscore")
+_SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -40,96 +44,178 @@ class StimulusReader:
     separator: str | None
     added_columns: tuple[str, ...] = ()  # that the result will have, beyond `RESULT_COLUMNS`
 
+    def __post_init__(self) -> None:
+        check_layout(self.layout)
+
     def sample(self, source: Input) -> Stimuli:
         """The first stimuli of a file, without notices. It fails for a fault that they show."""
-        with contextlib.closing(source.chunks()) as chunks:
-            first = next((chunk.frame for chunk in chunks if chunk.frame.width), None)
-        if first is None:
-            raise PairscoreError(f"{source.name} is empty")
-        sample = to_stimuli(first.head(64), self.layout, None, source=source.name, quiet=True)
-        lists = any(name.strip().lower() == "regions" for name in first.columns)
-        texts = sample.filter(pl.col("_text").is_not_null())
-        no_regions = texts.height and texts["_region_starts"].null_count() == texts.height
-        if self.request.level == "region" and no_regions and not lists:
-            raise PairscoreError(
-                f"{source.name} has no regions for --level region. Give it a list column "
-                "'regions', or use --regions or --region-marker"
-            )
-        return _split(sample, sample["_row"].cast(pl.String))
+        origin = _Origin(source.name, source.unit)
+        with contextlib.closing(_blocks_of(source)) as blocks:
+            first = next(blocks)
+        rows = slice(_SAMPLE_ROWS)
+        head = Block(first.frame[rows], first.lines[rows], first.faults[rows])
+        sample = next(_Reading(self).stimuli([head], origin))
+        if self.request.level == "region" and sample.work["_region_starts"].is_null().all():
+            # It is a fault only if no later row has regions either.
+            for stimuli in _Reading(self).stimuli(_blocks_of(source), origin):
+                if stimuli.work["_region_starts"].is_not_null().any():
+                    break
+        return sample
 
     def read_files(self, sources: Sequence[Input]) -> Iterator[Stimuli]:
         """At least one block. The notices are logged after the last."""
-        first_row = first_item = 0
-        seen: set[str] = set()
-        notices = Notices()
-        for number, source in enumerate(sources):
-            for chunk in source.chunks():
-                if not chunk.frame.width:
-                    continue
-                fresh = not seen.issuperset(chunk.frame.columns)
-                seen.update(chunk.frame.columns)
-                stimuli = to_stimuli(
-                    _prepared(chunk, source.name if len(sources) > 1 else None, quiet=not fresh),
-                    self.layout,
-                    self.separator,
-                    source=source.name,
-                    first_row=first_row,
-                    first_item=first_item,
-                    scope=str(number),
-                    faults=chunk.faults,
-                    quiet=not fresh,
-                )
-                width = stimuli.height // max(chunk.frame.height, 1)
-                rows = pl.int_range(stimuli.height, eager=True) // max(width, 1)
-                places = (f"{source.unit} " + chunk.lines.cast(pl.String)).gather(rows)
-                notices.add(stimuli, partial(_place, places, source.name))
-                yield _split(stimuli, places)
-                first_row += stimuli.height
-                first_item += chunk.frame.height
-        notices.report()
+        named = len(sources) > 1 or any(source.member for source in sources)
+        reading = _Reading(self, names_sources=named)
+        for source in sources:
+            with contextlib.closing(_blocks_of(source)) as blocks:
+                yield from reading.stimuli(blocks, _Origin(source.name, source.unit))
+            source.check_unchanged()  # --limit may have stopped before the reader's own check
+        reading.notices.report()
 
     def read_table(self, table: Any) -> Stimuli:
         """A polars, pyarrow or pandas table, a dict of lists, or a list of sentences."""
-        stimuli = to_stimuli(as_frame(table), self.layout, self.separator)
-        no_regions = len(stimuli) and stimuli["_region_starts"].is_null().all()
-        if self.request.level == "region" and no_regions:
-            raise PairscoreError(
-                "level 'region' needs a `regions` column of lists, `regions=` or `region_marker=`"
-            )
-        notices = Notices()
-        notices.add(stimuli, "sentence {} (counted from 0)".format)
-        notices.report()
-        return _split(stimuli, "sentence " + stimuli["_row"].cast(pl.String))
+        reading = _Reading(self)
+        block = Block.consecutive(as_frame(table, self.layout.columns), 0)
+        (stimuli,) = reading.stimuli([block], _Origin("table", "row", from_zero=True))
+        reading.notices.report()
+        return stimuli
 
     def column_order(self, names: Iterable[str]) -> list[str]:
         """The order in which the result shows the columns of all blocks' `rows`."""
         names = list(names)
-        return [name for name in names if name not in _LAST] + [n for n in _LAST if n in names]
+        setting = ("setting",) if self.layout.settings else ()
+        last = (SOURCE_COLUMN, "item", *setting, "condition", "text", "context", "_row")
+        return [name for name in names if name not in last] + [n for n in last if n in names]
 
 
-def _split(stimuli: pl.DataFrame, places: pl.Series) -> Stimuli:
-    labelled = stimuli["_item"].str.contains(SCOPED, literal=True).any()
-    rows = stimuli.drop(WORK_COLUMNS[1:])
-    return Stimuli(rows, stimuli.select(WORK_COLUMNS), places, whole_items=not labelled)
+@dataclass(frozen=True)
+class _Origin:
+    """How messages speak of an input and its rows."""
+
+    name: str
+    unit: str  # "line" or "row"
+    from_zero: bool = False
+
+    def describe(self, place: str) -> str:
+        return f"{place} (counted from 0)" if self.from_zero else f"{place} of {self.name}"
 
 
-def _place(places: pl.Series, name: str, row: int) -> str:
-    return f"{places[row]} of {name}"
+@dataclass
+class _Reading:
+    """One pass through the inputs, which numbers their sentences and items."""
+
+    reader: StimulusReader
+    names_sources: bool = False
+    notices: Notices = field(init=False)
+    _inputs: int = 0
+    _sentences: int = 0
+    _numbered_items: int = 0
+
+    def __post_init__(self) -> None:
+        self.notices = Notices(self.reader.layout)
+
+    def stimuli(self, blocks: Iterable[Block], origin: _Origin) -> Iterator[Stimuli]:
+        """The stimuli of the next input, block by block."""
+        layout = self.reader.layout
+        counter = ItemCounter(layout, self._inputs, self._numbered_items)
+        has_texts = has_regions = False
+        for block in blocks:
+            design = _design_of(block.frame, layout, origin.name)
+            items = counter.identify(Cells(block.frame, origin.name), design)
+            if layout.limit:
+                kept = counter.within_limit(items)
+                frame, lines = block.frame.filter(kept), block.lines.filter(kept)
+                block, items = Block(frame, lines, block.faults.filter(kept)), items.filter(kept)
+            stimuli = self._of_block(block, design, items, origin)
+            has_texts |= stimuli.work["_text"].is_not_null().any()
+            has_regions |= stimuli.work["_region_starts"].is_not_null().any()
+            has_regions |= design.region_list is not None
+            yield stimuli
+            if counter.limit_reached:
+                break
+        self._inputs += 1
+        self._numbered_items = counter.close(origin.name)
+        if self.reader.request.level == "region" and has_texts and not has_regions:
+            raise PairscoreError(
+                f"{origin.name} has no regions for --level region. Give it a list column "
+                "'regions', or use --regions, --region-marker or --condition"
+            )
+
+    def _of_block(self, block: Block, design: Design, items: Items, origin: _Origin) -> Stimuli:
+        reader, layout, request = self.reader, self.reader.layout, self.reader.request
+        cells = Cells(block.frame, origin.name)
+        places = f"{origin.unit} " + block.lines.cast(pl.String)
+        if layout.word_rows:
+            _check_word_rows(cells, design, places, origin)
+        texts = TextMaker(reader.separator, layout.region_marker, request.level == "region")
+        maker = SentenceMaker(layout, texts, any_length=request.stride is not None)
+        sentences = maker.sentences(cells, design, items, block.faults)
+        numbers = pl.int_range(sentences.height, dtype=pl.Int64, eager=True) + self._sentences
+        sentences = sentences.with_columns(_row=numbers)
+        self._sentences += sentences.height
+
+        carried = carried_names(block.frame.columns, design, layout, self._reserved_names())
+        rows = result_rows(block.frame, carried, design, layout, items, sentences)
+        if self.names_sources:
+            rows = rows.with_columns(pl.lit(origin.name).alias(SOURCE_COLUMN))
+        rows = rows.with_columns(_row=numbers)
+        places = places.gather(sentences["origin"])
+
+        for notice in naming_notices(carried, design):
+            self.notices.add_once(origin.name, notice)
+        self.notices.check_columns(cells, design, sentences)
+        self.notices.check_sentences(sentences, lambda row: origin.describe(places[row]))
+        # The settings of a turn's rows are items that lie between one another.
+        whole = items.whole and not (layout.settings and layout.alternate)
+        ordered = pl.DataFrame([rows[name] for name in reader.column_order(rows.columns)])
+        return Stimuli(ordered, sentences.select(WORK_COLUMNS), places, whole)
+
+    def _reserved_names(self) -> set[str]:
+        reserved = {*RESULT_COLUMNS, *WORK_COLUMNS, *self.reader.added_columns, PLACE}
+        reserved |= {"item", "condition", "text"}
+        if self.names_sources:
+            reserved.add(SOURCE_COLUMN)
+        if self.reader.layout.settings:
+            reserved.add("setting")
+        return reserved
 
 
-def _prepared(chunk: Chunk, source_name: str | None, quiet: bool) -> pl.DataFrame:
-    """The frame without categories, which differ from chunk to chunk, and with its file's name."""
-    frame = pl.DataFrame(
-        [
-            column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
-            for column in chunk.frame
-        ]
-    )
-    if source_name is None:
-        return frame
-    if SOURCE_COLUMN in frame.columns:
-        new = free_name(SOURCE_COLUMN, frame.columns)
-        frame = frame.rename({SOURCE_COLUMN: new})
-        if not quiet:
-            _log.warning("%s: the column %r is kept as %r", source_name, SOURCE_COLUMN, new)
-    return frame.with_columns(pl.lit(source_name).alias(SOURCE_COLUMN))
+def _blocks_of(source: Input) -> Generator[Block, None, None]:
+    """The file's blocks, without categories, which differ from one block to the next."""
+    empty = True
+    with contextlib.closing(source.blocks()) as blocks:
+        for block in blocks:
+            if block.frame.width:
+                empty = False
+                frame = pl.DataFrame(
+                    {column.name: _no_categories(column) for column in block.frame}
+                )
+                yield Block(frame, block.lines, block.faults)
+    if empty:
+        raise PairscoreError(f"{source.name} is empty")
+
+
+def _no_categories(column: pl.Series) -> pl.Series:
+    return column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
+
+
+def _design_of(frame: pl.DataFrame, layout: Layout, source: str) -> Design:
+    try:
+        return find_design(frame.columns, layout, source)
+    except UnknownColumns as error:
+        advice = explain_columns(frame.head(_SAMPLE_ROWS), layout)
+        raise PairscoreError(f"{error}. {advice}") from None
+
+
+def _check_word_rows(cells: Cells, design: Design, places: pl.Series, origin: _Origin) -> None:
+    """A word that is left out of its text would change the scores of all the words after it."""
+    cells.strings(design.recipes[0].text[0], "--word-rows")
+    if not design.item:
+        return
+    labels = pl.DataFrame({name: cells.label(name) for name in design.item})
+    unlabelled = labels.select(pl.all_horizontal(pl.all().is_null())).to_series()
+    if unlabelled.any():
+        raise PairscoreError(
+            f"{origin.describe(places.filter(unlabelled)[0])} has no {' or '.join(design.item)}, "
+            "so its word belongs to no text. Under --word-rows, every row needs its item"
+        )

@@ -1,126 +1,40 @@
-"""Any table of stimuli, long or wide, to the one long form that the engine reads."""
+"""The one long table that the engine reads, and how a block of any layout fills it."""
 
-import logging
-import re
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from pairscore.errors import PairscoreError
-from pairscore.settings import RESULT_COLUMNS, Layout
-from pairscore.stimuli.columns import (
-    STRINGS,
-    Columns,
-    as_lists,
-    as_text,
-    find_columns,
-    is_list,
-    plain_name,
-)
-from pairscore.stimuli.join import join_lists
-from pairscore.stimuli.messages import as_messages
+from pairscore.io.lists import STRINGS, as_lists
+from pairscore.settings import Layout
+from pairscore.stimuli.cells import Cells, as_text, nulls, where
+from pairscore.stimuli.contexts import contexts_of
+from pairscore.stimuli.design import Design
+from pairscore.stimuli.items import Items
+from pairscore.stimuli.texts import TextMaker
+from pairscore.stimuli.topic import in_settings
 
-WORK_SCHEMA: dict[str, Any] = {
-    "_row": pl.Int64,  # unique, ascending
-    "_item": pl.String,  # equal for the rows of an item, and for no others
-    "_condition": pl.String,  # with --word-rows, what tells an item's texts apart; else null
-    "_text": pl.String,
-    "_context": pl.String,
-    "_messages": pl.String,  # JSON of [{role, content}]; `_context` then holds the same, to sort by
+WORK_SCHEMA: dict[str, pl.DataType] = {
+    "_row": pl.Int64(),  # unique, ascending
+    "_item": pl.String(),  # equal for the rows of an item, and for no others
+    "_condition": pl.String(),  # with --word-rows, what tells an item's texts apart; else null
+    "_text": pl.String(),
+    "_context": pl.String(),
+    "_messages": pl.String(),  # JSON of [{role, content}]; `_context` then has the same, to sort by
     "_region_starts": pl.List(pl.Int32),  # code points into _text; empty regions have entries too
     "_region_ends": pl.List(pl.Int32),
     "_region_names": STRINGS,
     "_words": STRINGS,
-    "_status": pl.String,  # why the row must not be scored
+    "_status": pl.String(),  # why the row must not be scored
 }
 WORK_COLUMNS = tuple(WORK_SCHEMA)
-SCOPED = "\x1f"  # in `_item` only where the user's column made it, so that its rows may lie apart
-MAX_CHARACTERS = 1_000_000  # of a context and its text together
-
-_OURS = frozenset((*RESULT_COLUMNS, *WORK_COLUMNS, "item", "condition", "text"))
-_log = logging.getLogger("pairscore")
-
-
-def to_stimuli(
-    frame: pl.DataFrame,
-    layout: Layout,
-    separator: str | None,
-    *,
-    source: str = "table",
-    first_row: int = 0,
-    first_item: int = 0,
-    scope: str | None = None,
-    faults: pl.Series | None = None,
-    quiet: bool = False,
-) -> pl.DataFrame:
-    """One row a sentence: the user's columns, `item`, `condition`, `text`, [`context`] and ours.
-
-    For a chunk of a longer input, `first_row` and `first_item` count the sentences and the table
-    rows before it. Equal values of `item` are one item only within a `scope`, by default the
-    source. `faults` says, for each row of `frame`, why its reader could not make sense of it.
-    """
-    columns = find_columns(frame.columns, layout, source)
-    count, width = frame.height, max(len(columns.variants), 1)
-
-    def cells(name: str | None) -> pl.Series:
-        return as_text(frame[name], source) if name else _nulls(count, pl.String)
-
-    if columns.variants:
-        parts = [_variant(cells(name), layout, separator) for name in columns.variants.values()]
-        interleaved = np.arange(count * width).reshape(width, count).T.ravel()
-        work = pl.concat(parts)[interleaved]
-    elif columns.region_columns:
-        work = _region_columns([cells(name) for name in columns.region_columns], separator, source)
-    else:
-        work = _sentences(cells(columns.text), layout, separator)
-        if columns.region_list:
-            work = _prefer_regions(cells(columns.region_list), work, layout, separator)
-
-    number = pl.int_range(first_item, first_item + count, dtype=pl.Int64, eager=True)
-    labels = frame[columns.item] if columns.item and width == 1 else cells(None)
-    messages = as_messages(frame[columns.context]) if columns.context else cells(None)
-    shared = pl.DataFrame(
-        {
-            "_item": _item_keys(number, labels, scope or source, source),
-            "_condition": cells(None),
-            "_context": messages.fill_null(_context(cells(columns.context), separator)),
-            "_messages": messages,
-            "_words": _words(cells(columns.words)),
-            "fault": _nulls(count, pl.String) if faults is None else faults,
-        }
-    )
-    user = _user_columns(frame, columns, source, quiet)
-    user["item"] = _trimmed(frame[columns.item]) if columns.item else number
-    user["condition"] = _trimmed(frame[columns.condition]) if columns.condition else cells(None)
-    user["text"] = cells(None)
-    if columns.context:
-        user["context"] = frame[columns.context]
-    stimuli = pl.DataFrame(user)
-    if columns.variants:
-        repeated = np.arange(count).repeat(width)
-        conditions = pl.Series(list(columns.variants)).gather(np.tile(np.arange(width), count))
-        stimuli, shared = stimuli[repeated].with_columns(condition=conditions), shared[repeated]
-
-    size = pl.sum_horizontal(pl.col("_text", "_context").str.len_chars())
-    too_long = pl.when(size > MAX_CHARACTERS).then(pl.lit(f"over {MAX_CHARACTERS:,} characters"))
-    work = work.hstack(shared).with_columns(
-        _row=pl.int_range(first_row, first_row + count * width, dtype=pl.Int64, eager=True),
-        _status=pl.coalesce("fault", "_status", too_long),
-    )
-    return stimuli.with_columns(text=work["_text"]).hstack(work.select(WORK_COLUMNS))
+MAX_CHARACTERS = 1_000_000  # of a context and its text together, unless they are scored in windows
 
 
 def work_columns(rows: pl.DataFrame) -> pl.DataFrame:
     """Exactly the work columns. Those that an earlier version did not stage are null."""
     return pl.concat([pl.DataFrame(schema=WORK_SCHEMA), rows], how="diagonal").select(WORK_COLUMNS)
-
-
-def attach(stimuli: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
-    """The stimuli with the engine's scores, in the stimuli's order and without work columns."""
-    kept = stimuli.drop(WORK_COLUMNS[1:], strict=False)
-    return kept.join(scores, on="_row", how="left", maintain_order="left_right").drop("_row")
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:
@@ -131,130 +45,100 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
-def _user_columns(
-    frame: pl.DataFrame, columns: Columns, source: str, quiet: bool
-) -> dict[str, pl.Series]:
-    used = {columns.item, columns.condition, columns.context, *columns.variants.values()}
-    if not columns.region_list:  # beside regions, `text` may differ from what is scored
-        used.add(columns.text)
-    scored = filter(None, (columns.text, columns.context, *columns.variants.values()))
-    read = {plain_name(name): name for name in scored}
-    kept: dict[str, pl.Series] = {}
-    for name in frame.columns:
-        if name in used:
-            continue
-        # The readers give a repeated header a number.
-        twin = read.get(re.sub(r"_\d+$", "", plain_name(name)), name)
-        if twin != name and not quiet:
-            _log.warning("%s: the column %r is read, and %r only carried along", source, twin, name)
-        new = free_name(name, [*frame.columns, *kept]) if name in _OURS else name
-        if new != name and not quiet:
-            _log.warning("%s: the column %r is kept as %r, since we add one", source, name, new)
-        kept[new] = frame[name]
-    return kept
+@dataclass(frozen=True)
+class SentenceMaker:
+    layout: Layout
+    texts: TextMaker
+    any_length: bool
+
+    def sentences(
+        self, cells: Cells, design: Design, items: Items, faults: pl.Series
+    ) -> pl.DataFrame:
+        """One row a sentence, with the work columns but for `_row`.
+
+        Beside them are `origin`, the row of the block that it comes from; `condition`, where the
+        layout makes or reads it; and with `--settings`, `setting`. `faults` says why the reader
+        could not make sense of a row.
+        """
+        make = self._of_choices if self.layout.choices else self._of_recipes
+        sentences = make(cells, design)
+        origins = sentences["origin"]
+        if design.condition and (self.layout.word_rows or self.layout.settings):
+            sentences = sentences.with_columns(condition=cells.label(design.condition))
+        elif items.conditions is not None:
+            sentences = sentences.with_columns(condition=items.conditions)
+        sentences = sentences.with_columns(
+            _item=items.keys.gather(origins),
+            _condition=pl.col("condition") if self.layout.word_rows else pl.lit(None, pl.String),
+            _words=cells.words(design.words).gather(origins),
+        )
+        if self.layout.settings:
+            arguments = cells.label(design.argument).gather(origins)
+            sentences = in_settings(
+                sentences, self.layout.settings, arguments, self.texts.by_region
+            )
+        causes = (faults.gather(sentences["origin"]), "_status", "context_status")
+        status = pl.coalesce(*causes, self._too_long(sentences))
+        return sentences.with_columns(_status=status).drop("context_status")
+
+    def _of_recipes(self, cells: Cells, design: Design) -> pl.DataFrame:
+        """Each recipe is applied to whole columns, and a context that they share is made once."""
+        contexts = {
+            names: contexts_of(cells, names, self.texts.separator)
+            for names in {recipe.context for recipe in design.recipes}
+        }
+        count, width = cells.frame.height, len(design.recipes)
+        by_recipe = pl.concat(
+            self.texts.of_recipe(cells, recipe, design.region_list)
+            .hstack(contexts[recipe.context])
+            .with_columns(condition=pl.lit(recipe.condition, pl.String))
+            for recipe in design.recipes
+        )
+        by_row = np.arange(count * width).reshape(width, count).T.ravel()
+        sentences = by_recipe[by_row] if width > 1 else by_recipe
+        return sentences.with_columns(origin=np.arange(count).repeat(width))
+
+    def _of_choices(self, cells: Cells, design: Design) -> pl.DataFrame:
+        """A sentence for each of a row's choices, or one with a status for a row without any."""
+        (recipe,) = design.recipes
+        column = cells.frame[str(recipe.text[0])]
+        if isinstance(column.dtype, pl.Struct) and "text" in column.struct.fields:
+            column = column.struct.field("text")  # beside their labels, as ARC has them
+        lists = as_lists(as_text(column, cells.source))
+        counts = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
+        sizes = counts.clip(1)
+        origins = np.arange(len(lists)).repeat(sizes)
+        places = np.arange(len(origins)) - (np.cumsum(sizes) - sizes)[origins]
+        exists = pl.Series(counts[origins] > 0)
+        choices = where(pl.Series(counts > 0), lists).explode() if len(lists) else nulls(0)
+        return (
+            self.texts.of_cells(choices)
+            .hstack(contexts_of(cells, recipe.context, self.texts.separator)[origins])
+            .with_columns(
+                _status=where(~exists, "no list of choices").fill_null(
+                    cells.not_text(recipe.text).gather(origins)
+                ),
+                condition=where(exists, pl.Series(places).cast(pl.String)),
+                origin=origins,
+            )
+        )
+
+    def _too_long(self, sentences: pl.DataFrame) -> pl.Series:
+        both = pl.col("_text", "_context")
+        # Counting bytes is free, and counting characters is not.
+        most_bytes = sentences.select(pl.sum_horizontal(both.str.len_bytes()).max()).item() or 0
+        if self.any_length or most_bytes <= MAX_CHARACTERS:
+            return nulls(sentences.height)
+        sizes = sentences.select(pl.sum_horizontal(both.str.len_chars())).to_series()
+        return where(sizes > MAX_CHARACTERS, f"over {MAX_CHARACTERS:,} characters")
 
 
-def _trimmed(labels: pl.Series) -> pl.Series:
-    return labels.str.strip_chars() if labels.dtype == pl.String else labels
-
-
-def _nulls(count: int, dtype: Any) -> pl.Series:
-    return pl.Series(dtype=dtype).extend_constant(None, count)
-
-
-def _work(text: pl.Series, **given: pl.Series) -> pl.DataFrame:
-    names = ("_region_starts", "_region_ends", "_region_names", "_status")
-    rest = {
-        name: given[name] if name in given else _nulls(len(text), WORK_SCHEMA[name])
-        for name in names
-    }
-    return pl.DataFrame({"_text": text, **rest})
-
-
-def _regions(lists: pl.Series, separator: str | None) -> pl.DataFrame:
-    joined = join_lists(lists, separator)
-    return _work(joined["text"], _region_starts=joined["starts"], _region_ends=joined["ends"])
-
-
-def _blanks_emptied(lists: pl.Series) -> pl.Series:
-    return lists.list.eval(pl.element().str.replace(r"^\s+$", ""))
-
-
-def _sentences(cells: pl.Series, layout: Layout, separator: str | None) -> pl.DataFrame:
-    if is_list(cells):
-        return _regions(cells, separator)
-    if layout.region_marker is None:
-        return _work(cells)
-    # Spaces on both sides of a marker only set it off; the joining rule decides what replaces them.
-    marker = f"(?:{pl.escape_regex(layout.region_marker)})"
-    tight = cells.str.replace_all(rf"(?:^|\s+)({marker}(?:\s*{marker})*)(?:\s+|$)", "${1}")
-    return _regions(_blanks_emptied(tight.str.split(layout.region_marker)), separator)
-
-
-def _variant(cells: pl.Series, layout: Layout, separator: str | None) -> pl.DataFrame:
-    """As `_sentences`, but a list may also be written into a cell."""
-    work, lists = _sentences(cells, layout, separator), as_lists(cells)
-    if is_list(cells) or lists.null_count() == len(lists):
-        return work
-    return _where(lists.is_not_null(), _regions(lists, separator), work)
-
-
-def _region_columns(regions: list[pl.Series], separator: str | None, source: str) -> pl.DataFrame:
-    for region in filter(is_list, regions):
-        raise PairscoreError(f"{source}: the region column {region.name!r} holds lists, not text")
-    names = [region.name for region in regions]
-    table = pl.DataFrame({str(place): region for place, region in enumerate(regions)})
-    work = _regions(_blanks_emptied(table.select(pl.concat_list(pl.all())).to_series()), separator)
-    return work.with_columns(_region_names=pl.lit(names, dtype=STRINGS))
-
-
-def _prefer_regions(
-    cells: pl.Series, texts: pl.DataFrame, layout: Layout, separator: str | None
+def to_stimuli(
+    frame: pl.DataFrame, layout: Layout, separator: str | None, *, source: str = "table"
 ) -> pl.DataFrame:
-    """Each row's `regions`, or its `text` where it has no list of them."""
-    lists = as_lists(cells)
-    regions = _regions(lists, separator)
-    if not is_list(cells):
-        unparsed = lists.is_null() & (cells.str.strip_chars() != "").fill_null(False)
-        other, wanted = _sentences(cells, layout, separator), texts["_text"].is_null()
-        if layout.region_marker is not None:
-            wanted |= cells.str.contains(layout.region_marker, literal=True).fill_null(False)
-        else:
-            why = "regions is not a list of strings; name its delimiter with --region-marker"
-            other = other.with_columns(_status=pl.lit(why))
-        texts = _where(unparsed & wanted, other, texts)
-    return _where(regions["_text"].is_not_null(), regions, texts)
+    """The earlier form of `StimulusReader.read_table`, for the modules that still call it."""
+    from pairscore.settings import Request
+    from pairscore.stimuli.reader import StimulusReader
 
-
-def _where(mask: pl.Series, chosen: pl.DataFrame, otherwise: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([column.zip_with(mask, otherwise[column.name]) for column in chosen])
-
-
-def _context(cells: pl.Series, separator: str | None) -> pl.Series:
-    lists = as_lists(cells)
-    if is_list(cells) or lists.null_count() < len(lists):
-        joined = join_lists(lists, separator)["text"]
-        cells = joined if is_list(cells) else joined.zip_with(lists.is_not_null(), cells)
-    context = pl.first()
-    return cells.to_frame().select(pl.when(context.str.contains(r"\S")).then(context)).to_series()
-
-
-def _words(cells: pl.Series) -> pl.Series:
-    """A list, or words with spaces between them. A cell such as `7` is a count, not a word list."""
-    lists = as_lists(cells)
-    if is_list(cells) or cells.null_count() == len(cells):
-        return lists
-    spaced = cells.str.contains(r"[^\d\s.]").fill_null(False) & lists.is_null()
-    return cells.str.extract_all(r"\S+").zip_with(spaced, lists)
-
-
-def _item_keys(number: pl.Series, labels: pl.Series, scope: str, source: str) -> pl.Series:
-    """A row without an `item` is an item of its own, as is every row of a wide table."""
-    keys = number.cast(pl.String)
-    if labels.null_count() == len(labels):
-        return keys
-    items = as_text(labels, source)
-    items = items.list.join(SCOPED) if is_list(items) else items.str.strip_chars()
-    if labels.dtype.is_float():  # another chunk of the file may hold the same item as an integer
-        items = items.str.strip_suffix(".0")
-    return (scope + SCOPED + items).zip_with((items != "").fill_null(False), keys)
+    stimuli = StimulusReader(layout, Request(), separator).read_table(frame)
+    return stimuli.rows.drop("_row").hstack(stimuli.work)

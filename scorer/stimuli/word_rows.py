@@ -5,7 +5,7 @@ Both functions take work rows that hold whole items. Each row's `_text` is one w
 
 import polars as pl
 
-from pairscore.stimuli.join import join_lists
+from pairscore.stimuli.join import join_texts
 
 _TEXT_KEY = ("_item", "_condition")
 # The same test of blankness as the one that divides a text into its given words.
@@ -31,7 +31,7 @@ def gather_texts(work: pl.DataFrame, separator: str | None) -> pl.DataFrame:
             ),
         )
     )
-    texts = texts.with_columns(_text=join_lists(texts["_words"], separator)["text"])
+    texts = texts.with_columns(_text=join_texts(texts["_words"], separator))
     return pl.concat([work.clear(), texts], how="diagonal")
 
 

@@ -1,3 +1,6 @@
+import json
+
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -5,19 +8,10 @@ import pytest
 
 from pairscore import PairscoreError
 from pairscore.io.frames import as_frame
-from pairscore.settings import Layout
-from pairscore.stimuli.table import MAX_CHARACTERS, WORK_SCHEMA, attach, to_stimuli
-
-
-def stimuli(table, separator=None, **layout):
-    result = to_stimuli(as_frame(table), Layout(**layout), separator)
-    assert dict(result.select(list(WORK_SCHEMA)).schema) == WORK_SCHEMA
-    return result
-
-
-def regions(result, row=0):
-    text, starts, ends = result.select("_text", "_region_starts", "_region_ends").row(row)
-    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
+from pairscore.settings import Layout, Request
+from pairscore.stimuli.reader import StimulusReader
+from pairscore.stimuli.table import MAX_CHARACTERS
+from tests.scorer.stimuli.reading import regions, stimuli, stimuli_of_files
 
 
 @pytest.mark.parametrize(
@@ -43,6 +37,7 @@ def test_what_is_no_table_is_refused(table):
         ("sentence_good", "sentence_bad", ["good", "bad"]),
         ("Good Sentence", "bad_sentence ", ["good", "bad"]),
         ("s_ha", "s_ga", ["TOP", "NOM"]),
+        ("source_sentence", "target_sentence", ["good", "bad"]),
     ],
 )
 def test_known_pairs_need_no_flag(first, second, conditions):
@@ -59,12 +54,18 @@ def test_each_wide_row_is_an_item_even_under_one_label():
     assert result["_item"].rle_id().to_list() == [0, 0, 1, 1]
 
 
-def test_long_items_gather_by_label_within_one_source_only():
+def test_long_items_gather_by_label_within_one_source_only(tmp_path):
     frame = pl.DataFrame({"item": ["1", None, "1", None], "text": list("abcd")})
-    one = to_stimuli(frame, Layout(), None, source="one")["_item"]
-    two = to_stimuli(frame, Layout(), None, source="two", first_item=4)["_item"]
-    assert one[0] == one[2]
-    assert len({*one, *two}) == 6
+    frame.write_csv(tmp_path / "one.csv")
+    frame.write_csv(tmp_path / "two.csv")
+    keys = stimuli_of_files(tmp_path / "one.csv", tmp_path / "two.csv")["_item"]
+    assert keys[0] == keys[2]
+    assert keys.n_unique() == 6
+
+
+def test_the_names_of_rublimp_yield_to_a_column_text():
+    table = {"text": ["a"], "source_sentence": ["b"], "target_sentence": ["c"]}
+    assert stimuli(table)["_text"].to_list() == ["a"]
 
 
 def test_one_variant_names_the_text_of_a_long_table():
@@ -130,6 +131,18 @@ def test_a_column_named_like_ours_is_kept_with_a_notice(caplog):
     assert "'status' is kept as 'input_input_status'" in caplog.text
 
 
+def test_names_that_only_an_option_adds_are_free_without_it():
+    table = {"s_ha": ["a"], "s_ga": ["b"], "rank": [1], "setting": ["x"], "_input_place": [2]}
+    assert stimuli(table).columns[:3] == ["rank", "setting", "input__input_place"]
+    reader = StimulusReader(Layout(settings=("S+A",)), Request(), None, ("rank",))
+    assert reader.read_table(table).rows.columns[:2] == ["input_rank", "input_setting"]
+
+
+def test_a_text_in_windows_has_no_limit():
+    reader = StimulusReader(Layout(), Request(stride=8), None)
+    assert reader.read_table(["x" * (MAX_CHARACTERS + 1)]).work["_status"].to_list() == [None]
+
+
 def test_a_row_over_the_limit_gets_a_status():
     result = stimuli({"text": ["ab", "a"], "context": ["x" * (MAX_CHARACTERS - 1)] * 2})
     assert result["_status"].to_list() == ["over 1,000,000 characters", None]
@@ -138,7 +151,7 @@ def test_a_row_over_the_limit_gets_a_status():
 @pytest.mark.parametrize(
     ("table", "layout", "message"),
     [
-        ({"txet": ["a"]}, {}, "no column 'text'.*'txet'.*--variants"),
+        ({"txet": ["a"]}, {}, "(?s)no column 'text'.*'txet'.*--variants"),
         ({"a": ["a"]}, {"variants": ("a", "b")}, "no column 'b', which --variants"),
         ({"a": ["a"]}, {"regions": ("a", "A")}, "twice"),
         ({"Text": ["a"], "TEXT": ["b"]}, {}, "could each be 'text'"),
@@ -149,13 +162,6 @@ def test_a_row_over_the_limit_gets_a_status():
 def test_a_table_that_does_not_fit_is_refused(table, layout, message):
     with pytest.raises(PairscoreError, match=message):
         stimuli(table, **layout)
-
-
-def test_attach_keeps_the_order_of_rows_and_of_their_units():
-    scores = pl.DataFrame({"_row": [1, 0, 0], "index": [0, 0, 1]})
-    result = attach(stimuli(["a", "b"]), scores)
-    assert result.columns == ["item", "condition", "text", "index"]
-    assert result.select("text", "index").rows() == [("a", 0), ("a", 1), ("b", 0)]
 
 
 def test_a_wide_table_may_have_lists_written_into_its_cells():
@@ -198,3 +204,81 @@ def test_nan_is_missing_and_a_list_survives_beside_strings(make, contexts, expec
 def test_a_second_column_of_the_same_name_gets_a_notice(twin, caplog):
     stimuli({"text": ["a"], "context": [None], twin: ["b"]})
     assert f"{twin!r} only carried along" in caplog.text
+
+
+def test_lists_as_python_numpy_and_r_print_them(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text(
+        "context,text\n"
+        """"['It rained.', 'It was late.']",We left.\n"""
+        """"[np.str_('It rained.'), np.str_('It was late.')]",We left.\n"""
+        """"('It rained.', 'It was late.')",We left.\n"""
+        """"c(""It rained."", NA, ""It was late."")",We left.\n"""
+        """"['It rained.', nan, 'It was l\\x61te.']",We left.\n"""
+        "character(0),We left.\n"
+    )
+    contexts = stimuli_of_files(tmp_path / "a.csv")["_context"].to_list()
+    assert contexts == ["It rained. It was late."] * 5 + [None]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("cell", ['("Go," she said.)', '("Go")', "[sic]", "c(1)", '["\\ud800"]'])
+def test_what_only_resembles_a_list_stays_text(cell):
+    assert stimuli({"context": [cell], "text": ["a"]})["_context"][0] == cell
+
+
+def test_values_among_contexts_get_a_notice_from_a_file_and_from_memory(tmp_path, caplog):
+    contexts = {'"It rained."': "It rained.", "null": None, "{}": {}, "false": False}
+    lines = (f'{{"context":{written},"text":"We left."}}\n' for written in contexts)
+    (tmp_path / "a.jsonl").write_text("".join(lines))
+    from_file = stimuli_of_files(tmp_path / "a.jsonl")
+    assert "2 sentence(s), the first at line 3 of" in caplog.text
+    in_memory = stimuli({"context": list(contexts.values()), "text": ["We left."] * 4})
+    assert "2 sentence(s), the first at row 2 (counted from 0)" in caplog.text
+    assert caplog.text.count("such as {} or false") == 2
+    assert in_memory["_context"].equals(from_file["_context"])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"context": [False], "text": ["a"]},
+        {"text": [True]},
+        {"context": [[{"speaker": "A", "line": "Hi."}]], "text": ["a"]},
+    ],
+)
+def test_typed_values_that_are_not_text_get_a_status(table):
+    assert "not " in stimuli(table)["_status"][0]
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame])
+@pytest.mark.parametrize(
+    ("contexts", "expected"),
+    [
+        ([["a", float("nan")], ["b"]], ["a", "b"]),
+        ([[float("nan")], []], [None, None]),
+        ([np.array([]), np.array(["b"])], [None, "b"]),
+        ([("a", "b"), np.array(["c", None])], ["a b", "c"]),
+        ([["a", float("nan")], "b"], ["a", "b"]),
+    ],
+)
+def test_gaps_and_arrays_among_a_contexts_sentences(make, contexts, expected):
+    result = stimuli(make({"context": contexts, "text": ["x", "y"]}))
+    assert result["_context"].to_list() == expected
+
+
+TURNS = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": 'Say "é".'}]
+
+
+@pytest.mark.parametrize(
+    "cell", [TURNS, json.dumps(TURNS), json.dumps(TURNS, indent=1), repr(TURNS)]
+)
+def test_a_context_of_messages(cell, caplog):
+    result = stimuli({"context": [cell, None], "text": ["Yes.", "No."]})
+    assert json.loads(result["_messages"][0]) == TURNS
+    assert result["_messages"][1] is None
+    assert not caplog.text
+
+
+def test_messages_join_no_other_context():
+    result = stimuli({"a": [TURNS], "b": ["Well."], "text": ["Yes."]}, context="a,b")
+    assert result["_status"][0] == "messages cannot join another context"
