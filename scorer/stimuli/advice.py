@@ -6,9 +6,11 @@ so that no advice drops a context unseen.
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from itertools import pairwise
+from statistics import median
 
 import polars as pl
 
@@ -18,7 +20,7 @@ from pairscore.settings import Layout
 from pairscore.stimuli.join import join_texts
 from pairscore.stimuli.prose import Profile, profile, word_counts
 
-_MOST_COLUMNS, _MOST_CHARACTERS = 30, 60
+_MOST_COLUMNS, _MOST_CHARACTERS, _COMPARED_ROWS = 30, 60, 10
 Profiles = Sequence[Profile]
 
 
@@ -27,6 +29,13 @@ class _Offer:
     case: str  # completes "If ..."
     options: list[str]
     sentences: list[tuple[str, str]]  # the context and text of the first item's sentences
+
+    def lines(self) -> list[str]:
+        lines = [f"If {self.case}:", "  " + shlex.join(self.options)]
+        for context, text in self.sentences[:2]:
+            after = f" after {_short(context)!r}" if context else ""
+            lines.append(f"      scores {_short(text)!r}{after}")
+        return lines
 
 
 def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
@@ -37,7 +46,9 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
             _short("" if cell is None else str(cell)) for cell in column[:2].to_list()
         )
         lines.append(f"  {_short(column.name)!r}: {cells}")
-    profiles = [found for column in sample if (found := profile(column))]
+    profiles = [
+        found for column in sample.get_columns()[:_MOST_COLUMNS] if (found := profile(column))
+    ]
     if not layout.columns and any(map(_title_is_data, profiles)):
         longest = max(profiles, key=lambda each: each.words).name
         names = [f"column_{place}" for place in range(1, sample.width + 1)]
@@ -45,19 +56,22 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
         lines.append("The first row looks like data. If there is no header, name the columns:")
         return "\n".join([*lines, f"  --columns {','.join(names)}"])
 
+    if sample.width > _MOST_COLUMNS:  # a command would leave out whatever text the others have
+        profiles = []
     given = {plain_name(name) for name in (*layout.context, *layout.item)}
-    texts = _text_columns([p for p in profiles if plain_name(p.name) not in given | OPTIONAL])
+    candidates = [each for each in profiles if plain_name(each.name) not in given | OPTIONAL]
+    texts = _text_columns(candidates)
     wanted = {plain_name(name) for name in layout.context} or {"context"}
-    context = [p for p in profiles if plain_name(p.name) in wanted and not layout.no_context]
+    context = [each for each in profiles if plain_name(each.name) in wanted]
     has_item = bool(layout.item) or "item" in map(plain_name, sample.columns)
-    for offer in _offers(context, texts, has_item):
-        lines += [f"If {offer.case}:", "  " + shlex.join(offer.options)]
-        for before, text in offer.sentences[:2]:
-            after = f" after {_short(before)!r}" if before else ""
-            lines.append(f"      scores {_short(text)!r}{after}")
+    for offer in _offers([] if layout.no_context else context, texts, has_item):
+        lines += offer.lines()
+    read = {each.name for each in texts}
+    if labels := [repr(each.name) for each in candidates if each.name not in read]:
+        lines.append(f"Taken for labels, and not read: {', '.join(labels)}.")
     lines.append(
-        "Other shapes take --variants with --context, --regions, --condition, --choices or "
-        "--word-rows. --dry-run shows the first item as it will be scored"
+        "For other shapes, see --variants with --context, --regions, --condition, --alternate, "
+        "--choices and --word-rows. --dry-run shows the first item as it will be scored"
     )
     return "\n".join(lines)
 
@@ -72,13 +86,16 @@ def _text_columns(profiles: Profiles) -> list[Profile]:
     """Leave out the labels, and the columns that only repeat a part of another."""
 
     def repeats(part: Profile, whole: Profile) -> bool:
-        inside = whole.cells.str.contains(part.cells, literal=True)
+        inside = whole.cells.str.contains(pl.lit(part.cells), literal=True)
         return part.words < whole.words and 10 * inside.sum() >= 9 * max(inside.count(), 1)
 
     own = [part for part in profiles if not any(repeats(part, whole) for whole in profiles)]
+    # A few small words after a whole sentence or a list only describe it.
+    while len(own) > 1 and not own[-1].running and _is_label_after(own[-1], own[:-1]):
+        own.pop()
     places = [place for place, each in enumerate(own) if each.running or each.variety > 0.5]
     if not places:
-        return [each for each in own if each.variety > 0.01]
+        return own
     first, last = places[0], places[-1]
     if any(each.capital and each.closed for each in own) or first == last:
         return [own[place] for place in places]
@@ -90,63 +107,99 @@ def _text_columns(profiles: Profiles) -> list[Profile]:
     return own[first : last + 1]
 
 
+def _is_label_after(column: Profile, earlier: Profiles) -> bool:
+    nearest_text = next(
+        (each for each in reversed(earlier) if each.running or each.first_list), None
+    )
+    if nearest_text is None or column.first_list or column.capital or column.closed:
+        return False
+    return nearest_text.closed or bool(nearest_text.first_list)
+
+
 def _offers(context: Profiles, texts: Profiles, has_item: bool) -> Iterator[_Offer]:
     """`context` has the columns that are already read as the context."""
     if not texts:
         return
     *before, last = texts
     if last.first_list:
-        choices = last.first_list
-        options = [*_context_option(context, before), "--choices", last.name]
-        opening = _joined([*context, *before])
-        yield _Offer("each list holds alternatives", options, [(opening, one) for one in choices])
-        options = [*_context_option(context, before), "--variants", last.name]
-        yield _Offer("each list holds regions", options, [(opening, _joined([last]))])
+        options, read_first = _context_option(context, before), _joined([*context, *before])
+        choices = [(read_first, choice) for choice in last.first_list]
+        yield _Offer("each list holds alternatives", [*options, "--choices", last.name], choices)
+        whole = [(read_first, _joined([last]))]
+        yield _Offer("each list holds regions", [*options, "--variants", last.name], whole)
         return
-    if not context and not any(each.running for each in texts) and len(texts) == 1:
-        words = " ".join(last.cells.drop_nulls()[:4]) + " ..."
-        options = ["--word-rows", last.name, *([] if has_item else ["--item", "COL"])]
-        case = "each row is a word" + ("" if has_item else ", and COL names its text")
-        yield _Offer(case, options, [("", words)])
-        return
-
-    start, end = _alternatives(texts)
-    opening, alternatives, ending = texts[:start], texts[start:end], texts[end:]
-    if alternatives and not ending:
-        yield _as_variants(context, opening, alternatives)
-    elif alternatives:
-        yield _as_conditions(context, opening, alternatives, ending)
-    # Numbered columns may be parts as well as alternatives.
-    stems = {re.sub(r"\d+", "", each.name) for each in alternatives}
-    if len(stems) <= 1:
-        yield _as_variants(context, before, [last])
-    if len(stems) <= 1 and before:
-        options = ["--regions", _listed(texts)]
-        yield _Offer(
-            "these are the regions of one text", options, [(_joined(context), _joined(texts))]
-        )
+    similar = _last_run(texts, _share_their_words) or _last_run(texts, _are_named_as_opposites)
+    if similar:
+        yield _as_alternatives(context, texts, similar)
+    elif not context and all(each.words <= 1 and not each.closed for each in texts):
+        yield _as_word_rows(texts[0], has_item)
+    else:
+        yield from _uncertain_offers(context, texts)
 
 
-def _alternatives(texts: Profiles) -> tuple[int, int]:
-    """Where the last run of columns that could stand in for one another starts and ends."""
-    alike = [_are_alike(one, other) for one, other in pairwise(texts)]
-    if not any(alike):
-        return 0, 0
-    end = len(alike) - alike[::-1].index(True)
-    start = end - 1
-    while start and alike[start - 1]:
+def _uncertain_offers(context: Profiles, texts: Profiles) -> Iterator[_Offer]:
+    """Columns of the same shape may be alternatives, or the parts of one text."""
+    run = _last_run(texts, _are_numbered_alike) or _last_run(texts, _have_one_shape)
+    endings = run if run.stop == len(texts) else range(len(texts) - 1, len(texts))
+    yield _as_alternatives(context, texts, endings)
+    if len(endings) == len(texts) > 1:
+        yield _as_alternatives(context, texts, endings[1:])
+    if len(texts) > 1 and not any(each.closed for each in texts[:-1]):
+        whole = (_joined(context), _joined(texts))
+        yield _Offer("these are the regions of one text", ["--regions", _listed(texts)], [whole])
+
+
+def _last_run(texts: Profiles, alike: Callable[[Profile, Profile], bool]) -> range:
+    """The places of the last run of neighbours that are alike. It is empty if no two are."""
+    linked = [place for place, pair in enumerate(pairwise(texts)) if alike(*pair)]
+    if not linked:
+        return range(0)
+    start = linked[-1]
+    while start - 1 in linked:
         start -= 1
-    return start, end + 1
+    return range(start, linked[-1] + 2)
 
 
-def _are_alike(one: Profile, other: Profile) -> bool:
-    same_shape = (one.capital, one.closed) == (other.capital, other.closed)
+def _have_one_shape(one: Profile, other: Profile) -> bool:
     same_size = max(one.words, other.words) <= 2 * min(one.words, other.words)
-    first, second = (re.sub(r"\d+", "_", plain_name(each.name)) for each in (one, other))
-    shared_word = bool(set(filter(None, first.split("_"))) & set(second.split("_")))
-    related_names = shared_word or first in second or second in first
-    same_opening = (one.cells.str.head(4) == other.cells.str.head(4)).mean() == 1
-    return same_shape and same_size and (related_names or same_opening or len(first + second) < 9)
+    return same_size and (one.capital, one.closed) == (other.capital, other.closed)
+
+
+def _are_numbered_alike(one: Profile, other: Profile) -> bool:
+    return _stem(one) == _stem(other) and _have_one_shape(one, other)
+
+
+def _stem(column: Profile) -> str:
+    return re.sub(r"\d+", "", plain_name(column.name))
+
+
+def _share_their_words(one: Profile, other: Profile) -> bool:
+    """As the sentences of a minimal pair do."""
+    pairs = zip(one.cells[:_COMPARED_ROWS], other.cells[:_COMPARED_ROWS], strict=True)
+    ratios = [SequenceMatcher(None, a[:200], b[:200]).ratio() for a, b in pairs if a and b]
+    return _have_one_shape(one, other) and bool(ratios) and median(ratios) > 0.7
+
+
+def _are_named_as_opposites(one: Profile, other: Profile) -> bool:
+    """Such as `good_word` and `bad_word`. Numbered columns may as well be parts."""
+    first, second = _stem(one), _stem(other)
+    shared_word = bool(set(first.split("_")) & set(second.split("_")))
+    related = first != second and (shared_word or first in second or second in first)
+    return related and _have_one_shape(one, other)
+
+
+def _as_word_rows(column: Profile, has_item: bool) -> _Offer:
+    opening = " ".join(column.cells.drop_nulls()[:4]) + " ..."
+    options = ["--word-rows", column.name, *([] if has_item else ["--item", "COL"])]
+    case = "each row is a word" + ("" if has_item else ", and COL names its text")
+    return _Offer(case, options, [("", opening)])
+
+
+def _as_alternatives(context: Profiles, texts: Profiles, places: range) -> _Offer:
+    opening, alternatives = texts[: places.start], texts[places.start : places.stop]
+    if ending := texts[places.stop :]:
+        return _as_conditions(context, opening, alternatives, ending)
+    return _as_variants(context, opening, alternatives)
 
 
 def _as_variants(context: Profiles, opening: Profiles, variants: Profiles) -> _Offer:

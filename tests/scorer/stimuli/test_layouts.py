@@ -289,10 +289,10 @@ def test_written_lists_read_back(lists):
     assert as_lists(cells).to_list() == lists * 3
 
 
-def advised(path):
-    """The options that the refusal of a file offers."""
+def advised(source):
+    """The options that the refusal of a file or a table offers."""
     with pytest.raises(PairscoreError, match="no column 'text'") as refusal:
-        stimuli_of_files(path)
+        (stimuli if isinstance(source, dict) else stimuli_of_files)(source)
     return [shlex.split(line) for line in re.findall(r"(?m)^  (--.*)$", str(refusal.value))]
 
 
@@ -325,6 +325,35 @@ def advised(path):
 )
 def test_the_only_advice_is_a_command_that_reads_all_the_text(tmp_path, name, options):
     assert advised(write_shape(name, tmp_path)) == [shlex.split(options)]
+
+
+@pytest.mark.parametrize(
+    ("row", "options"),
+    [
+        (
+            {"correct": "The cat sleeps.", "wrong": "The cat sleep.", "kind": "agreement"},
+            "--variants correct,wrong",
+        ),
+        (
+            {"premise": "I tipped the jug.", "choice1": "Milk froze.", "choice2": "It poured out."},
+            "--context premise --variants choice1,choice2",
+        ),
+        (
+            {"context": "It rained.", "lead": "We all went", "right": "home", "odd": "cheese"},
+            "--context context,lead --variants right,odd",
+        ),
+        (
+            {
+                "文脈": "昨日は雨が降っていた。",
+                "正文": "猫は縁側で眠った。",
+                "非文": "猫を縁側で眠った。",
+            },
+            "--context 文脈 --variants 正文,非文",
+        ),
+    ],
+)
+def test_the_first_advice_keeps_contexts_and_labels_out_of_the_variants(row, options):
+    assert advised({name: [cell] for name, cell in row.items()})[0] == options.split()
 
 
 def test_the_advice_for_lists_and_for_a_missing_header(tmp_path):
