@@ -16,7 +16,8 @@ from tests.scorer.reports.test_tutorial import DOCS, blocks
 from tests.scorer.stimuli.reading import stimuli_of_files
 from tests.scores import run
 
-WORDS = "The old ferry left at dawn, and nobody on the quay saw it go through mist.".split()
+STORY = "The old ferry left at dawn, and nobody on the quay saw it go through mist."
+WORDS = STORY.split()
 
 
 def run_page(page, model):
@@ -82,7 +83,7 @@ def test_topic_marking(tiny_model, tmp_path, monkeypatch):
 
 def test_reading_times(tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    stories = [{"word": WORDS[::way], "zone": range(1, 16), "item": way + 2} for way in (1, -1)]
+    stories = [{"word": WORDS[::way], "zone": range(1, 17), "item": way + 2} for way in (1, -1)]
     corpus = pl.concat(map(pl.DataFrame, stories))
     corpus.write_csv("all_stories.tok", separator="\t")
     sentences = [" ".join(WORDS[start : start + 6]) for start in range(4)]

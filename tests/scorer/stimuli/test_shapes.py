@@ -130,7 +130,7 @@ def test_a_shape_gives_its_scores_and_an_accuracy(
 def test_built_conditions_by_region_in_shards(tiny_model, reference, tmp_path):
     path = write_shape("factorial_regions.csv", tmp_path)
     options = f"--level region --condition 'a={REDUCED}' --condition 'b={UNREDUCED}'"
-    shards = [score(path, tiny_model, f"{options} --shard {i}/2", f"{i}.parquet") for i in (0, 1)]
+    shards = [score(path, tiny_model, f"{options} --shard {i}/3", f"{i}.parquet") for i in (0, 1)]
     assert [(shard["item"].n_unique(), shard.height) for shard in shards] == [(1, 12)] * 2
     first = pl.concat(shards).filter(item=0, condition="a")
     assert first.select("region", "region_name", "logprob").row(2) == ("", "Unreduced", 0)
