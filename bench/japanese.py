@@ -21,7 +21,7 @@ from bench.host import StandIn, run_without_model
 from bench.scale import record
 from pairscore.experiments.sources import fetch
 from pairscore.experiments.topic.knp import plain_sentences
-from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.mecab import tagger
 from pairscore.tokens.pieces import PieceTokenizer
 
 CORPORA = ("KWDLC", "WikipediaAnnotatedCorpus")
@@ -51,7 +51,11 @@ def pairs_of(sentences: list[str], count: int) -> pl.DataFrame:
 def train(lines: list[str]) -> SentencePieceProcessor:
     model = io.BytesIO()
     SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_writer=model, vocab_size=8000, minloglevel=2
+        sentence_iterator=iter(lines),
+        model_writer=model,
+        vocab_size=8000,
+        hard_vocab_limit=False,
+        minloglevel=2,
     )
     return SentencePieceProcessor(model_proto=model.getvalue())
 
@@ -80,7 +84,8 @@ def measure(sentences: list[str], count: int, segmenter: str, runs: int) -> dict
         table.write_parquet(source)
         for _ in range(runs):
             bare.append(bare_seconds(table, lambda strings: processor.encode(segment(strings))))
-            ours.append(run_without_model(source, model).seconds)
+            summary = run_without_model(source, model)
+            ours.append(summary.seconds)
     bare_rate, rate = (count / statistics.median(seconds) for seconds in (bare, ours))
     return {
         "segmenter": segmenter,
@@ -88,6 +93,7 @@ def measure(sentences: list[str], count: int, segmenter: str, runs: int) -> dict
         "bare_pairs_per_s": round(bare_rate),
         "pairs_per_s": round(rate),
         "share": round(rate / bare_rate, 2),
+        "phases_of_last_run": {name: round(spent, 2) for name, spent in summary.phases.items()},
     }
 
 

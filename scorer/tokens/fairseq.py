@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pairscore.errors import PairscoreError
 from pairscore.settings import ModelSettings
-from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.mecab import tagger
 from pairscore.tokens.pieces import PieceTokenizer, read_processor
 
 log = logging.getLogger("pairscore")

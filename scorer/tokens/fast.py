@@ -4,23 +4,17 @@ The ids come from gigatoken, or else from the library's call that skips offsets,
 from `Speller`. A string that its tokens do not spell goes to the library's full call.
 """
 
-import logging
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from pairscore.tokens.base import Encode, Tokens
 from pairscore.tokens.characters import flat_bytes
-from pairscore.tokens.probe import PLAIN
+from pairscore.tokens.probe import PLAIN, or_none
 from pairscore.tokens.spelling import Speller
 
-log = logging.getLogger("pairscore")
-
-Result = TypeVar("Result")
 # The two libraries follow different versions of Unicode, and so disagree on its newest letters.
 _NEW_CHARACTER = r"\P{Age=14.0}"
 # gigatoken caches every word that it meets. Starting afresh after so much text bounds its memory.
@@ -86,17 +80,6 @@ class FastEncoder:
         pairs = ((ours.ids, theirs.ids), (ours.bounds, theirs.bounds), (ours.spans, theirs.spans))
         _, trusted = self.attempt(pl.Series(PLAIN))
         return all(np.array_equal(*pair) for pair in pairs) and trusted.mean() >= 0.5
-
-
-def or_none(attempt: Callable[[], Result]) -> Result | None:
-    """The result of a fast path, or None if it failed in any way."""
-    try:
-        return attempt()
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # a panic in Rust is no Exception
-        log.debug("A fast tokenizer is not used: %s", error)
-        return None
 
 
 def fastest_encoder(

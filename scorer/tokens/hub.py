@@ -10,8 +10,8 @@ import polars as pl
 
 from pairscore.plan.sequences import bounds_of
 from pairscore.tokens.base import Frame, Tokenizer, Tokens, pieces_by_id
-from pairscore.tokens.fast import FastEncoder, fastest_encoder, or_none
-from pairscore.tokens.probe import AWKWARD, PLAIN, recombined
+from pairscore.tokens.fast import FastEncoder, fastest_encoder
+from pairscore.tokens.probe import AWKWARD, PLAIN, or_none, recombined
 from pairscore.tokens.spelling import Speller, byte_level_piece_bytes, marked_piece_bytes
 
 _STEP = 512  # strings a call: the library's result objects are large

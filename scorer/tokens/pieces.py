@@ -15,7 +15,8 @@ from pairscore.plan.sequences import bounds_of
 from pairscore.tokens.added import encode_with_added
 from pairscore.tokens.base import Tokenizer, Tokens
 from pairscore.tokens.characters import CharacterMap, Characters
-from pairscore.tokens.morphemes import spaced_morphemes, tagger
+from pairscore.tokens.mecab import tagger
+from pairscore.tokens.morphemes import spaced_morphemes
 from pairscore.tokens.spelling import UNKNOWN, Speller, marked_piece_bytes
 from pairscore.tokens.traced import Rewriter, Traced
 

@@ -1,8 +1,13 @@
-"""Strings on which two tokenizers that claim to be the same are compared."""
+"""How a fast path is tried: strings to compare it on, and a call that survives its failure."""
 
+import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+log = logging.getLogger("pairscore")
+
+Result = TypeVar("Result")
 PLAIN = (
     "The owls weren't hunting, and I'LL say it's 12,345.67 (or so)!",
     "Kočka spí; naïve café. Ёж спит. 고양이가 잔다",
@@ -19,6 +24,17 @@ AWKWARD = (
     ),
     *("مرحبا بالعالم", "नमस्ते दुनिया", "แมวนอน", "...!?--  ##a @b /c\\d", "ーーーー aaaaaaa"),
 )
+
+
+def or_none(attempt: Callable[[], Result]) -> Result | None:
+    """The result of a fast path, or None if it failed in any way."""
+    try:
+        return attempt()
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in Rust is no Exception
+        log.debug("A fast tokenizer is not used: %s", error)
+        return None
 
 
 def recombined(words: Sequence[str], count: int = 200) -> list[str]:

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairscore import PairscoreError
-from pairscore.tokens.morphemes import morpheme_spans, spaced_morphemes, tagger
+from pairscore.tokens import mecab
+from pairscore.tokens.mecab import tagger
+from pairscore.tokens.morphemes import morpheme_spans, spaced_morphemes
 from tests.tiny_japanese import awkward_text, strings
 
 
@@ -82,6 +84,22 @@ def test_parsing_by_sentence_changes_no_morpheme(dictionary):
 def test_a_shared_context_is_parsed_once(monkeypatch):
     parse, seen = tagger("juman").parse, []
     spy = SimpleNamespace(parse=lambda text: seen.append(text) or parse(text))
-    monkeypatch.setattr("pairscore.tokens.morphemes.tagger", lambda _: spy)
+    monkeypatch.setattr("pairscore.tokens.mecab.tagger", lambda _: spy)
     morphemes([f"昨日は雨が降った。猫{particle}鳴いた。" for particle in "はがも"], "juman")
     assert "".join(seen).count("昨日") == 1
+
+
+@pytest.mark.parametrize("reachable", [True, False])
+def test_batch_calls_give_fugashis_output(monkeypatch, reachable):
+    monkeypatch.setattr(mecab, "_STEP", 7)
+    monkeypatch.setattr(mecab, "_batch_tagger", mecab._batch_tagger.__wrapped__)
+    if not reachable:
+        monkeypatch.setattr(mecab.ctypes, "CDLL", None)
+    elif sys.platform != "linux":
+        pytest.skip("MeCab's functions are known to be reachable only on Linux")
+    assert (mecab._batch_tagger("juman") is not None) == reachable
+    draw, parts = random.Random(0), [*SENTENCE_PARTS, "a", "!", "1", "😀", "ｶﾞ"]
+    texts = ["".join(draw.choices(parts, k=draw.randrange(9))).strip() for _ in range(200)]
+    texts[3:5] = ["a!" * 500, "猫が鳴いた。" * 1500]
+    right = [tagger("juman").parse(text) for text in texts]
+    assert mecab.parse(strings(texts), "juman").to_list() == right

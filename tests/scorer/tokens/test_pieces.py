@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
-from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.mecab import tagger
 from pairscore.tokens.pieces import PieceEncoder, PieceTokenizer
 from tests.tiny_japanese import awkward_text, piece_model, sentences, strings
 

@@ -235,3 +235,16 @@ def test_pieces_are_found_where_they_were_written(parts):
     for (word, _), (start, end) in zip(parts, spans, strict=True):
         assert text[start] == word[0] and set(text[start:end]) <= {*word, " "}
     assert find_pieces(text + "z", ["y", *(word for word, _ in parts)]) is None
+
+
+def test_smollm2_instruct():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        source, config = locate(ModelSettings(name)), transformers.AutoConfig.from_pretrained(name)
+        own = tokenizers.Tokenizer.from_file(str(source.file("tokenizer.json")))
+    except (PairscoreError, OSError) as error:
+        pytest.skip(f"the hub cannot be reached: {error}")
+    tokenizer = load_tokenizer(source, ModelSettings(name), config, masked=False)
+    assert tokenizer.start_id == own.token_to_id(END)
+    texts = ["Owls hunt.", "In  1984,\n\n2 of 30 ran ½ a mile."]
+    assert ids_of(tokenizer, texts) == [each.ids for each in own.encode_batch(texts)]
