@@ -36,7 +36,7 @@ def test_doubtful_stimuli_get_a_notice(score, scorer, caplog, context, text, not
     scorer.score(table.head(1))
     assert "scored as written" not in caplog.text
     scorer.score(table)
-    assert notice in caplog.text and "1 sentence(s), the first at sentence 1" in caplog.text
+    assert notice in caplog.text and "1 sentence(s), the first at row 1" in caplog.text
     table.write_csv("odd.csv")
     said = score("odd.csv").stderr
     assert notice in said and "line 3 of odd.csv" in said
