@@ -101,9 +101,14 @@ def sums_kernel(
     first_tile = tl.program_id(0) // (GROUP * splits) * GROUP
     within = tl.program_id(0) % (GROUP * splits)
     group = tl.minimum(tl.cdiv(n, ROWS) - first_tile, GROUP)
-    split, row = within // group, (first_tile + within % group) * ROWS + tl.arange(0, ROWS)
-    real, term = row < n, tl.arange(0, TERMS)
-    left = hidden + tl.minimum(row, n - 1).to(tl.int64)[:, None] * SIZE + term[None, :]
+    split, top = within // group, (first_tile + within % group) * ROWS
+    # The last tile of rows or of words steps back, and what it repeats is hidden. Evenly spaced
+    # addresses take fewer registers than clamped ones. `hidden` has at least ROWS rows.
+    first_row, term = tl.maximum(tl.minimum(top, n - ROWS), 0), tl.arange(0, TERMS)
+    row = first_row + tl.arange(0, ROWS)
+    real = (row >= top) & (row < n)
+    corner = hidden + first_row.to(tl.int64) * SIZE
+    left = corner + (tl.arange(0, ROWS)[:, None] * SIZE + term[None, :])
     # Logits are `values * unit` in base 2. In the common case that costs no pass over the tile.
     factor = tl.load(factors + row, real, 1.0)
     rescaled: tl.constexpr = bias is not None or larger is not None or CAP > 0 or TOP > 0
@@ -118,8 +123,6 @@ def sums_kernel(
         best, best_ids = tl.full([ROWS, TOP], _LOW, tl.float32), tl.full([ROWS, TOP], -1, tl.int32)
 
     for start in range(split * SPLIT, tl.minimum((split + 1) * SPLIT, VOCABULARY), COLUMNS):
-        # The last tile steps back, and its repeated words are hidden below. Evenly spaced
-        # addresses take fewer registers than clamped ones, which only a tiny vocabulary needs.
         origin = tl.maximum(tl.minimum(start, VOCABULARY - COLUMNS), 0)
         place = tl.arange(0, COLUMNS)
         column = origin + place
@@ -213,6 +216,8 @@ def fused_head(
     plain = not (extras.entropy or extras.rank or top or cap) and members is None and bias is None
     hopper = hidden.is_cuda and torch.cuda.get_device_capability(device)[0] == 9
     settings = launch(plain, hopper)
+    if n < settings["ROWS"]:
+        hidden = torch.nn.functional.pad(hidden, (0, 0, 0, settings["ROWS"] - n))
     with torch.cuda.device_of(hidden):  # Triton launches on the current device
         edges_kernel[(triton.cdiv(len(targets), EDGE_LAUNCH["EDGES"]),)](
             hidden, weight, factors, bias, rows, targets, picked, len(targets),
