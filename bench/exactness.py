@@ -5,7 +5,7 @@ from typing import Any
 import transformers
 
 from bench import workloads
-from bench.throughput import as_table
+from bench.workloads import as_table
 from pairscore.settings import ModelSettings
 from pairscore.timing.contenders import Ours, Reference
 from pairscore.timing.figures import largest_difference
@@ -20,7 +20,7 @@ _JAPANESE = [
 
 def measure_exactness(model: str) -> dict[str, Any]:
     settings = ModelSettings(model, device="cpu")
-    long_rows = workloads.workload("topic", transformers.AutoTokenizer.from_pretrained(model), 0.1)
+    long_rows = workloads.workload("topic", transformers.AutoTokenizer.from_pretrained(model), 0.08)
     rows = workloads.blimp(20) + _JAPANESE + long_rows
     ours, reference = Ours(settings), Reference(settings)
     sequences = list(ours.sequences(as_table(rows)).values())

@@ -1,16 +1,18 @@
-"""Costs other than throughput: start-up time, and memory under a very large vocabulary."""
+"""Costs other than throughput: start-up, predictors, and memory under a very large vocabulary."""
 
 import functools
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
 
 import psutil
 import transformers
 
+from bench import workloads
 from pairscore.settings import ModelSettings
 from pairscore.timing import machine
 from pairscore.timing.contenders import Ours
@@ -40,6 +42,16 @@ def _wall(command: list[str]) -> tuple[float, None]:
     return time.perf_counter() - began, None
 
 
+def _beside_ours(
+    runs: Mapping[str, Callable[[], tuple[float, None]]], repeats: int
+) -> list[dict[str, Any]]:
+    timings = {name: timing for name, (timing, _) in interleave(runs, repeats).items()}
+    ours = timings["pairscore"]["seconds"]
+    return [
+        {"contender": name, **t, "times_ours": t["seconds"] / ours} for name, t in timings.items()
+    ]
+
+
 def time_startup(model: str, repeats: int) -> dict[str, Any]:
     """Whole commands on the ten demo pairs, after a first run of each."""
     pairs = str(resources.files("pairscore") / "data" / "demo.csv")
@@ -59,12 +71,27 @@ def time_startup(model: str, repeats: int) -> dict[str, Any]:
     }
     runs = {name: functools.partial(_wall, command) for name, command in commands.items()}
     interleave(runs, 1)
-    timings = {name: timing for name, (timing, _) in interleave(runs, repeats).items()}
-    ours = timings["pairscore"]["seconds"]
-    results = [
-        {"contender": name, **t, "times_ours": t["seconds"] / ours} for name, t in timings.items()
-    ]
-    return {"model": model, "results": results}
+    return {"model": model, "results": _beside_ours(runs, repeats)}
+
+
+def time_predictors(model: str, repeats: int) -> dict[str, Any]:
+    """Token scores of `blimp`, alone and with what the head can add to them."""
+    scorer = Ours(ModelSettings(model, device="cpu")).scorer
+
+    def run(pairs: int, options: dict[str, Any]) -> tuple[float, None]:
+        table, began = workloads.as_table(workloads.blimp(pairs)), time.perf_counter()
+        scorer.score(table, level="token", **options)
+        return time.perf_counter() - began, None
+
+    requests: dict[str, dict[str, Any]] = {
+        "pairscore": {},
+        "entropy and rank": {"predictors": ["entropy", "rank"]},
+        "top 10": {"top_k": 10},
+    }
+    for options in requests.values():
+        run(1, options)  # compiles
+    runs = {name: functools.partial(run, 500, options) for name, options in requests.items()}
+    return {"model": model, "results": _beside_ours(runs, repeats)}
 
 
 class _Growth(Ours):

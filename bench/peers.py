@@ -1,8 +1,10 @@
 """The other scorers, each asked for the same number: the text's summed log probability.
 
-All get float32 weights, torch's number of threads, one start token and length-sorted input.
+All get torch's number of threads, one start token and length-sorted input. Weights are float32,
+unless a peer's name says otherwise.
 """
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -82,13 +84,14 @@ class LmEval(Peer):
 
 class CTranslate2(Peer):
     first_batch = 512  # tokens
+    compute_type = "float32"
 
     def load(self, name: str) -> None:
         import ctranslate2
 
         threads = torch.get_num_threads()
         self.generator = ctranslate2.Generator(
-            self.converted(name), compute_type="float32", intra_threads=threads
+            self.converted(name), compute_type=self.compute_type, intra_threads=threads
         )
 
     @staticmethod
@@ -101,9 +104,10 @@ class CTranslate2(Peer):
         folder = cache_dir() / "ctranslate2" / name.replace("/", "--")
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
-            draft = tempfile.mkdtemp(dir=folder.parent)
-            TransformersConverter(name).convert(draft, quantization="float32", force=True)
-            Path(draft).rename(folder)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                draft = Path(scratch) / "model"
+                TransformersConverter(name).convert(str(draft), quantization="float32")
+                draft.rename(folder)
         return str(folder)
 
     def run(self, pairs: Rows, batch: int) -> list[float]:
@@ -111,6 +115,19 @@ class CTranslate2(Peer):
         tokens = list(map(self.tokenizer.convert_ids_to_tokens, ids))
         found = self.generator.score_batch(tokens, max_batch_size=batch, batch_type="tokens")
         return [sum(one.log_probs[skip - 1 :]) for one, skip in zip(found, prefixes, strict=True)]
+
+
+class CTranslate2Int8(CTranslate2):
+    compute_type = "int8"
+
+
+class CTranslate2Int16(CTranslate2):
+    compute_type = "int16"
+
+    def load(self, name: str) -> None:
+        # Only its MKL back end has this mode, and on AMD's CPUs that is off by default.
+        os.environ["CT2_USE_MKL"] = "1"
+        super().load(name)
 
 
 class Padded(Peer):
@@ -132,4 +149,10 @@ class Padded(Peer):
         return scores
 
 
-PEERS = {"minicons": Minicons, "lm-eval": LmEval, "CTranslate2": CTranslate2}
+PEERS: dict[str, type[Peer]] = {
+    "minicons": Minicons,
+    "lm-eval": LmEval,
+    "CTranslate2": CTranslate2,
+    "CTranslate2-int16": CTranslate2Int16,
+    "CTranslate2-int8": CTranslate2Int8,
+}

@@ -22,7 +22,7 @@ def _bars(axes: Any, rows: list[dict[str, Any]], title: str, ours: str) -> None:
         names,
         rates,
         xerr=errors,
-        color=["#0072b2" if name == ours else "#b0b0b0" for name in names],
+        color=["#0072b2" if name.startswith(ours) else "#b0b0b0" for name in names],
     )
     axes.invert_yaxis()
     axes.set(title=title, xlabel="pairs a second")
@@ -30,10 +30,10 @@ def _bars(axes: Any, rows: list[dict[str, Any]], title: str, ours: str) -> None:
 
 
 def draw(races: list[dict[str, Any]], ablations: list[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(12, 2.2 * (len(races) + len(ablations))), layout="constrained")
+    figure = Figure(figsize=(12, 2.6 * (len(races) + len(ablations))), layout="constrained")
     grid = figure.add_gridspec(len(races) + len(ablations), len(NAMES))
     for line, race in enumerate(races):
-        for column, name in enumerate(NAMES):
+        for column, name in enumerate(race["work"]):
             rows = [row for row in race["results"] if row["workload"] == name]
             title = f"{race['model'].split('/')[-1]}, {name}"
             _bars(figure.add_subplot(grid[line, column]), rows, title, "pairscore")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import click
@@ -11,19 +12,32 @@ import transformers
 
 from bench import workloads
 from bench.peers import PEERS, CTranslate2
-from bench.workloads import Rows
+from bench.workloads import Rows, as_table
+from pairscore.engine.margin import FIRST_SAMPLE
+from pairscore.engine.work import MIN_FAST_ROWS
 from pairscore.loaders.source import brief
 from pairscore.settings import ModelSettings
 from pairscore.timing import machine
-from pairscore.timing.contenders import Ours, Reference
-from pairscore.timing.figures import evenly, figures, largest_difference
+from pairscore.timing.contenders import Fast, Ours, Reference
+from pairscore.timing.figures import evenly, figures, flipped_verdicts, largest_difference
 from pairscore.timing.race import Lane, interleave
 
 CPU = torch.device("cpu")
+OURS, FAST = "pairscore", "pairscore-fast"
+RIVALS = (FAST, *PEERS)
+_REDUCED = (FAST, "CTranslate2-int16", "CTranslate2-int8")
+_SAMPLE = "the sample of --fast"
 
 
-def as_table(rows: Rows) -> dict[str, list[str]]:
-    return {"context": [context for context, _ in rows], "text": [text for _, text in rows]}
+@dataclass(frozen=True)
+class Race:
+    model: str
+    repeats: int
+    share: float = 1.0  # scales the workloads
+    workloads: tuple[str, ...] = workloads.NAMES
+    rivals: tuple[str, ...] = RIVALS
+    # By workload and peer. One that is not given is searched for.
+    batches: Mapping[tuple[str, str], int] = field(default_factory=dict)
 
 
 def by_length(rows: Rows, tokenizer: Any) -> list[int]:
@@ -48,67 +62,107 @@ def _search(peer: str, model: str, rows: Rows) -> int:
         return best_batch(lambda size: lane.call("score", rows, size)[0], PEERS[peer].first_batch)
 
 
-def race(
-    model: str, share: float, repeats: int, known: Mapping[tuple[str, str], int]
-) -> dict[str, Any]:
-    """`share` scales the workloads. `known` has batch sizes by workload and peer."""
-    tokenizer, settings = (
-        transformers.AutoTokenizer.from_pretrained(model),
-        ModelSettings(model, device="cpu"),
-    )
-    results, absent, sizes = [], {}, {}
-    with contextlib.ExitStack() as stack:
-        Lane(Ours, settings).__exit__()  # compiles and checks, which only a first run does
-        ours, reference = (stack.enter_context(Lane(kind, settings)) for kind in (Ours, Reference))
-        lanes = {}
-        for name, kind in PEERS.items():
-            try:
-                if kind is CTranslate2:
-                    CTranslate2.converted(model)
-                lanes[name] = stack.enter_context(Lane(kind, model))
-            except ImportError:
-                raise
-            except Exception as error:  # a peer that cannot run this model fails in its own way
-                absent[name] = brief(error)
-        peak = machine.peak_gflops(CPU, torch.float32)
-        for name in workloads.NAMES:
-            click.echo(f"{model}: {name}", err=True)
-            rows = workloads.workload(name, tokenizer, share)
-            order, table = by_length(rows, tokenizer), as_table(rows)
-            ordered = [rows[i] for i in order]
-            batches = {
-                peer: known.get((name, peer)) or _search(peer, model, ordered) for peer in lanes
-            }
-            runs = {"pairscore": functools.partial(ours.call, "score", table)}
-            for peer, lane in lanes.items():
-                runs[peer] = functools.partial(lane.call, "score", ordered, batches[peer])
-            timings = interleave(runs, repeats)
-            peak = max(peak, machine.peak_gflops(CPU, torch.float32))
+def _start_rivals(
+    race: Race, stack: contextlib.ExitStack
+) -> tuple[dict[str, Lane], dict[str, str]]:
+    """A lane for each rival that can run the model, and each other one's reason."""
+    lanes, reasons = {}, {}
+    for name in race.rivals:
+        if name == FAST:
+            lanes[name] = stack.enter_context(Lane(Fast, ModelSettings(race.model, device="cpu")))
+            continue
+        try:
+            if issubclass(PEERS[name], CTranslate2):
+                CTranslate2.converted(race.model)
+            lanes[name] = stack.enter_context(Lane(PEERS[name], race.model))
+        except ImportError:
+            raise
+        except Exception as error:  # a peer that cannot run this model fails in its own way
+            reasons[name] = brief(error)
+    return lanes, reasons
 
-            sizes[name], sequences = ours.call("work", table)[1], ours.call("sequences", table)[1]
-            sample = list(evenly(len(rows)))[: 4 if name == "long" else None]
-            expected = reference.call("score", [sequences[i] for i in sample])[1]
-            for contender, (timing, scores) in timings.items():
-                found = (
-                    scores if contender == "pairscore" else dict(zip(order, scores, strict=True))
-                )
-                extra: dict[str, Any] = {
-                    "workload": name,
-                    "contender": contender,
-                    "batch": batches.get(contender),
-                    "times_ours": timing["seconds"] / timings["pairscore"][0]["seconds"],
-                    "largest_difference": largest_difference([found[i] for i in sample], expected),
-                }
-                results.append((extra, lanes.get(contender, ours), timing))
-        rows_out = [
-            extra | figures(lane, timing, sizes[extra["workload"]], peak)
-            for extra, lane, timing in results
-        ]
+
+def _in_own_order(order: list[int], run: Callable[[], tuple[float, Any]]) -> tuple[float, Any]:
+    seconds, scores = run()
+    return seconds, [score for _, score in sorted(zip(order, scores, strict=True))]
+
+
+def _sample_of_fast(rows: Rows) -> Rows:
+    """As many pairs as `--fast` always scores twice, spread evenly as they are there."""
+    pairs, wanted = len(rows) // 2, FIRST_SAMPLE // 2
+    return [rows[2 * (number * pairs // wanted) + i] for number in range(wanted) for i in (0, 1)]
+
+
+def _one_workload(
+    race: Race, name: str, rows: Rows, order: list[int], lanes: Mapping[str, Lane], reference: Lane
+) -> list[dict[str, Any]]:
+    """Each contender's timing and errors. `order` sorts the rows by length, for the peers."""
+    table, ordered = as_table(rows), [rows[i] for i in order]
+    runs, batches = {OURS: functools.partial(lanes[OURS].call, "score", table)}, {}
+    if FAST in lanes and len(rows) >= MIN_FAST_ROWS:  # with fewer, it runs float32
+        runs[FAST] = functools.partial(lanes[FAST].call, "score", table)
+        runs[_SAMPLE] = functools.partial(
+            lanes[OURS].call, "score", as_table(_sample_of_fast(rows))
+        )
+    for peer in [contender for contender in lanes if contender in PEERS]:
+        batches[peer] = race.batches.get((name, peer)) or _search(peer, race.model, ordered)
+        score = functools.partial(lanes[peer].call, "score", ordered, batches[peer])
+        runs[peer] = functools.partial(_in_own_order, order, score)
+    timings = interleave(runs, race.repeats)
+    sample_timing, _ = timings.pop(_SAMPLE, ({}, None))
+
+    sequences = lanes[OURS].call("sequences", table)[1]
+    checked = list(evenly(len(rows)))[: 4 if name == "long" else None]
+    expected = reference.call("score", [sequences[i] for i in checked])[1]
+    our_timing, exact = timings[OURS]
+    results = []
+    for contender, (timing, scores) in timings.items():
+        error = largest_difference([scores[i] for i in checked], expected)
+        result: dict[str, Any] = {
+            "workload": name,
+            "contender": contender,
+            "batch": batches.get(contender),
+            **timing,
+            "times_ours": timing["seconds"] / our_timing["seconds"],
+            "largest_difference": largest_difference(scores, exact)
+            if contender in _REDUCED
+            else error,
+            "flipped": flipped_verdicts(table["item"], scores, exact),
+        }
+        if contender == FAST:
+            record = lanes[FAST].call("record")[1]
+            result["rescored_share"] = record["rescored_share"]
+            result |= {"sample_seconds": sample_timing["seconds"], "fast": record}
+        results.append(result)
+    return results
+
+
+def run_race(race: Race) -> dict[str, Any]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(race.model)
+    settings, results, work = ModelSettings(race.model, device="cpu"), [], {}
+    with contextlib.ExitStack() as stack:
+        # Compiling and checking, which only a first run does, must not count as start-up.
+        with Lane(Fast if FAST in race.rivals else Ours, settings):
+            pass
+        ours, reference = (stack.enter_context(Lane(kind, settings)) for kind in (Ours, Reference))
+        rivals, cannot_run = _start_rivals(race, stack)
+        lanes, peak = {OURS: ours, **rivals}, machine.peak_gflops(CPU, torch.float32)
+        for name in race.workloads:
+            click.echo(f"{race.model}: {name}", err=True)
+            rows = workloads.workload(name, tokenizer, race.share)
+            work[name] = ours.call("work", as_table(rows))[1]
+            results += _one_workload(race, name, rows, by_length(rows, tokenizer), lanes, reference)
+            peak = max(peak, machine.peak_gflops(CPU, torch.float32))
+        for result in results:
+            contender, its_work = result["contender"], work[result["workload"]]
+            if contender in _REDUCED:  # the peak is float32's
+                its_work = {**its_work, "operations": None}
+            result |= figures(lanes[contender], result, its_work, peak)
     return {
-        "model": model,
-        "share": share,
+        "model": race.model,
+        "share": race.share,
         "peak_gflops": peak,
-        "work": sizes,
-        "cannot_run": absent,
-        "results": rows_out,
+        "work": work,
+        "cannot_run": cannot_run,
+        "results": results,
     }

@@ -39,11 +39,13 @@ def long_ids(vocabulary: int, contexts: int = 5) -> Ids:
     ]
 
 
-def blimp(pairs: int) -> Rows:
+def blimp(pairs: int, paradigms: str = "wh_island") -> Rows:
+    """The first `pairs` of each paradigm whose name matches the pattern."""
     from pairscore.experiments.sources import fetch
 
-    lines = (fetch("blimp") / "data" / "wh_island.jsonl").read_text("utf-8").splitlines()
-    items = map(json.loads, lines[:pairs])
+    files = sorted((fetch("blimp") / "data").glob(f"{paradigms}.jsonl"))
+    lines = [line for file in files for line in file.read_text("utf-8").splitlines()[:pairs]]
+    items = map(json.loads, lines)
     return [("", item[key]) for item in items for key in ("sentence_good", "sentence_bad")]
 
 
@@ -60,7 +62,14 @@ def workload(name: str, tokenizer: Any, share: float = 1.0) -> Rows:
         return blimp(round(500 * share))
     words = np.array(one_token_words(tokenizer))
     if name == "topic":
-        ids = topic_ids(len(words), round(40 * share))
+        ids = topic_ids(len(words), round(50 * share))
     else:
         ids = long_ids(len(words), max(1, round(5 * share)))
     return [(" ".join(words[context]), " ".join(words[text])) for context, text in ids]
+
+
+def as_table(rows: Rows) -> dict[str, list[Any]]:
+    """Each pair is an item, so `--fast` must keep its order."""
+    contexts, texts = zip(*rows, strict=True)
+    items = [number // 2 for number in range(len(rows))]
+    return {"item": items, "context": list(contexts), "text": list(texts)}

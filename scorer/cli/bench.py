@@ -4,14 +4,18 @@ from pathlib import Path
 
 import click
 
-from pairscore.cli.options import comma_list, model_options
+from pairscore.cli.dialect import dialect_options
+from pairscore.cli.options import chat_option, comma_list, model_options
 from pairscore.errors import PairscoreError
-from pairscore.settings import Layout, ModelSettings
+from pairscore.settings import Dialect, Layout, ModelSettings, check_fast
 
 
 @click.command()
 @click.argument("source", metavar="INPUT")
 @model_options
+@chat_option
+@click.option("--fast", is_flag=True, help="Time --fast too, in a row of its own.")
+@dialect_options
 @click.option(
     "-o",
     "--output",
@@ -34,6 +38,9 @@ from pairscore.settings import Layout, ModelSettings
 def bench(
     source: str,
     settings: ModelSettings,
+    chat: bool,
+    fast: bool,
+    dialect: Dialect,
     output: Path | None,
     variants: tuple[str, ...],
     regions: tuple[str, ...],
@@ -44,6 +51,7 @@ def bench(
     """Measure throughput, memory and exactness on your own model and file."""
     from pairscore.io import read_table
 
+    check_fast(settings, fast)
     if output and output.suffix != ".json":
         raise PairscoreError(f"{output}: the figures are written as .json")
     if output and output.exists() and (not overwrite or output.resolve() == Path(source).resolve()):
@@ -51,14 +59,13 @@ def bench(
             f"{output} exists; choose another name, or pass --overwrite if it is no input"
         )
     layout = Layout(variants, regions)
-    frame = read_table(source, layout=layout)
+    frame = read_table(source, layout=layout, dialect=dialect)
 
     from pairscore.timing import figures
     from pairscore.timing.own_data import time_own_data, whole_items
 
-    report = time_own_data(
-        whole_items(frame, layout, settings.separator, source, items), settings, repeats
-    )
+    table = whole_items(frame, layout, settings.separator, source, items)
+    report = time_own_data(table, settings, repeats, fast, chat)
     work = report["work"]
     click.echo(
         f"{settings.model}, {settings.dtype}: {work['sentences']:,} sentences of "

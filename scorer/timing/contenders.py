@@ -1,62 +1,69 @@
 """pairscore itself, and the plain reference, in the form that a `Lane` runs."""
 
-from typing import TYPE_CHECKING, Any
+import contextlib
+from typing import Any
 
+import polars as pl
+import torch
+import transformers
+
+from pairscore.api import Scorer
+from pairscore.engine.engine import Batch
+from pairscore.io.frames import as_frame
+from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.device import choose_device
+from pairscore.models.head import LinearHead
+from pairscore.models.tree import TreeModel, TreePlan
 from pairscore.settings import Layout, ModelSettings, Request
-
-if TYPE_CHECKING:
-    import polars as pl
+from pairscore.stimuli.table import to_stimuli
 
 Sequence = tuple[list[int], int]  # token ids, and the place of the first scored one
+_WARM_UP = {"item": [0, 0], "context": ["a", "a"], "text": ["b c", "b d"]}
 
 
 class Ours:
-    def __init__(self, settings: ModelSettings) -> None:
-        from pairscore.api import Scorer
-
-        self.scorer = Scorer(**vars(settings))
+    def __init__(self, settings: ModelSettings, chat: bool = False) -> None:
+        self.scorer, self._chat = Scorer(**vars(settings), chat=chat), chat
         self.engine = self.scorer._engine
-        self.scorer.score({"item": [0, 0], "context": ["a", "a"], "text": ["b c", "b d"]})
+        self.scorer.score(_WARM_UP)
 
     def score(self, table: Any) -> list[float | None]:
         return self.scorer.score(table)["logprob"].to_list()
 
-    def _prepare(self, table: Any) -> Any:
-        from pairscore.io.frames import as_frame
-        from pairscore.stimuli.table import to_stimuli
-
+    def _prepare(self, table: Any) -> Batch:
         work = to_stimuli(as_frame(table), Layout(), self.engine.settings.separator)
-        return self.engine.prepare(work, Request())
+        return self.engine.prepare(work, Request(chat=self._chat))
+
+    def _operations(self, batch: Batch) -> int | None:
+        """Floating-point operations, which are counted for Transformers on the tree."""
+        model, plan = self.engine.model, batch.plan
+        if not (isinstance(model, TreeModel) and isinstance(plan, TreePlan)):
+            return None
+        in_body = model.body.operations(plan.tree)
+        if not in_body or not isinstance(model.head, LinearHead):
+            return None
+        return in_body + 2 * model.head.size * model.head.vocabulary * int(plan.tree.predicts.sum())
 
     def work(self, table: Any) -> dict[str, Any]:
-        """How much there is to do. Operations are counted for Transformers on the tree."""
-        batch, model = self._prepare(table), self.engine.model
-        tree, size = (
-            getattr(batch.plan, "tree", None),
-            getattr(getattr(model, "head", None), "size", None),
-        )
-        count = getattr(getattr(model, "body", None), "operations", None)
-        if operations := (count(tree) if count and size else None):
-            operations += 2 * size * model.head.vocabulary * int(tree.predicts.sum())  # type: ignore
+        """How much there is to do."""
+        batch = self._prepare(table)
         return {
             "sentences": len(batch.encoded.sequences),
             "tokens": len(batch.encoded.sequences.ids),
             "forward": batch.n_forward,
-            "operations": operations,
+            "operations": self._operations(batch),
         }
 
     def sequences(self, table: Any) -> dict[int, Sequence]:
         """The token ids of each row that is scored."""
         encoded = self._prepare(table).encoded
-        ids, bounds, first = (
-            getattr(encoded.sequences, name) for name in ("ids", "bounds", "first")
-        )
+        ids, bounds = encoded.sequences.ids, encoded.sequences.bounds
         return {
-            row: (ids[bounds[i] : bounds[i + 1]].tolist(), int(first[i]))
+            row: (ids[bounds[i] : bounds[i + 1]].tolist(), int(encoded.sequences.first[i]))
             for i, row in enumerate(encoded.rows["_row"])
         }
 
-    def alone(self, table: "pl.DataFrame") -> list[float | None]:
+    def alone(self, table: pl.DataFrame) -> list[float | None]:
         """Each item's scores when it is scored by itself."""
         return [score for item in table.partition_by("item") for score in self.score(item)]
 
@@ -64,15 +71,26 @@ class Ours:
         return self.engine.model.info.masked
 
 
+class Fast(Ours):
+    """With `--fast`. Making the 16-bit weights is start-up; sampling and rescoring are timed."""
+
+    def __init__(self, settings: ModelSettings, chat: bool = False) -> None:
+        super().__init__(settings, chat)
+        with contextlib.suppress(NoReducedArithmetic):  # `record` will name it
+            self.engine.run(self._prepare(_WARM_UP), model=self.engine.reduced_model)
+
+    def score(self, table: Any) -> list[float | None]:
+        return self.scorer.score(table, fast=True)["logprob"].to_list()
+
+    def record(self) -> dict[str, Any]:
+        """What the provenance of the last call says of the mode."""
+        return self.scorer.provenance["fast"]
+
+
 class Reference:
     """For each sentence, one unpadded, uncached float32 pass of the model's own forward."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        import torch
-        import transformers
-
-        from pairscore.models.device import choose_device
-
         transformers.logging.disable_progress_bar()
         model = transformers.AutoModelForCausalLM.from_pretrained(
             settings.model,
@@ -86,8 +104,6 @@ class Reference:
         self.model = model.to(choose_device(settings.device)).eval().requires_grad_(False)
 
     def score(self, sequences: list[Sequence]) -> list[float]:
-        import torch
-
         scores = []
         for ids, first in sequences:
             tokens, first = torch.tensor(ids, device=self.model.device), max(first, 1)

@@ -1,14 +1,17 @@
 """The figures that every benchmark reports, and their table."""
 
+import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pairscore.files import atomic_write
 from pairscore.timing.race import Lane
 
 FORMAT_VERSION = 1
 SAMPLE = 48  # sentences compared with the reference
+TIE = 0.001  # nats: float32's own tolerance, within which two scores have no order
 _COLUMNS = {
     "workload": "{}",
     "contender": "{}",
@@ -18,10 +21,13 @@ _COLUMNS = {
     "pairs_per_s": "{:,.1f}",
     "tokens_per_s": "{:,.0f}",
     "share_of_peak": "{:.0%}",
+    "sample_seconds": "{:.3g}",
     "times_ours": "{:.2f}",
     "peak_memory_mb": "{:,.0f}",
     "startup_s": "{:.1f}",
     "largest_difference": "{:.1e}",
+    "flipped": "{:,}",
+    "rescored_share": "{:.1%}",
 }
 
 
@@ -36,6 +42,24 @@ def largest_difference(found: Iterable[float | None], expected: Iterable[float |
         0.0 if a == b else float("inf") if a is None or b is None else abs(a - b) for a, b in pairs
     )
     return max(gaps, default=0.0)
+
+
+def flipped_verdicts(
+    items: Iterable[object], found: Sequence[float | None], exact: Sequence[float | None]
+) -> int:
+    """How many items have two sentences that `exact` orders, and `found` does not order so."""
+    by_item: dict[object, list[tuple[float, float]]] = {}
+    for item, ours, right in zip(items, found, exact, strict=True):
+        if ours is not None and right is not None:
+            by_item.setdefault(item, []).append((ours, right))
+
+    def flips(scores: list[tuple[float, float]]) -> bool:
+        return any(
+            right_a - right_b > TIE and not ours_a > ours_b
+            for (ours_a, right_a), (ours_b, right_b) in itertools.permutations(scores, 2)
+        )
+
+    return sum(map(flips, by_item.values()))
 
 
 def figures(
@@ -66,6 +90,6 @@ def table(rows: list[dict[str, Any]]) -> str:
 
 def save(report: Mapping[str, Any], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        json.dumps({"format_version": FORMAT_VERSION, **report}, indent=2) + "\n", "utf-8"
-    )
+    text = json.dumps({"format_version": FORMAT_VERSION, **report}, indent=2) + "\n"
+    with atomic_write(path) as file:
+        file.write(text.encode())

@@ -12,8 +12,8 @@ from pairscore.models.device import choose_device
 from pairscore.settings import Layout, ModelSettings
 from pairscore.stimuli.table import to_stimuli
 from pairscore.timing import machine
-from pairscore.timing.contenders import Ours, Reference
-from pairscore.timing.figures import evenly, figures, largest_difference
+from pairscore.timing.contenders import Fast, Ours, Reference
+from pairscore.timing.figures import evenly, figures, flipped_verdicts, largest_difference
 from pairscore.timing.race import Lane, interleave
 
 
@@ -28,36 +28,74 @@ def whole_items(
     )
 
 
-def time_own_data(table: pl.DataFrame, settings: ModelSettings, repeats: int) -> dict[str, Any]:
-    device, files = choose_device(settings.device), locate(settings).files
+def _has_own_forward(settings: ModelSettings, ours: Lane) -> bool:
+    files = locate(settings).files
+    return (
+        "config.json" in files and "pairscore.json" not in files and not ours.call("is_masked")[1]
+    )
+
+
+def _scored_alone(ours: Lane, table: pl.DataFrame) -> dict[int, float | None]:
+    """The rows of some items, each item scored by itself."""
+    items = table["item"].unique(maintain_order=True)
+    some = items.gather(list(evenly(len(items)))).implode()
+    rows = table.with_row_index().filter(pl.col("item").is_in(some))
+    rows = rows.sort(pl.col("index").min().over("item"), "index")
+    return dict(zip(rows["index"], ours.call("alone", rows.drop("index"))[1], strict=True))
+
+
+def time_own_data(
+    table: pl.DataFrame,
+    settings: ModelSettings,
+    repeats: int,
+    fast: bool = False,
+    chat: bool = False,
+) -> dict[str, Any]:
+    device = choose_device(settings.device)
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(Lane(Ours, settings))
+        ours = stack.enter_context(Lane(Ours, settings, chat))
         work = ours.call("work", table)[1]
         if not work["sentences"]:
             raise PairscoreError("no sentence of the input can be scored; see `pairscore score`")
         peak = machine.peak_gflops(device, getattr(torch, settings.dtype))
         runs = {"pairscore": lambda: ours.call("score", table)}
-        own_forward = "config.json" in files and "pairscore.json" not in files
-        if own_forward := own_forward and not ours.call("is_masked")[1]:
+        if fast:
+            reduced = stack.enter_context(Lane(Fast, settings, chat))
+            runs["fast"] = lambda: reduced.call("score", table)
+        own_forward = _has_own_forward(settings, ours)
+        if own_forward:
             reference = stack.enter_context(Lane(Reference, settings))
             scorable = list(ours.call("sequences", table)[1].items())
             sample = dict(scorable[place] for place in evenly(len(scorable)))
             runs["reference"] = lambda: reference.call("score", list(sample.values()))
         timings = interleave(runs, repeats)
-        timing, scores = timings["pairscore"]
-        rows = [{"contender": "pairscore", **figures(ours, timing, work, peak)}]
+
         if own_forward:
-            (timing, expected), chosen = timings["reference"], list(sample)
-            part = {"sentences": len(sample), "tokens": sum(len(ids) for ids, _ in sample.values())}
-            found = figures(reference, timing, {**part, "operations": None}, peak)
-            rows.append({"contender": f"unbatched, {len(sample)} sentences", **found})
+            expected = dict(zip(sample, timings["reference"][1], strict=True))
         else:
-            items = table["item"].unique(maintain_order=True)
-            some = items.gather(list(evenly(len(items)))).implode()
-            alone = table.with_row_index().filter(pl.col("item").is_in(some))
-            alone = alone.sort(pl.col("index").min().over("item"), "index")
-            expected, chosen = ours.call("alone", alone.drop("index"))[1], alone["index"].to_list()
-        rows[0]["largest_difference"] = largest_difference([scores[i] for i in chosen], expected)
+            expected = _scored_alone(ours, table)
+        timing, scores = timings["pairscore"]
+        error = largest_difference([scores[row] for row in expected], expected.values())
+        found = figures(ours, timing, work, peak)
+        rows = [{"contender": "pairscore", **found, "largest_difference": error}]
+        if fast:
+            timing, approximate = timings["fast"]
+            record = reduced.call("record")[1]
+            rows.append(
+                {
+                    "contender": "pairscore --fast",
+                    **figures(reduced, timing, {**work, "operations": None}, peak),
+                    "largest_difference": largest_difference(approximate, scores),
+                    "flipped": flipped_verdicts(table["item"], approximate, scores),
+                    "rescored_share": record["rescored_share"],
+                    "fast": record,
+                }
+            )
+        if own_forward:
+            tokens = sum(len(ids) for ids, _ in sample.values())
+            part = {"sentences": len(sample), "tokens": tokens, "operations": None}
+            found = figures(reference, timings["reference"][0], part, peak)
+            rows.append({"contender": f"unbatched, {len(sample)} sentences", **found})
     return {
         **machine.describe(device),
         "model": settings.model,

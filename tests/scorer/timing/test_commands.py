@@ -1,11 +1,16 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from pairscore.cli import main
+from pairscore.kernels.simd_int16 import INSTRUCTIONS
+from tests.lanes import LaneInThisProcess
+
+RELEASED = Path(__file__).parents[2] / "release" / "samples" / "bench.json"
 
 
 def test_bench_reports_on_the_users_own_file(tiny_model, tmp_path, monkeypatch):
@@ -34,6 +39,30 @@ def test_bench_reports_on_the_users_own_file(tiny_model, tmp_path, monkeypatch):
     assert ours["tokens_per_s"] == pytest.approx(10 / ours["seconds"])
     assert ours["largest_difference"] < 1e-3
     assert CliRunner().invoke(main, arguments).exit_code == 2
+
+    released = json.loads(RELEASED.read_text())
+    assert released["format_version"] == report["format_version"]
+    assert released.keys() <= report.keys()
+    assert released["work"].keys() <= report["work"].keys()
+    for then, now in zip(released["results"], report["results"], strict=True):
+        assert then.keys() <= now.keys()
+
+
+@pytest.mark.skipif(not INSTRUCTIONS, reason="needs AVX2")
+def test_bench_gives_fast_a_row_of_its_own(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairscore.timing.machine.peak_gflops", lambda *_: 100.0)
+    monkeypatch.setattr("pairscore.timing.own_data.Lane", LaneInThisProcess)
+    lines = [f"the cat {number};{number} owls hunt" for number in range(140)]
+    (source := tmp_path / "pairs.dat").write_text("\n".join(["sentence_good;sentence_bad", *lines]))
+    options = ["--fast", "--format", "csv", "--delimiter", ";", "--repeats", "1", "--device", "cpu"]
+    arguments = ["bench", str(source), "-m", tiny_model, *options]
+    result = CliRunner().invoke(main, [*arguments, "-o", str(tmp_path / "out.json")])
+    assert result.exit_code == 0, result.output
+    fast = json.loads((tmp_path / "out.json").read_text())["results"][1]
+    assert fast["contender"] in result.output
+    assert (fast["fast"]["arithmetic"], fast["flipped"]) == ("int16", 0)
+    assert 1e-5 < fast["largest_difference"] < 0.05
+    assert CliRunner().invoke(main, [*arguments, "--dtype", "float16"]).exit_code == 2
 
 
 def test_demo_shows_every_pair(tiny_model):
