@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
-from pairscore.cli.questions import FILE, question_options
+from pairscore.cli.dialect import input_dialect_options
+from pairscore.cli.help import GroupedCommand
+from pairscore.cli.questions import FILE, HEADINGS, question_options
 
 _PROSE = {".txt": "text", ".md": "md", ".tex": "tex"}
 
 
-@click.command()
+@click.command(cls=GroupedCommand, headings=HEADINGS)
 @question_options
 @click.option(
     "--format",
@@ -25,6 +27,7 @@ _PROSE = {".txt": "text", ".md": "md", ".tex": "tex"}
 )
 @click.option("--items", type=FILE, help="Write every item's values and status to this table.")
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
+@input_dialect_options
 def compare(
     scores: tuple[Path, ...],
     form: str,
@@ -36,7 +39,8 @@ def compare(
     """Statistics from stored scores; no model is needed.
 
     Without options: accuracy for good/bad pairs, the preference ratio for TOP/NOM pairs, and
-    paired contrasts for other designs and for region scores.
+    paired contrasts for other designs and for region scores. Several models on the same items
+    are tested against each other.
     """
     import polars as pl
 
@@ -44,8 +48,9 @@ def compare(
     from pairscore.errors import PairscoreError
     from pairscore.io import check_output, write_results
     from pairscore.reports.findings import tables
-    from pairscore.reports.page import check_targets, write_file
+    from pairscore.reports.page import check_targets, mention_engine, write_file
     from pairscore.stats.analysis import analyse
+    from pairscore.stats.findings import as_given
     from pairscore.stats.question import Question
     from pairscore.stimuli.table import free_name
 
@@ -64,13 +69,14 @@ def compare(
         frame.rename(own, strict=False).select(pl.lit(name).alias("table"), pl.all())
         for name, frame in findings.tables.items()
     )
-    stacked = pl.concat(named, how="diagonal_relaxed")
+    stacked = as_given(pl.concat(named, how="diagonal_relaxed"))
 
     def render(form: str) -> str:
         if form == "csv":
             return stacked.write_csv()
         return "\n".join(table.render(form) for table in tables(findings))
 
+    options |= vars(options.pop("dialect"))
     provenance = {
         "version": __version__,
         "scores": {file.where: file.provenance for file in findings.scores.files},
@@ -81,6 +87,8 @@ def compare(
     elif out:
         write_results(stacked, out, provenance, overwrite=overwrite)
     if items:
-        write_results(findings.per_item(), items, provenance, overwrite=overwrite)
+        write_results(as_given(findings.per_item()), items, provenance, overwrite=overwrite)
+    if "tex" in (form, prose):
+        mention_engine(render("tex"))
     # As bytes: a redirected stream on Windows cannot encode Japanese.
     click.echo(render(form).encode(), nl=False)

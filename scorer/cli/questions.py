@@ -1,11 +1,11 @@
 """The options that `compare` and `report` share: the fields of `pairscore.stats.question`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pairscore.cli.help import stacked
 from pairscore.cli.options import comma_list
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -25,7 +25,16 @@ def _names(*flags: str, metavar: str, help: str) -> Any:
     return click.option(*flags, multiple=True, callback=_together, metavar=metavar, help=help)
 
 
-_OPTIONS = (
+HEADINGS = {
+    "Items and groups": "--by --item --factors --conditions",
+    "What is measured": "--measure --region --at --at-base --spill",
+    "Tests": "--contrast --interaction --delta --setting",
+    "Human judgments": "--ratings --gold --labels --human",
+    "Intervals": "--interval --confidence --resamples --seed",
+    "Tables that another program saved": "--input-format --encoding --delimiter --quotes --sheet",
+}
+
+question_options = stacked(
     click.argument("scores", nargs=-1, required=True, type=click.Path(path_type=Path)),
     _names(
         "--stat",
@@ -40,9 +49,20 @@ _OPTIONS = (
     _names("--region", metavar="NAME,...", help="Use these regions only: names, or places from 1."),
     click.option(
         "--measure",
-        type=click.Choice(["sum", "mean"]),
-        help="Summed or per-token scores. [default: mean for preference, ratings and F1, else sum]",
+        type=click.Choice(["sum", "mean", "char", "byte", "slor"]),
+        help="Scores summed; per token, character or byte; or SLOR. [default: sum for accuracy "
+        "and contrasts, else mean]",
     ),
+    click.option("--at", metavar="COL", help="In word scores, use the word whose place COL gives."),
+    click.option(
+        "--at-base",
+        type=int,
+        default=1,
+        metavar="0|1",
+        show_default=True,
+        help="The first word's place.",
+    ),
+    click.option("--spill", default=0, metavar="N", help="Add the N words after that of --at."),
     click.option(
         "--contrast",
         "contrasts",
@@ -55,7 +75,16 @@ _OPTIONS = (
     _names("--delta", metavar="S1,S2", help="The preference in setting S1 minus that in S2."),
     click.option("--setting", metavar="COL", help="The settings' column. [default: setting]"),
     click.option("--ratings", metavar="COL", help="Correlate with this column of human ratings."),
-    click.option("--gold", metavar="COL", help="F1 against this column of condition names."),
+    click.option(
+        "--gold",
+        metavar="COL",
+        help="Each item's right condition: gives F1, and accuracy with --stat accuracy.",
+    ),
+    click.option(
+        "--labels",
+        metavar="COL",
+        help="Acceptability of unpaired sentences, 1 or 0: gives AUC and MCC.",
+    ),
     click.option("--human", type=FILE, help="The table with those columns. [default: the scores]"),
     click.option(
         "--interval",
@@ -68,10 +97,3 @@ _OPTIONS = (
     click.option("--resamples", default=2000, show_default=True, help="For the bootstrap."),
     click.option("--seed", default=0, show_default=True, help="For the bootstrap."),
 )
-
-
-def question_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the SCORES argument and the options."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

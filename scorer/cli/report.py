@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
+from pairscore.cli.dialect import input_dialect_options
+from pairscore.cli.help import GroupedCommand
 from pairscore.cli.options import comma_list
-from pairscore.cli.questions import FILE, question_options
+from pairscore.cli.questions import FILE, HEADINGS, question_options
 
 
-@click.command()
+@click.command(cls=GroupedCommand, headings=HEADINGS)
 @click.option("-o", "--out", type=FILE, default="report.html", show_default=True)
 @question_options
 @click.option("--title", default="pairscore report", help="The page's heading.")
@@ -27,6 +29,7 @@ from pairscore.cli.questions import FILE, question_options
     help="For --export.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
+@input_dialect_options
 def report(scores: tuple[Path, ...], out: Path, export: Path | None, **options: Any) -> None:
     """One self-contained HTML page from stored scores.
 

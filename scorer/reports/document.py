@@ -1,6 +1,5 @@
 """A whole report on stored scores."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -11,13 +10,15 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.reports import page
+from pairscore.reports.curves import learning_curves
 from pairscore.reports.figures import FIGURE_FORMATS, Figure
 from pairscore.reports.findings import tables
 from pairscore.reports.heatmaps import example_sections
 from pairscore.reports.page import TABLE_FORMATS, Section
 from pairscore.reports.plots import region_figures, summary_figure
 from pairscore.reports.tables import Table
-from pairscore.stats.analysis import Findings, analyse
+from pairscore.stats.analysis import analyse
+from pairscore.stats.findings import Findings, as_given
 from pairscore.stats.question import Question
 from pairscore.stimuli.table import free_name
 
@@ -41,15 +42,15 @@ def report(
     `scores` and `options` are as for `pairscore.stats.compare`. With `export`, every table and
     figure also goes into that folder, in each of the `formats` that suits it.
     """
-    out, question = Path(out), Question(**options)
+    out, question = Path(out), Question.of(options)
     if out.suffix.lower() not in (".html", ".htm"):
         raise PairscoreError(
             f"{out}: a report's name ends in .html; for other formats see --export"
         )
     formats = [formats] if isinstance(formats, str) else list(dict.fromkeys(formats))
-    for form in set(formats) - {*TABLE_FORMATS, *FIGURE_FORMATS}:
+    if unknown := [form for form in formats if form not in TABLE_FORMATS + FIGURE_FORMATS]:
         raise PairscoreError(
-            f"the formats are {', '.join(TABLE_FORMATS + FIGURE_FORMATS)}, not {form!r}"
+            f"the formats are {', '.join(TABLE_FORMATS + FIGURE_FORMATS)}, not {unknown[0]!r}"
         )
     if examples < 0:
         raise PairscoreError(f"examples cannot be negative: {examples}")
@@ -76,8 +77,9 @@ def _results(findings: Findings) -> Section:
     blocks: list[str | Table | Figure] = [*findings.notices]
     for table in tables(findings):
         blocks.append(table)
-        if table.name in findings.tables and (figure := summary_figure(findings, table.name)):
-            blocks.append(figure)
+        if table.name in findings.tables:
+            curves = learning_curves(findings, table.name)
+            blocks += curves or filter(None, [summary_figure(findings, table.name)])
     return Section("Results", blocks)
 
 
@@ -100,10 +102,16 @@ def _left_out(findings: Findings) -> Iterator[Section]:
     listed = problems.group_by(*dict.fromkeys([*keys, "status"]), maintain_order=True).agg(
         pl.col("table").unique(maintain_order=True).str.join(", ").alias(free_name("tables", keys))
     )
+    blocks, rows = [], findings.per_row()
+    if (rows["status"] != "used").any():
+        note = "A row is used if it enters at least one estimate."
+        blocks.append(Table("rows", "What became of each file's rows", rows, note))
     if len(listed):
         note = f"{len(listed):,} in all. The option --items of pairscore compare lists every item."
         title = "Items missing from a table, or from some of its rows"
-        yield Section("Left out", [Table("left-out", title, listed.head(_MAX_LISTED), note)])
+        blocks.append(Table("left-out", title, as_given(listed.head(_MAX_LISTED)), note))
+    if blocks:
+        yield Section("Left out", blocks)
 
 
 def _provenance(findings: Findings) -> Section:
@@ -117,7 +125,9 @@ def _provenance(findings: Findings) -> Section:
         facts = json.loads(record) or {"provenance": "not recorded"}
         blocks.append(_facts("provenance", "Scores", {"files": files, **facts}))
     question = findings.question
-    asked = {field.name: getattr(question, field.name) for field in dataclasses.fields(question)}
+    asked = vars(question) | vars(question.dialect)
+    for idle in ("dialect", "multiple_choice", *(() if question.at else ("at_base", "spill"))):
+        del asked[idle]
     if question.human is not None:
         asked["human"] = (
             str(question.human) if isinstance(question.human, str | Path) else "a table"

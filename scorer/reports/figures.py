@@ -4,7 +4,7 @@ import io
 import logging
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from pairscore.errors import PairscoreError
 from pairscore.reports.tables import display_width, one_line
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 FIGURE_FORMATS = ("svg", "png", "pdf")
@@ -97,7 +98,7 @@ def _style(salt: str) -> Any:
     }
 
 
-def short_label(label: str) -> str:
+def _short(label: str) -> str:
     """A user's text as one line that leaves room for the plot."""
     label = one_line(label)
     return label if len(label) <= 48 else label[:47] + "…"
@@ -141,7 +142,7 @@ def plot_estimates(
             linestyle="-" if lines else "none",
             linewidth=1.3,
         )
-    names = [short_label(name) for name in categories]
+    names = [_short(name) for name in categories]
     along, across = (axes.yaxis, axes.xaxis) if horizontal else (axes.xaxis, axes.yaxis)
     crowded = not horizontal and max(map(display_width, names), default=0) * len(names) > 80
     tilt: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
@@ -153,5 +154,9 @@ def plot_estimates(
     else:
         axes.set_xlim(-0.5, len(names) - 0.5)
     if series and parts:
-        titles = [short_label(str(part[series][0])) for part in parts]
-        axes.legend(handles, titles, loc="upper left", bbox_to_anchor=(1.01, 1))
+        draw_legend(axes, handles, [str(part[series][0]) for part in parts])
+
+
+def draw_legend(axes: "Axes", handles: Sequence["Artist"], titles: Sequence[str]) -> None:
+    """A legend to the right of the plot."""
+    axes.legend(handles, list(map(_short, titles)), loc="upper left", bbox_to_anchor=(1.01, 1))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from pairscore.reports.findings import measure_names
 from pairscore.reports.page import HeatLine, HeatMap, Section
-from pairscore.stats import contrasts
-from pairscore.stats.analysis import REGION_FIRST, Findings
+from pairscore.stats import cells, contrasts
+from pairscore.stats.findings import Findings
 from pairscore.stats.items import BITS, OK
 
 _CONTEXT_SHOWN = 300  # characters, from its end
@@ -36,7 +37,7 @@ def example_sections(findings: Findings, count: int) -> Iterator[Section]:
             for row in half.iter_rows(named=True):
                 match = (pl.col(key).eq_missing(row[key]) for key in scores.keys)
                 names = [key for key in scores.keys if key != "model" and row[key] is not None]
-                item = ", ".join(f"{key} {row[key]}" for key in names)
+                item = ", ".join(f"{cells.unshielded(key)} {row[key]}" for key in names)
                 effect = f"{row['_about']} = {row['_effect']:+.2f}".replace("= -", "= −")
                 lines = list(_lines(own.filter(*match), findings))
                 found.append((f"{title}: {item} ({effect})", lines))
@@ -58,23 +59,23 @@ def _ranked(findings: Findings) -> tuple[pl.DataFrame, tuple[str, str]]:
     name = next((n for n in ("accuracy", "preference") if n in findings.items), None)
     if name and not (question.contrasts or question.interaction):
         table = findings.items[name].filter(pl.col("_state") == OK)
-        measure = question.measure or ("sum" if name == "accuracy" else "mean")
-        unit = "bits" if measure == "sum" else "bits per token"
+        unit = measure_names(question, "sum" if name == "accuracy" else "mean").unit
         effect, about = pl.col("_margin") * -BITS, f"lead of {first} in {unit}"
         ends = success if name == "accuracy" else (f"Most for {first}", f"Most for {rest[0]}")
-        if name == "preference" and question.gold:
-            effect *= pl.when(pl.col("_gold") == first).then(1).otherwise(-1)
+        if question.multiple_choice or (name == "preference" and question.gold):
+            if name == "preference":
+                effect *= pl.when(pl.col("_gold") == first).then(1).otherwise(-1)
             table, ends = table.drop_nulls("_gold"), success
             label = pl.format("lead of the gold {} in {}", "_gold", pl.lit(unit))
             return table.select(*scores.keys, _effect=effect, _about=label), ends
         return table.select(*scores.keys, _effect=effect, _about=pl.lit(about)), ends
 
     parts = [scores.frame.clear().select(*scores.keys, _effect=0.0, _about=pl.lit("")).clear()]
-    for rows in scores.pick(REGION_FIRST).partition_by(scores.groups):
+    for rows in scores.rows_for(question.region, by_region=True).partition_by(scores.groups):
         usual = question.contrasts[0] if question.contrasts else question.interaction
         names = usual or contrasts.conditions_in(rows, question)[:2]
         if len(names) > 1:
-            region = contrasts.region_scores(rows, scores.keys, question, question.region)
+            region = contrasts.RegionScores(rows, scores.keys, question, question.region)
             one, other = contrasts.sides(names)
             about = contrasts.describe(names) + (f" in {region.label}" if question.region else "")
             good = region.of(names).filter(pl.col("_state") == OK)
@@ -84,16 +85,13 @@ def _ranked(findings: Findings) -> tuple[pl.DataFrame, tuple[str, str]]:
 
 def _lines(rows: pl.DataFrame, findings: Findings) -> Iterator[HeatLine]:
     previous = ""
-    for condition in contrasts.conditions_in(rows, findings.question):
+    for condition in contrasts.conditions_shown(rows, findings.question):
         sentence = (
             rows.filter(pl.col("_condition") == condition).drop_nulls("_index").sort("_index")
         )
         if sentence.is_empty():
             continue
-        context = sentence["context"].to_list()[0] if "context" in sentence.columns else ""
-        context = (
-            " ".join(filter(None, context)) if isinstance(context, list) else str(context or "")
-        )
+        context = sentence["_context"][0] or ""
         shown = "" if context == previous else context
         shown = shown if len(shown) <= _CONTEXT_SHOWN else "…" + shown[-_CONTEXT_SHOWN:]
         previous = context

@@ -76,7 +76,7 @@ _WIDEST = 1.03  # W; a kanji is 1
 
 def escape(text: str) -> str:
     """LaTeX that prints one line of text as it is."""
-    return _LIGATURE.sub(r"\1\\/", text.translate(_TRANSLATION))
+    return _LIGATURE.sub(r"\1\\mbox{}", text.translate(_TRANSLATION))
 
 
 def width_in_ems(text: str) -> float:

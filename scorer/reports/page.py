@@ -1,5 +1,6 @@
 """A document of sections, as one self-contained HTML page or as a folder of tables and figures."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -8,7 +9,9 @@ from pathlib import Path
 
 from pairscore import __version__
 from pairscore.errors import PairscoreError
+from pairscore.files import atomic_write
 from pairscore.reports.figures import FIGURE_FORMATS, Figure
+from pairscore.reports.latex_text import engine_needed
 from pairscore.reports.tables import Table, escape_markdown
 
 TABLE_FORMATS = ("md", "csv", "tex")
@@ -74,14 +77,10 @@ def check_targets(targets: Sequence[Path], inputs: Sequence[object], overwrite: 
 
 def write_file(path: Path, content: bytes) -> None:
     """Write all of a file or none of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)
     except OSError as error:
         raise PairscoreError(f"cannot write {path}: {error.strerror}") from error
 
@@ -111,11 +110,20 @@ def export(
     formats: Sequence[str] = TABLE_FORMATS + FIGURE_FORMATS,
 ) -> list[Path]:
     """Write each table and figure as NAME.FORMAT in `folder`, replacing files of those names."""
-    files = exported_files(sections, formats)
+    files, latex = exported_files(sections, formats), []
     for name, (block, form) in files.items():
         content = block.render(form)
         write_file(Path(folder, name), content.encode() if isinstance(content, str) else content)
+        if form == "tex" and isinstance(content, str):
+            latex.append(content)
+    mention_engine("".join(latex))
     return [Path(folder, name) for name in files]
+
+
+def mention_engine(latex: str) -> None:
+    """A notice, if pdfLaTeX cannot print these tables."""
+    if engine := engine_needed(latex.replace("\n", "")):
+        logging.getLogger("pairscore").warning("Some LaTeX tables need %s.", engine)
 
 
 def render_markdown(title: str, sections: Sequence[Section]) -> str:

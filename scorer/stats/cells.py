@@ -5,22 +5,52 @@ from collections.abc import Iterable
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.stimuli.columns import plain_name
+from pairscore.names import plain_name
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+ACCEPTABILITY = {
+    **_TRUTHS,
+    **dict.fromkeys(("yes", "good", "acceptable", "grammatical"), True),
+    **dict.fromkeys(("no", "bad", "unacceptable", "ungrammatical"), False),
+}
+_SHIELD = "\N{WORD JOINER}"
+
+
+def shielded(column: str) -> str:
+    """A name for a user's column that is none of our work columns, and no pattern to polars."""
+    return _SHIELD + column if column.startswith(("_", "*", "^")) else column
+
+
+def with_shields(frame: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([column.alias(shielded(column.name)) for column in frame])
+
+
+def users(columns: Iterable[str]) -> list[str]:
+    """The columns that came with a table, without our work columns."""
+    return [name for name in columns if not name.startswith("_")]
+
+
+def unshielded(column: str) -> str:
+    """The column's name as the user wrote it."""
+    return column.removeprefix(_SHIELD)
 
 
 def listing(names: Iterable[object]) -> str:
     """Names for a message."""
-    shown = [str(name)[:40] for name in names]
+    shown = [unshielded(str(name))[:40] for name in names]
     return ", ".join(shown[:30]) + (", ..." if len(shown) > 30 else "") or "none"
 
 
 def match(wanted: str, names: Iterable[str]) -> str | None:
     """The name that is `wanted`, if need be but for case and spacing."""
     names = list(names)
-    close = [name for name in names if plain_name(name) == plain_name(wanted)]
-    return wanted if wanted in names else close[0] if len(close) == 1 else None
+    for exact in (shielded(wanted), wanted):
+        if exact in names:
+            return exact
+    plain = plain_name(unshielded(wanted))
+    close = [name for name in names if plain_name(unshielded(name)) == plain]
+    return close[0] if len(close) == 1 else None
 
 
 def require(wanted: str, names: Iterable[str], kind: str, where: str) -> str:
@@ -29,6 +59,15 @@ def require(wanted: str, names: Iterable[str], kind: str, where: str) -> str:
     if (found := match(wanted, names)) is None:
         raise PairscoreError(f"there is no {kind} {wanted!r} in {where}. Found: {listing(names)}")
     return found
+
+
+def refuse(cells: pl.Series, faulty: pl.Series, source: str, why: str) -> None:
+    """Raise an error about the first faulty cell, if there is one."""
+    if faulty.any():
+        row = faulty.arg_true()[0]
+        raise PairscoreError(
+            f"{source}, data row {row + 1}: {unshielded(cells.name)} is {cells[row]!r:.40}{why}"
+        )
 
 
 def _trimmed(cells: pl.Series, source: str) -> pl.Series:
@@ -67,11 +106,8 @@ def numbers(cells: pl.Series, source: str) -> pl.Series:
         values = text.str.strip_chars_end("% ").cast(pl.Float64, strict=False) / 100
     else:
         values = text.cast(pl.Float64, strict=False)
-    for row in (values.is_null() & text.is_not_null()).arg_true().head(1):
-        raise PairscoreError(
-            f"{source}, data row {row + 1}: {cells.name} is {cells[row]!r:.40}. Write a number "
-            "such as 1234.5, or leave the cell empty"
-        )
+    unread = values.is_null() & text.is_not_null()
+    refuse(cells, unread, source, ". Write a number such as 1234.5, or leave the cell empty")
     return _finite(values)
 
 
@@ -83,11 +119,17 @@ def truths(cells: pl.Series, source: str) -> pl.Series:
     """Boolean, null where missing."""
     if cells.dtype == pl.Boolean:
         return cells
-    text = _trimmed(cells, source).str.to_lowercase()
-    known = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+    return _yes_or_no(cells, _TRUTHS, source, ", not true or false")
+
+
+def acceptability(cells: pl.Series, source: str) -> pl.Series:
+    """Whether each label says that its sentence is acceptable; null where missing."""
+    why = ". A label is 1 for acceptable or 0 for not; graded judgments are for --ratings"
+    return _yes_or_no(cells, ACCEPTABILITY, source, why)
+
+
+def _yes_or_no(cells: pl.Series, known: dict[str, bool], source: str, why: str) -> pl.Series:
+    text = join_key(cells, source).str.to_lowercase()
     values = text.replace_strict(known, default=None, return_dtype=pl.Boolean)
-    for row in (values.is_null() & ~is_missing(text)).arg_true().head(1):
-        raise PairscoreError(
-            f"{source}, data row {row + 1}: {cells.name} is {cells[row]!r:.40}, not true or false"
-        )
+    refuse(cells, values.is_null() & ~is_missing(text), source, why)
     return values

@@ -1,38 +1,29 @@
-"""Which sentence the model prefers: accuracy, preference and agreement with people."""
+"""Which sentence the model prefers: accuracy, preference and agreement with people.
+
+Each function takes one group's items, or its sentences, and yields its rows of a table.
+"""
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import polars as pl
 from scipy import special
 
-from pairscore.stats import estimates
+from pairscore.stats import estimates, ranks, thresholds
 from pairscore.stats.bootstrap import Bootstrap
-from pairscore.stats.estimates import notes
-from pairscore.stats.items import UNPAIRED, Row, usable
+from pairscore.stats.estimates import Estimate, notes
+from pairscore.stats.items import OK, Row, for_ranking, usable
 from pairscore.stats.question import Question
-
-_ROUNDING = 1e-9  # float64 sums of the same numbers in another order
-_PRECISION = 1e-3  # nats: how far two passes over the same tokens may differ
-
-
-def with_margin(items: pl.DataFrame, n_conditions: int) -> pl.DataFrame:
-    """Add `_margin`: the first condition's lead over the best of the others, 0 for a tie."""
-    others = range(1, n_conditions)
-    margin = pl.col("_value0") - pl.max_horizontal(f"_value{place}" for place in others)
-    same = pl.col("_same0") & pl.any_horizontal(f"_same{place}" for place in others)
-    tie = margin.abs() <= pl.when(same).then(_PRECISION).otherwise(_ROUNDING)
-    return items.with_columns(
-        _margin=pl.when(pl.col("_state") == 0).then(pl.when(tie).then(0.0).otherwise(margin))
-    )
 
 
 def accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """The share of items whose first condition wins. A tie is no win."""
+    """The share of items whose expected condition wins. A tie is no win."""
     good, counts = usable(items)
-    wins, ties, n = int((good["_margin"] > 0).sum()), int((good["_margin"] == 0).sum()), len(good)
+    margin = good["_margin"].drop_nulls()  # an item without a gold label has none
+    wins, ties, n = int((margin > 0).sum()), int((margin == 0).sum()), len(margin)
     share = estimates.proportion(wins, n, question.bootstrap, question.interval == "wilson")
     tally = {"correct": wins, "ties": ties, "wrong": n - wins - ties}
+    if question.multiple_choice:
+        tally["unlabelled"] = len(good) - n
     yield {"n": n, **share.columns("accuracy"), **tally, **counts, "note": share.note}
 
 
@@ -52,49 +43,11 @@ def preference(items: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
     }
 
 
-def changes(
-    items: pl.DataFrame, keys: Sequence[str], setting: str, levels: Sequence[str]
-) -> pl.DataFrame:
-    """One row an item: `_delta`, its ratio in the first setting less that in the second."""
-    rated = ["_rating"] if "_rating" in items.columns else []
-    ratios = items.with_columns(_ratio=special.expit(items["_margin"].to_numpy()))
-    first, second = (
-        ratios.filter(pl.col(setting).cast(pl.String) == level).select(
-            *keys, pl.col("_ratio", "_state", *rated).name.suffix(str(place))
-        )
-        for place, level in enumerate(levels)
-    )
-    both = first.join(
-        second, on=keys, how="full", coalesce=True, nulls_equal=True, maintain_order="left_right"
-    )
-    return both.with_columns(
-        # Rounded, so that 5/6 - 4/6 and 2/6 - 1/6 share a rank.
-        *[(pl.col("_rating0") - pl.col("_rating1")).round(12).alias(name) for name in rated],
-        _delta=(pl.col("_ratio0") - pl.col("_ratio1")).fill_nan(None),
-        _state=pl.max_horizontal(pl.col("_state0", "_state1").fill_null(UNPAIRED)),
-    )
-
-
-def delta(changed: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
-    """The mean change, and its rank correlation with the change in ratings."""
-    good, counts = usable(changed)
-    change = estimates.mean(good["_delta"], bootstrap)
-    row = {"n": len(good), **change.columns("delta")}
-    note = change.note
-    if "_rating" in good.columns:
-        rated = good.drop_nulls("_rating")
-        rho = estimates.spearman(rated["_delta"], rated["_rating"], bootstrap)
-        row |= {**rho.columns("rho"), "unrated": len(good) - len(rated)}
-        note = notes(note, rho.note)
-    yield {**row, **counts, "note": note}
-
-
 def correlation(table: pl.DataFrame, score: str, bootstrap: Bootstrap) -> Iterator[Row]:
-    """Spearman's rho between `score` and the ratings, of items or of their sentences."""
+    """Spearman's rho between `score` and the ratings, of items or of their sentences or words."""
     good, counts = usable(table)
     rated = good.drop_nulls("_rating")
-    item = rated["_id"] if rated["_id"].is_duplicated().any() else None
-    rho = estimates.spearman(rated[score], rated["_rating"], bootstrap, item)
+    rho = ranks.spearman(for_ranking(rated[score]), rated["_rating"], bootstrap, rated["_id"])
     unrated = len(good) - len(rated)
     yield {"n": rho.n, **rho.columns("rho"), "unrated": unrated, **counts, "note": rho.note}
 
@@ -103,13 +56,9 @@ def f1(items: pl.DataFrame, conditions: Sequence[str], bootstrap: Bootstrap) -> 
     """F1 of the most probable condition. A tie goes to the later, as in Fujihara et al."""
     good, counts = usable(items)
     known = good.drop_nulls("_gold")
-    places = list(range(len(conditions)))
-    rest = known.select(f"_value{place}" for place in places[:0:-1]).to_numpy()
-    chosen = np.where(known["_margin"].to_numpy() > 0, 0, places[-1] - rest.argmax(axis=1))
-    gold = known["_gold"].replace_strict(conditions, places, return_dtype=pl.Int64)
-    each, macro = estimates.f1(gold, chosen, places, bootstrap)
+    each, macro = estimates.f1(known["_gold"], known["_choice"], conditions, bootstrap)
     tally = {"ties": int((known["_margin"] == 0).sum()), "unlabelled": len(good) - len(known)}
-    for label, score in [*zip(conditions, each.values(), strict=True), ("(macro)", macro)]:
+    for label, score in [*each.items(), ("(macro)", macro)]:
         yield {
             "class": label,
             "n": score.n,
@@ -118,3 +67,39 @@ def f1(items: pl.DataFrame, conditions: Sequence[str], bootstrap: Bootstrap) -> 
             **counts,
             "note": score.note,
         }
+
+
+def with_predictions(sentences: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Add `_fold`, and the label that the other folds' threshold has `_predicted`."""
+    counted = (pl.col("_state") == OK) & pl.col("_acceptable").is_not_null()
+    known = sentences.filter(counted)
+    scores, labels = for_ranking(known["_value"]).to_numpy(), known["_acceptable"].to_numpy()
+    folds = thresholds.deal_folds(scores, labels, known["_id"].to_numpy(), seed)
+    predicted = thresholds.held_out_predictions(scores, labels, folds)
+    known = known.with_columns(
+        _fold=folds, _predicted=pl.lit(None, pl.Boolean) if predicted is None else predicted
+    )
+    return pl.concat([known, sentences.filter(~counted)], how="diagonal").sort("_id")
+
+
+def labels(sentences: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
+    """How well scores tell acceptable sentences from the others, after `with_predictions`."""
+    good, counts = usable(sentences)
+    known = good.drop_nulls("_acceptable")
+    scores, truth, items = for_ranking(known["_value"]), known["_acceptable"], known["_id"]
+    area = ranks.auc(scores, truth, bootstrap, items)
+    if area.value is None or known["_predicted"].has_nulls():
+        mcc, threshold = Estimate(None, note="cross-validation needs two items of each label"), None
+    else:
+        mcc = thresholds.matthews(truth, known["_predicted"], bootstrap, items)
+        threshold = thresholds.best_threshold(scores.to_numpy(), truth.to_numpy())
+    yield {
+        "n": len(known),
+        **area.columns("auc"),
+        **mcc.columns("mcc"),
+        "threshold": threshold,
+        "acceptable": int(truth.sum()),
+        "unlabelled": len(good) - len(known),
+        **counts,
+        "note": area.note if area.value is None else notes(area.note, mcc.note),
+    }

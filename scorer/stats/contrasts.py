@@ -1,44 +1,60 @@
 """Surprisal by condition and region: means, paired t-tests and the 2×2 interaction."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.stats import estimates
-from pairscore.stats.items import Row, items, measured, sentences, usable
+from pairscore.stats.items import BITS, UNPAIRED, Row, sentences, usable
 from pairscore.stats.question import Question
 
+TABLES = ("means", "contrasts", "interaction")
 WHOLE = "(sentence)"
-_MAX_CONDITIONS = 12  # for testing every pair
+MAX_CONDITIONS = 12  # for testing every pair
 
 
-@dataclass(frozen=True)
 class RegionScores:
-    """One group's surprisals in a region, one row an item."""
+    """One group's surprisals in bits, in these regions together or else in the whole sentence.
 
-    label: str
-    table: pl.DataFrame
-    conditions: Sequence[str]
+    They are kept by condition, so that a test costs nothing for the conditions it leaves alone.
+    """
+
+    def __init__(
+        self, rows: pl.DataFrame, keys: Sequence[str], question: Question, region: Sequence[str]
+    ) -> None:
+        self.label = " + ".join(region) or WHOLE
+        self.sentences = sentences(rows, keys, question.measure or "sum", region)
+        self.items = self.sentences.select("_id", *keys).filter(pl.col("_id").is_first_distinct())
+        bits = self.sentences.select("_id", "_condition", "_state", _bits=pl.col("_value") * BITS)
+        self._none = bits.clear()
+        self._by_condition = bits.partition_by("_condition", as_dict=True)
+
+    def of_condition(self, name: str) -> pl.DataFrame:
+        """`_id`, `_state` and `_bits` of the items that have this condition."""
+        return self._by_condition.get((name,), self._none)
 
     def of(self, names: Sequence[str]) -> pl.DataFrame:
-        """Add each condition's `_bits_NAME`, and a `_state` that looks at these alone."""
-        places = {name: self.conditions.index(name) for name in names}
-        return self.table.with_columns(
-            **{f"_bits_{name}": f"_value{place}" for name, place in places.items()},
-            _state=pl.max_horizontal(f"_state{place}" for place in places.values()),
-        )
+        """Every item, with each condition's `_bits_NAME` and a `_state` of these alone."""
+        table = self.items
+        for name in names:
+            own = self.of_condition(name).select(
+                "_id", pl.col("_bits", "_state").name.suffix(f"_{name}")
+            )
+            table = table.join(own, on="_id", how="left", maintain_order="left")
+        states = (pl.col(f"_state_{name}").fill_null(UNPAIRED) for name in names)
+        return table.with_columns(_state=pl.max_horizontal(states))
 
 
-def region_scores(
-    rows: pl.DataFrame, keys: Sequence[str], question: Question, region: Sequence[str]
-) -> RegionScores:
-    """Surprisal in bits, in these regions together or else in the whole sentence."""
-    conditions = list(dict.fromkeys([*conditions_in(rows, question), *_named(question)]))
-    values = measured(sentences(rows, keys, region), question.measure or "sum", bits=True)
-    return RegionScores(" + ".join(region) or WHOLE, items(values, keys, conditions), conditions)
+@dataclass
+class GroupResult:
+    """One group's rows of each table, and for each tested region its items and its sentences."""
+
+    tables: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in TABLES})
+    items: list[pl.DataFrame] = field(default_factory=list)
+    sentences: list[pl.DataFrame] = field(default_factory=list)
 
 
 def conditions_in(rows: pl.DataFrame, question: Question) -> list[str]:
@@ -47,13 +63,17 @@ def conditions_in(rows: pl.DataFrame, question: Question) -> list[str]:
     return [c for c in question.conditions if c in present or len(question.conditions) == 2]
 
 
-def _named(question: Question) -> list[str]:
-    return [name for names in (*question.contrasts, question.interaction) for name in names]
+def conditions_shown(rows: pl.DataFrame, question: Question) -> list[str]:
+    """Those that a figure has room for: all of the group's, or else the tested or the first."""
+    present = conditions_in(rows, question)
+    return (present if len(present) <= MAX_CONDITIONS else question.tested or present)[
+        :MAX_CONDITIONS
+    ]
 
 
 def regions_in(rows: pl.DataFrame) -> list[str]:
     """The names of the regions, by their usual place in the sentence."""
-    named = rows.filter(pl.col("_level") == "region").drop_nulls(["_label", "_index"])
+    named = rows.drop_nulls(["_label", "_index"])
     places = named.group_by("_label", maintain_order=True).agg(pl.col("_index").mean())
     return places.sort("_index", maintain_order=True)["_label"].to_list()
 
@@ -72,8 +92,10 @@ def sides(names: Sequence[str]) -> list[pl.Expr]:
 def means(region: RegionScores, names: Sequence[str], question: Question) -> Iterator[Row]:
     """Each condition's mean over items."""
     for name in names:
-        good, counts = usable(region.of([name]))
-        bits = good[f"_bits_{name}"]
+        having = region.of_condition(name)
+        good, counts = usable(having)
+        counts["unpaired"] += len(region.items) - len(having)
+        bits = good["_bits"]
         mean = estimates.mean(bits, question.bootstrap)
         row = {"region": region.label, "condition": name, "n": mean.n, **mean.columns("surprisal")}
         yield {**row, "sd": bits.std(), **counts, "note": mean.note}
@@ -88,7 +110,9 @@ def _test(region: RegionScores, names: Sequence[str], question: Question) -> Row
         "contrast": describe(names),
         "n": test.difference.n,
         **test.difference.columns("difference"),
-        **{name: getattr(test, name) for name in ("t", "df", "p")},
+        "t": test.t,
+        "df": test.df,
+        "p": test.p,
         "p_holm": None,
         "d_z": test.d_z,
         **counts,
@@ -96,33 +120,32 @@ def _test(region: RegionScores, names: Sequence[str], question: Question) -> Row
     }
 
 
-def analyse(
-    rows: pl.DataFrame, keys: Sequence[str], question: Question
-) -> tuple[dict[str, list[Row]], list[pl.DataFrame]]:
-    """One group's `means`, `contrasts` and `interaction`, and its items in each tested region."""
-    present = conditions_in(rows, question)
-    if not question.contrasts and len(present) > _MAX_CONDITIONS:
+def analyse(rows: pl.DataFrame, keys: Sequence[str], question: Question) -> GroupResult:
+    """One group's means and tests, in the question's region or else in each."""
+    present, found = conditions_in(rows, question), GroupResult()
+    if not question.contrasts and len(present) > MAX_CONDITIONS:
         raise PairscoreError(
             f"{len(present)} conditions are too many to test every pair. Choose with --contrast "
             "or --conditions, or split them with --by"
         )
-    used = list(dict.fromkeys(_named(question) + ([] if question.contrasts else present)))
-    if not used:
-        return {}, []
+    tested = list(dict.fromkeys(question.tested + ([] if question.contrasts else present)))
+    if not tested:
+        return found
     each: list[tuple[str, ...]] = [(name,) for name in regions_in(rows)] or [()]
-    found: dict[str, list[Row]] = {"means": [], "contrasts": [], "interaction": []}
-    tested = []
     for names in [question.region] if question.region else each:
-        region = region_scores(rows, keys, question, names)
-        found["means"] += means(region, present, question)
+        region = RegionScores(rows, keys, question, names)
+        found.tables["means"] += means(region, present, question)
         for pair in question.contrasts or combinations(present, 2):
-            found["contrasts"].append(_test(region, pair, question))
+            found.tables["contrasts"].append(_test(region, pair, question))
         if question.interaction:
-            found["interaction"].append(_test(region, question.interaction, question))
-        values = [f"_bits_{name}" for name in used]
-        labelled = region.of(used).with_columns(_region=pl.lit(region.label))
-        tested.append(labelled.select(*keys, "_region", *values, "_state"))
-    for family in (found["contrasts"], found["interaction"]):
+            found.tables["interaction"].append(_test(region, question.interaction, question))
+        values = [f"_bits_{name}" for name in tested]
+        labelled = region.of(tested).with_columns(_region=pl.lit(region.label))
+        found.items.append(labelled.select(*keys, "_region", *values, "_state"))
+        found.sentences.append(
+            region.sentences.filter(pl.col("_condition").is_in(present + tested))
+        )
+    for family in (found.tables["contrasts"], found.tables["interaction"]):
         for test, adjusted in zip(family, estimates.holm([t["p"] for t in family]), strict=True):
             test["p_holm"] = adjusted
-    return found, tested
+    return found

@@ -1,40 +1,43 @@
 """What a question means for these scores: their conditions and regions, and the default tables."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-
-import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells
+from pairscore.stats.advice import suggest_design
+from pairscore.stats.contrasts import MAX_CONDITIONS
 from pairscore.stats.question import Question
-from pairscore.stats.stored import Scores
+from pairscore.stats.stored import StoredScores
 
-# A word in the names of two conditions, and the statistic that such a pair is for.
+# Words in the names of two conditions, and the statistic that such a pair is for.
 _KNOWN_PAIRS = (
-    ("good", "bad", "accuracy"),
-    ("grammatical", "ungrammatical", "accuracy"),
-    ("acceptable", "unacceptable", "accuracy"),
-    ("top", "nom", "preference"),
+    ({"good"}, {"bad"}, "accuracy"),
+    ({"grammatical"}, {"ungrammatical"}, "accuracy"),
+    ({"acceptable"}, {"unacceptable"}, "accuracy"),
+    ({"source", "sentence"}, {"target", "sentence"}, "accuracy"),  # RuBLiMP
+    ({"top"}, {"nom"}, "preference"),
+)
+_NEED_SCORES = (
+    *("region", "contrasts", "interaction", "delta", "ratings", "gold", "measure", "at", "labels"),
 )
 
 
-def settle(scores: Scores, asked: Question) -> Question:
+def settle(scores: StoredScores, asked: Question) -> Question:
     """The question with names as the scores spell them, and with its defaults."""
-    rows = scores.frame
-    present = rows["_condition"].drop_nulls().unique(maintain_order=True).to_list()
+    present = scores.frame["_condition"].drop_nulls().unique(maintain_order=True).to_list()
     levels = {file.level for file in scores.files}
     if levels == {"suite"}:
-        for name in ("region", "contrasts", "interaction", "delta", "ratings", "gold", "measure"):
-            if getattr(asked, name):
-                raise PairscoreError(
-                    f"a suite's verdicts have no scores for {name}; keep them with `suite --scores`"
-                )
-        return asked
-    if len(present) < 2 and not asked.ratings:
+        if wanted := [name for name in _NEED_SCORES if vars(asked)[name]]:
+            raise PairscoreError(
+                f"a suite's verdicts have no scores for {wanted[0]}; see `suite --scores`"
+            )
+        return replace(asked, stats=())
+    if len(present) < 2 and not (asked.ratings or asked.labels):
         raise PairscoreError(
-            f"comparing needs two conditions, and the scores have {cells.listing(present)}. Give "
-            "the stimuli a column `condition`, or name the columns that hold it with --factors"
+            f"comparing needs two conditions, and the scores have {cells.listing(present)}. "
+            + suggest_design(scores)
         )
 
     def known(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -46,43 +49,67 @@ def settle(scores: Scores, asked: Question) -> Question:
     conditions, purpose = _recognise(known(asked.conditions) or tuple(present))
     if asked.conditions:
         conditions, purpose = known(asked.conditions), purpose or "accuracy"
-    interaction = known(asked.interaction) or _crossed(scores, asked)
-    tests = asked.contrasts or interaction or asked.region or "region" in levels
-    stats = list(asked.stats) or [purpose] * bool(purpose and not asked.contrasts)
-    if not asked.stats and not purpose and len(conditions) == 2 and not tests:
-        stats.append("preference")
-    if asked.contrasts or asked.interaction or (not asked.stats and (tests or not purpose)):
-        stats += ["contrasts"] * (len(conditions) > 1)
+    numbered = are_choices(conditions) and not asked.conditions
+    multiple_choice = bool(asked.gold) and (
+        "accuracy" in asked.stats or (numbered and not asked.stats)
+    )
+    if multiple_choice and numbered:
+        conditions = tuple(sorted(conditions, key=int))
+    question = replace(
+        asked,
+        conditions=conditions if len(conditions) > 1 else (),
+        contrasts=tuple(map(known, asked.contrasts)),
+        interaction=known(asked.interaction) or _crossed(scores, asked),
+        region=_critical_region(scores, asked) if asked.at else _regions(scores, asked.region),
+        multiple_choice=multiple_choice,
+    )
+    stats = list(asked.stats) or _default_stats(question, purpose, "region" in levels)
+    if asked.contrasts or asked.interaction:
+        stats.append("contrasts")
     if asked.delta:
         stats.append("preference")
     if "preference" in stats and len(conditions) != 2:
         raise PairscoreError(f"a preference needs two --conditions of: {cells.listing(present)}")
-    if "accuracy" in stats and not purpose:
+    if "accuracy" in stats and not (purpose or (multiple_choice and question.conditions)):
         raise PairscoreError(
-            "accuracy needs to know which condition should win. Put it first in --conditions: "
-            f"{cells.listing(present)}"
+            "accuracy needs to know which condition should win. Name each item's with --gold COL, "
+            f"or put it first in --conditions: {cells.listing(present)}"
         )
-    return replace(
-        asked,
-        stats=tuple(dict.fromkeys(stats)),
-        conditions=conditions if len(conditions) > 1 else (),
-        contrasts=tuple(map(known, asked.contrasts)),
-        interaction=interaction,
-        region=_regions(scores, asked.region),
-    )
+    return replace(question, stats=tuple(dict.fromkeys(stats)))
+
+
+def are_choices(conditions: Sequence[str]) -> bool:
+    """Whether the conditions are places from 0, as `score --choices` names them."""
+    return set(conditions) == set(map(str, range(len(conditions))))
+
+
+def _default_stats(question: Question, purpose: str, by_region: bool) -> list[str]:
+    count = len(question.conditions)
+    if not count or (question.labels and not purpose):
+        return []
+    tests = question.tested or question.region or by_region
+    stats = ["accuracy"] if question.multiple_choice else []
+    if purpose and not question.contrasts:
+        stats.append(purpose)
+    if not purpose and count == 2 and not tests:
+        stats.append("preference")
+    if tests or not (purpose or (question.multiple_choice and count > MAX_CONDITIONS)):
+        stats.append("contrasts")
+    return stats
 
 
 def _recognise(conditions: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
+    """The conditions, with a known pair in its usual order, and the statistic that it is for."""
     if len(conditions) == 2:
         for order in (conditions, conditions[::-1]):
-            first, second = (re.findall("[a-z]+", name.lower()) for name in order)
+            first, second = (set(re.findall("[a-z]+", name.lower())) for name in order)
             for one, other, purpose in _KNOWN_PAIRS:
-                if one in first and other in second:
+                if one <= first and other <= second:
                     return order, purpose
     return conditions, ""
 
 
-def _crossed(scores: Scores, asked: Question) -> tuple[str, ...]:
+def _crossed(scores: StoredScores, asked: Question) -> tuple[str, ...]:
     """The four cells of two factors with two levels each."""
     if len(asked.factors) != 2 or asked.conditions:
         return ()
@@ -92,17 +119,26 @@ def _crossed(scores: Scores, asked: Question) -> tuple[str, ...]:
     return tuple(f"{a}/{b}" for a in outer for b in inner) if len(outer) == len(inner) == 2 else ()
 
 
-def _regions(scores: Scores, wanted: tuple[str, ...]) -> tuple[str, ...]:
+def _critical_region(scores: StoredScores, asked: Question) -> tuple[str]:
+    if not any(file.level == "word" for file in scores.files):
+        raise PairscoreError("--at needs scores made with `pairscore score --level word`")
+    return (asked.critical_region,)
+
+
+def _regions(scores: StoredScores, wanted: tuple[str, ...]) -> tuple[str, ...]:
     if not wanted:
         return ()
-    rows = scores.pick(["region"]).drop_nulls(["_label", "_index"])
+    rows = scores.frame.drop_nulls(["_label", "_index"])
     if rows.is_empty():
-        raise PairscoreError("--region needs scores made with `pairscore score --level region`")
+        raise PairscoreError(
+            "--region needs scores made with `pairscore score --level region`, or word scores "
+            "with a column `region`. For one word of each sentence, see --at"
+        )
     labels = rows["_label"].unique(maintain_order=True).to_list()
     found = []
     for name in wanted:
         if name.isdecimal() and name not in labels and len(name) < 9:  # a place, counted from 1
-            there = rows.filter(pl.col("_index") == int(name) - 1)["_label"].unique()
+            there = rows.filter(_level="region", _index=int(name) - 1)["_label"].unique()
             if len(there) > 1:
                 raise PairscoreError(
                     f"region {name} is not the same in every item ({cells.listing(there.sort())}); "

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from pairscore.errors import PairscoreError
-from pairscore.stats.bootstrap import BLOCKS, DEFAULT, Bootstrap
+from pairscore.stats.bootstrap import DEFAULT, Bootstrap
 
 # Differences smaller than this are float32 rounding, on which a t-test would report nonsense.
 NOISE = 1e-4
@@ -42,6 +42,16 @@ class TTest:
     note: str | None = None
 
 
+@dataclass(frozen=True)
+class McNemar:
+    """Two accuracies on the same items. `wins` are the items that only the first has right."""
+
+    difference: Estimate
+    wins: int = 0
+    losses: int = 0
+    p: float | None = None
+
+
 def notes(*parts: str | None) -> str | None:
     """Several notes as one."""
     return "; ".join(dict.fromkeys(part for part in parts if part)) or None
@@ -58,7 +68,8 @@ def _left_out(keep: np.ndarray) -> str | None:
     return f"{missing} without a value left out" if missing else None
 
 
-def _complete(*columns: ArrayLike) -> tuple[list[np.ndarray], str | None]:
+def complete(*columns: ArrayLike) -> tuple[list[np.ndarray], str | None]:
+    """The entries that have a value in every column, and a note on the others."""
     arrays = [np.asarray(column, dtype=np.float64) for column in columns]
     _same_length(*arrays)
     keep = np.logical_and.reduce([np.isfinite(array) for array in arrays])
@@ -75,7 +86,7 @@ def preference_ratio(first: ArrayLike, second: ArrayLike) -> np.ndarray:
 
 def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
     """The mean, with a bootstrap interval."""
-    (x,), note = _complete(values)
+    (x,), note = complete(values)
     if not len(x):
         return Estimate(None, note=notes("no usable items", note))
     if len(x) == 1:
@@ -99,7 +110,7 @@ def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool =
 
 def paired_t(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> TTest:
     """The paired t-test of first - second."""
-    (a, b), note = _complete(first, second)
+    (a, b), note = complete(first, second)
     differences = a - b
     n, difference = len(differences), mean(differences, bootstrap)
     if n < 2:
@@ -113,6 +124,19 @@ def paired_t(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT
     return TTest(difference, t, n - 1, float(2 * special.stdtr(n - 1, -abs(t))), d_z, note)
 
 
+def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> McNemar:
+    """McNemar's exact two-sided test, from whether each of two models has each item right."""
+    (a, b), note = complete(first, second)
+    if not (n := len(a)):
+        return McNemar(Estimate(None, note=notes("no usable items", note)))
+    wins, losses = int((a > b).sum()), int((a < b).sum())
+    resampled = bootstrap.counts(np.array([wins, losses, n - wins - losses]))
+    bounds = bootstrap.bounds((resampled[:, 0] - resampled[:, 1]) / n)
+    p = min(1.0, 2 * float(special.bdtr(min(wins, losses), wins + losses, 0.5)))
+    note = notes(None if wins + losses else "no item differs", note)
+    return McNemar(Estimate((wins - losses) / n, *bounds, n, note), wins, losses, p)
+
+
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
     """Holm's step-down adjustment. A test that is undefined is no part of the family."""
     ranked = sorted((p, place) for place, p in enumerate(p_values) if p is not None and p == p)
@@ -121,70 +145,6 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     for rank, (p, place) in enumerate(ranked):
         adjusted[place] = floor = max(floor, min(1.0, (len(ranked) - rank) * p))
     return adjusted
-
-
-def spearman(
-    first: ArrayLike,
-    second: ArrayLike,
-    bootstrap: Bootstrap = DEFAULT,
-    items: ArrayLike | None = None,
-) -> Estimate:
-    """Spearman's rank correlation, with mid-ranks for ties.
-
-    Entries with the same number in `items` are resampled together.
-    """
-    (a, b, *shared), note = _complete(first, second, *([] if items is None else [items]))
-    n = len(a)
-    if n < 3:
-        return Estimate(None, n=n, note=notes("a correlation needs three items", note))
-    x, y, *item = (np.unique(side, return_inverse=True)[1] for side in (a, b, *shared))
-    if not x.any() or not y.any():
-        return Estimate(None, n=n, note=notes("one side is the same for every item", note))
-    rho = float(_weighted_spearman(x, y, np.ones((1, n)))[0])
-    if item and not item[0].any():
-        return Estimate(rho, n=n, note=notes("one item gives no interval", note))
-    if n <= BLOCKS:
-        # Numbered by value where they have no number, so that the order of rows has no effect.
-        unit = item[0] if item else np.argsort(np.lexsort((x, y)))
-        replicates = _weighted_spearman(x, y, bootstrap.weights(unit.max() + 1)[:, unit])
-    else:
-        influence = _spearman_influence(x, y, rho)
-        if item:
-            influence = np.bincount(item[0], influence) * (item[0].max() + 1) / n
-        replicates = np.clip(rho + bootstrap.means(influence), -1, 1)
-    return Estimate(rho, *bootstrap.bounds(replicates), n, note)
-
-
-def _centred_ranks(dense: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each item's mid-rank less the mean rank, in each resample: [resamples, n]."""
-    sizes = np.bincount(dense)
-    tied = np.add.reduceat(weights[:, np.argsort(dense)], np.cumsum(sizes) - sizes, axis=1)
-    below = np.cumsum(tied, axis=1)
-    return (below - tied / 2 - below[:, -1:] / 2)[:, dense]
-
-
-def _weighted_spearman(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    u, v = _centred_ranks(x, weights), _centred_ranks(y, weights)
-    uv, uu, vv = (np.einsum("ij,ij,ij->i", weights, *pair) for pair in ((u, v), (u, u), (v, v)))
-    with np.errstate(invalid="ignore"):  # a resample of one repeated value has no correlation
-        return np.clip(uv / np.sqrt(uu * vv), -1, 1)
-
-
-def _spearman_influence(x: np.ndarray, y: np.ndarray, rho: float) -> np.ndarray:
-    """Each item's first-order effect on rho, so that a resample needs no ranking of its own."""
-    n = len(x)
-    u, v = (_centred_ranks(dense, np.ones((1, n)))[0] / n for dense in (x, y))
-
-    def above(dense: np.ndarray, values: np.ndarray) -> np.ndarray:
-        # More weight on an item raises the rank of all above it, and of its ties by half.
-        tied = np.bincount(dense, values)
-        return (tied.sum() - np.cumsum(tied) + tied / 2)[dense] / n
-
-    uu, vv = np.mean(u * u), np.mean(v * v)
-    covariance = (u * v + above(x, v) + above(y, u)) / np.sqrt(uu * vv)
-    spread = (u * u + 2 * above(x, u)) / uu + (v * v + 2 * above(y, v)) / vv
-    influence = covariance - rho / 2 * spread
-    return influence - influence.mean()
 
 
 def f1(
@@ -198,13 +158,21 @@ def f1(
     truth, guess = (_codes(np.asarray(side), classes) for side in (gold, predicted))
     _same_length(truth, guess)
     keep = (truth >= 0) & (guess >= 0)
-    note, cells = _left_out(keep), np.bincount((truth * k + guess)[keep], minlength=k * k)
+    note = _left_out(keep)
     if not keep.any():
         nothing = Estimate(None, note=notes("no usable items", note))
         return dict.fromkeys(classes, nothing), nothing
-    confusion = np.vstack([cells, bootstrap.counts(cells)]).reshape(-1, k, k)  # row 0 is the data
+    # Only the confusion matrix's filled cells are resampled, as there may be thousands of classes.
+    cells, sizes = np.unique((truth * k + guess)[keep], return_counts=True)
+    confusion = np.vstack([sizes, bootstrap.counts(sizes)]).T  # column 0 is the data
+    golds, guesses, hits = np.zeros((3, k, confusion.shape[1]))
+    gold_class, guessed_class = np.divmod(cells, k)
+    np.add.at(golds, gold_class, confusion)
+    np.add.at(guesses, guessed_class, confusion)
+    right = gold_class == guessed_class
+    hits[gold_class[right]] = confusion[right]
     with np.errstate(invalid="ignore"):
-        scores = 2 * np.einsum("bii->bi", confusion) / (confusion.sum(1) + confusion.sum(2))
+        scores = 2 * hits / (golds + guesses)
 
     def estimate(values: np.ndarray, n: int, reason: str) -> Estimate:
         if np.isnan(values[0]):
@@ -212,14 +180,12 @@ def f1(
         return Estimate(float(values[0]), *bootstrap.bounds(values[1:]), n, note)
 
     each = {
-        label: estimate(scores[:, i], int(confusion[0, i].sum()), "neither gold nor predicted")
+        label: estimate(scores[i], int(golds[i, 0]), "neither gold nor predicted")
         for i, label in enumerate(classes)
     }
-    return each, estimate(scores.mean(1), int(keep.sum()), "a class has no F1")
+    return each, estimate(scores.mean(0), int(keep.sum()), "a class has no F1")
 
 
 def _codes(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
-    codes = np.full(len(labels), -1)
-    for code, label in enumerate(classes):
-        codes[labels == label] = code
-    return codes
+    codes = {label: code for code, label in enumerate(classes)}
+    return np.array([codes.get(label, -1) for label in labels.tolist()], dtype=np.int64)

@@ -1,6 +1,7 @@
-"""Human ratings and gold labels, from columns of the scores or from a table of their own."""
+"""Human ratings and labels, from columns of the scores or from a table of their own."""
 
 import logging
+import string
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,60 +11,105 @@ import polars as pl
 from pairscore.errors import PairscoreError
 from pairscore.io import read_table
 from pairscore.io.frames import as_frame
+from pairscore.io.header import HeaderHint
+from pairscore.names import plain_name
 from pairscore.stats import cells
+from pairscore.stats.defaults import are_choices
 from pairscore.stats.question import Question
-from pairscore.stats.stored import Scores
+from pairscore.stats.stored import SCORER_GROUPS, StoredScores
 
 _log = logging.getLogger("pairscore")
+_LABELS = {"_gold": "gold labels", "_acceptable": "labels"}
 
 
-def with_human(scores: Scores, question: Question, conditions: Sequence[str]) -> Scores:
-    """Add `_rating` and `_gold` to the scores, as far as the question names them."""
-    if not (question.ratings or question.gold):
+def with_human(scores: StoredScores, question: Question) -> StoredScores:
+    """Add `_rating`, `_gold` and `_acceptable` to the scores, as far as the question names them."""
+    if not (question.ratings or question.gold or question.labels):
         return scores
+    where, table = ("the scores", scores.frame) if question.human is None else _read(question)
+
+    def column(name: str) -> pl.Series:
+        return table[cells.require(name, cells.users(table.columns), "column", where)]
+
+    given = {}
+    if question.ratings:
+        given["_rating"] = cells.numbers(column(question.ratings), where)
+    if question.labels:
+        given["_acceptable"] = cells.acceptability(column(question.labels), where)
+    if question.gold:
+        answers = _answers(table, column(question.gold)) if question.human is None else None
+        given["_gold"] = _gold(column(question.gold), question.conditions, answers, where)
     if question.human is None:
-        where, table = "the scores", scores.frame
-    elif isinstance(question.human, str | Path):
-        where, table = str(question.human), read_table(Path(question.human))
+        frame = table.with_columns(**given)
+    else:
+        frame = _joined(scores, table, pl.DataFrame(given), question, where)
+    _refuse_conflicts(frame, "_gold", ["_id"], scores.keys, where)
+    _refuse_conflicts(frame, "_acceptable", ["_id", "_condition", "_text"], scores.keys, where)
+    return replace(scores, frame=frame)
+
+
+def _read(question: Question) -> tuple[str, pl.DataFrame]:
+    if isinstance(question.human, str | Path):
+        named = tuple(filter(None, (question.ratings, question.gold, question.labels)))
+        hint = HeaderHint(wanted=(named,), optional=("item", "condition", "text", *question.item))
+        where = str(question.human)
+        table = read_table(Path(question.human), dialect=question.dialect, hint=hint)
     else:
         where, table = "the human table", as_frame(question.human)
     if table.is_empty():
         raise PairscoreError(f"{where} has no rows")
-    given = []
-    if question.ratings:
-        name = cells.require(question.ratings, table.columns, "column", where)
-        given.append(cells.numbers(table[name], where).alias("_rating"))
-    if question.gold:
-        name = cells.require(question.gold, table.columns, "column", where)
-        given.append(_gold(table[name], conditions, where).alias("_gold"))
-    if question.human is None:
-        frame = table.with_columns(given)
-    else:
-        frame = _joined(scores, table, pl.DataFrame(given), question, where)
-    if question.gold:
-        _refuse_conflicts(frame, ["_id"], scores.keys, where)
-    return replace(scores, frame=frame)
+    return where, cells.with_shields(table)
 
 
-def _gold(column: pl.Series, conditions: Sequence[str], where: str) -> pl.Series:
-    text = cells.labels(column, where)
-    found = {label: cells.match(label, conditions) for label in text.drop_nulls().unique()}
-    gold = text.replace_strict(found, default=None, return_dtype=pl.String)
-    for row in (gold.is_null() & ~cells.is_missing(text)).arg_true().head(1):
-        raise PairscoreError(
-            f"{where}, data row {row + 1}: the gold label {text[row]!r:.40} is none of the "
-            f"conditions ({cells.listing(conditions)})"
+def _answers(frame: pl.DataFrame, gold: pl.Series) -> pl.Series:
+    """For each row, the condition of its item whose text the gold label is."""
+    is_answer = frame["_text"].str.strip_chars() == cells.labels(gold, "the scores")
+    marked = frame.select("_id", _answer=pl.when(is_answer).then("_condition"))
+    return marked.select(pl.col("_answer").min().over("_id")).to_series()
+
+
+def _gold(
+    column: pl.Series, conditions: Sequence[str], answers: pl.Series | None, where: str
+) -> pl.Series:
+    """Each label's condition. The labels are all names, or all texts, or all choices' letters."""
+    text, choices = cells.labels(column, where), are_choices(conditions)
+    labels, exact = text.drop_nulls().unique(), set(conditions)
+    loose = {plain_name(name): name for name in conditions}
+    keys = cells.join_key(labels, where) if choices else labels
+
+    def translated(found: Sequence[str | None]) -> pl.Series:
+        names = dict(zip(labels, found, strict=True))
+        return text.replace_strict(names, default=None, return_dtype=pl.String)
+
+    named = translated([key if key in exact else loose.get(plain_name(key)) for key in keys])
+    readings = [named] if answers is None else [named, answers]
+    if choices:
+        letters = dict(zip(string.ascii_uppercase, map(str, range(len(conditions))), strict=False))
+        readings.append(translated([letters.get(key.upper()) for key in keys]))
+    for gold in readings:
+        if (gold.is_not_null() | cells.is_missing(text)).all():
+            return gold
+    row = (named.is_null() & ~cells.is_missing(text)).arg_true()[0]
+    raise PairscoreError(
+        f"{where}, data row {row + 1}: the gold label {text[row]!r:.40} is none of the "
+        f"conditions ({cells.listing(conditions)})" + (". Choices count from 0" if choices else "")
+    )
+
+
+def _refuse_conflicts(
+    frame: pl.DataFrame, label: str, on: list[str], keys: list[str], where: str
+) -> None:
+    if label not in frame.columns:
+        return
+    labelled = frame.drop_nulls(label)
+    conflicts = labelled.filter(pl.col(label) != pl.col(label).first().over(on))
+    if conflicts.height:
+        row = conflicts.row(0, named=True)
+        names = (key for key in keys if key not in SCORER_GROUPS)
+        item = ", ".join(
+            f"{cells.unshielded(key.removeprefix('_by '))} {row[key]}" for key in names
         )
-    return gold
-
-
-def _refuse_conflicts(frame: pl.DataFrame, on: list[str], keys: list[str], where: str) -> None:
-    labelled = frame.drop_nulls("_gold")
-    for row in (
-        labelled.filter(pl.col("_gold") != pl.col("_gold").first().over(on)).head(1).to_dicts()
-    ):
-        item = ", ".join(f"{key.removeprefix('_by ')} {row[key]}" for key in keys if key != "model")
-        raise PairscoreError(f"{where}: {item} has two different gold labels")
+        raise PairscoreError(f"{where}: {item} has two different {_LABELS[label]}")
 
 
 def _overlap(ours: pl.Series, theirs: pl.Series) -> bool:
@@ -73,7 +119,9 @@ def _overlap(ours: pl.Series, theirs: pl.Series) -> bool:
     return given.is_in(known.implode()).any()
 
 
-def _shared(scores: Scores, table: pl.DataFrame, question: Question, where: str) -> dict[str, str]:
+def _shared(
+    scores: StoredScores, table: pl.DataFrame, question: Question, where: str
+) -> dict[str, str]:
     """Each column of the scores that names an item, a group or a sentence, and the table's."""
     frame = scores.frame
     factors = [
@@ -101,12 +149,15 @@ def _shared(scores: Scores, table: pl.DataFrame, question: Question, where: str)
                 f"{where} needs the column {lacking[0]!r} too: {item!r} alone names several items"
             )
     # A text that is none of the scored ones is something else, such as the sentence with a blank.
-    if question.ratings and text and "text" in frame and _overlap(frame["text"], table[text]):
+    by_sentence = question.ratings or question.labels
+    if by_sentence and text and "text" in frame and _overlap(frame["text"], table[text]):
         shared["text"] = text
     return shared
 
 
-def _mind_conditions(scores: Scores, unused: pl.DataFrame, keys: pl.DataFrame, where: str) -> None:
+def _mind_conditions(
+    scores: StoredScores, unused: pl.DataFrame, keys: pl.DataFrame, where: str
+) -> None:
     """Warn of a column that holds the conditions, if ratings were averaged across it."""
     conditions = scores.frame["_condition"]
     for column in unused:
@@ -120,7 +171,7 @@ def _mind_conditions(scores: Scores, unused: pl.DataFrame, keys: pl.DataFrame, w
 
 
 def _joined(
-    scores: Scores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
+    scores: StoredScores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
 ) -> pl.DataFrame:
     frame, shared = scores.frame, _shared(scores, table, question, where)
     on = [f"_by {name}" for name in shared]
@@ -128,8 +179,8 @@ def _joined(
     theirs = [cells.join_key(table[name], where) for name in shared.values()]
     left, right = (pl.DataFrame(dict(zip(on, side, strict=True))) for side in (ours, theirs))
     answers = right.hstack(values).filter(pl.any_horizontal(pl.col(values.columns).is_not_null()))
-    if question.gold:
-        _refuse_conflicts(answers, on, on, where)
+    for label in _LABELS:
+        _refuse_conflicts(answers, label, on, on, where)
     merged = answers.group_by(on).agg(
         # Rounded, so that equal means share a rank whatever the order of their ratings.
         pl.col(name).mean().round(12) if name == "_rating" else pl.col(name).max()
@@ -146,5 +197,12 @@ def _joined(
                 f"{answers.select(on).row(0)}, and that of the scores {left.row(0)}"
             )
         _log.warning("%s: %d of %d rows match no scored item", where, strays, len(answers))
+        by_row = any(file.numbered_by_row and file.input_hashes for file in scores.files)
+        if by_row and "item" in shared and "text" not in shared and not question.item:
+            raise PairscoreError(
+                f"the scores' items are only row numbers, from 0, and {where} has others. Give it "
+                "a column 'text' with the sentences, or name a column that both have with --item; "
+                "--item item matches the numbers as they are"
+            )
     matched = left.join(merged, on=on, how="left", nulls_equal=True, maintain_order="left")
     return frame.hstack(matched.drop(on))

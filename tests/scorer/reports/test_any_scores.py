@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairscore import PairscoreError
+from pairscore.reports.curves import learning_curves
 from pairscore.reports.findings import tables
 from pairscore.reports.heatmaps import example_sections
 from pairscore.reports.page import Section, render_page
@@ -22,6 +23,8 @@ SENTENCES = st.fixed_dictionaries(
         "model": one_of(["m", "m", "m", "n"]),
         "rating": one_of([1.0, 2.0, 3.0, None]),
         "gold": one_of(["good", None]),
+        "label": one_of([0, 1, None]),
+        "revision": one_of([None, None, None, "step1", "step2"]),
         "logprob": one_of([-1.0, -2.5, -900.0, 0.0, None]),
         "n_tokens": one_of([1, 2]),
     }
@@ -33,7 +36,9 @@ OPTIONS = st.fixed_dictionaries(
         "stats": one_of(["accuracy", "preference", "contrasts"]),
         "conditions": st.just(["good", "bad"]),
         "region": one_of([1, [1, 2]]),
-        "measure": st.just("mean"),
+        "measure": one_of(["mean", "char"]),
+        "labels": st.just("label"),
+        "at": st.just("n_tokens"),
         "contrasts": st.just(["bad", "good"]),
         "delta": st.just(["x", "y"]),
         "ratings": st.just("rating"),
@@ -55,7 +60,7 @@ def at_level(sentences, level):
 
 @given(
     st.lists(SENTENCES, min_size=2, max_size=12),
-    st.lists(one_of(["sentence", "region", "token"]), min_size=1, max_size=2),
+    st.lists(one_of(["sentence", "region", "word", "token"]), min_size=1, max_size=2),
     OPTIONS,
 )
 def test_no_design_crashes_and_no_item_vanishes(sentences, levels, options):
@@ -67,9 +72,13 @@ def test_no_design_crashes_and_no_item_vanishes(sentences, levels, options):
         return
     render_page("t", [Section("s", tables(findings)), *example_sections(findings, 1)])
     list(region_figures(findings))
+    assert findings.per_row()["rows"].sum() == len(findings.scores.frame)
     for name, table in findings.tables.items():
         summary_figure(findings, name)
-        for value in {"accuracy", "ratio", "delta", "rho", "f1", "t"} & set(table.columns):
+        learning_curves(findings, name)
+        for value in {"accuracy", "ratio", "delta", "rho", "f1", "t", "auc", "mcc"} & set(
+            table.columns
+        ):
             assert not table[value].is_nan().any()
             assert table.filter(pl.col(value).is_null())["note"].null_count() == 0
     if "preference" in findings.tables:

@@ -95,4 +95,6 @@ def test_the_first_line_names_the_engine(text, needs):
 
 
 def test_text_is_not_merged_into_ligatures():
-    assert r"-\/-by '\/'a" in Table("t", "T", pl.DataFrame({"x": ["--by ''a"]})).render("tex")
+    assert r"-\mbox{}-by '\mbox{}'a" in Table("t", "T", pl.DataFrame({"x": ["--by ''a"]})).render(
+        "tex"
+    )

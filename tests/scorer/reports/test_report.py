@@ -165,3 +165,21 @@ def test_a_bad_call_writes_nothing(tmp_path, monkeypatch, arguments):
     pair_scores([1, 2]).write_csv("accuracy.csv")
     assert run("report", "accuracy.csv", *arguments).exit_code == 2
     assert [path.name for path in tmp_path.iterdir()] == ["accuracy.csv"]
+
+
+def test_an_empty_region_is_a_gap():
+    bits, tokens = np.array([[[1.0, 0, 3], [1, 2, 3]]] * 2), [[1, 0, 1], [1, 1, 1]]
+    (figure,) = region_figures(analyse(unit_scores(bits, "ab", "xyz", tokens=tokens), Question()))
+    axes = Canvas().subplots()
+    figure.draw(axes)
+    drawn = [line.get_ydata() for line in axes.lines]
+    assert np.allclose(drawn, [[1, np.nan, 3], [1, 2, 3]], equal_nan=True)
+
+
+def test_figures_are_valid_svg_and_embed_truetype():
+    scores = unit_scores(BITS, ["a\x0b", "b\x1b"], ["x\x00\ufffe", "y\x08"])
+    own = Figure("f", "F", lambda axes: axes.set_title("a\x01b"))
+    for figure in (*region_figures(analyse(scores, Question())), own):
+        assert ET.fromstring(figure.render("svg")).tag.endswith("svg")
+    pdf = own.render("pdf")
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf

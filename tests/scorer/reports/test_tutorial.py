@@ -13,6 +13,7 @@ from scipy import stats
 from pairscore import Scorer
 from pairscore.suites import run_suites
 from tests.scores import run
+from tests.tex import tex_complaints
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -44,6 +45,7 @@ def test_three_commands_lead_from_the_spreadsheet_to_a_test_and_a_plot(
     assert pl.read_csv("figures/contrasts.csv").select("t", "p").row(0) == approx(tuple(expected))
     assert "<svg" in Path("report.html").read_text("utf-8")
     assert ">critical<" in Path("figures/regions.svg").read_text("utf-8")
+    assert tex_complaints(sorted(Path("figures").glob("*.tex")), tmp_path) == []
 
 
 def test_the_example_suite(tiny_model):

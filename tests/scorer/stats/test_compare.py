@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import time
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -408,3 +409,54 @@ def test_a_million_pairs_take_seconds():
     assert result["ratio_high"] - result["ratio_low"] == approx(
         2 * 1.96 * ratio.std() / 1000, rel=0.1
     )
+
+
+def test_rublimps_columns_are_good_and_bad():
+    rows = [(1, "target_sentence", -12, 6), (1, "source_sentence", -9, 3)]
+    found = compare(sentence_scores(rows))
+    assert list(found) == ["accuracy", "items"] and row(found["accuracy"])["correct"] == 1
+
+
+def test_no_table_is_as_wide_as_the_conditions_are_many(monkeypatch):
+    """A column for each condition, in every step, made the time quadratic."""
+    collect, widths = pl.LazyFrame.collect, []
+
+    def measured(*arguments, **keywords):
+        frame = collect(*arguments, **keywords)
+        widths.append(frame.width)
+        return frame
+
+    monkeypatch.setattr(pl.LazyFrame, "collect", measured)
+    rows = [(item, f"c{n}", -item * n) for item in (1, 2, 3) for n in range(100)]
+    options = {"contrasts": ["c1", "c0"], "gold": "g", "stats": "accuracy", "resamples": 0}
+    found = compare(sentence_scores(rows, g="c0"), **options)
+    assert row(found["contrasts"])["difference"] == approx(2 / math.log(2))
+    assert (len(found["means"]), row(found["accuracy"])["correct"]) == (100, 3)
+    assert 0 < max(widths) < 50
+
+
+def test_scores_saved_again_with_decimal_commas(tmp_path):
+    pair_scores([0.5, -0.25]).write_csv(tmp_path / "s.csv", separator=";", decimal_comma=True)
+    assert compare(tmp_path / "s.csv")["items"]["margin"].to_list() == [0.5, -0.25]
+
+
+def test_ratings_in_cp932_beside_our_own_scores(tmp_path):
+    texts = ["猫が鳴いた。", "猫を鳴いた。", "雨が降った。", "雨を降った。"]
+    write_results(pair_scores([1, 2], text=texts), scores := tmp_path / "s.csv", {"model": "m"})
+    lines = ["text,rating", *map("{},{}".format, texts, (5, 1, 7, 1))]
+    (tmp_path / "r.csv").write_text("\n".join(lines), "cp932")
+    for flags in ([], ["--encoding", "cp932"]):
+        human = ["--human", tmp_path / "r.csv", "--ratings", "rating", *flags]
+        assert "1.000" in run("compare", scores, *human, "--stat", "contrasts").stdout
+        assert (
+            run("report", scores, *human, "-o", tmp_path / "r.html", "--overwrite").exit_code == 0
+        )
+    found = compare(scores, human=tmp_path / "r.csv", ratings="rating", encoding="cp932")
+    assert pick(found["correlation"], "n", "rho") == [(4, 1)]
+
+
+def test_the_tables_of_an_archive_are_several_files(tmp_path):
+    with zipfile.ZipFile(tmp_path / "s.zip", "w") as archive:
+        for model in "ab":
+            archive.writestr(f"{model}.csv", pair_scores([1, 2], model=model).write_csv())
+    assert compare(tmp_path / "s.zip")["accuracy"]["model"].to_list() == ["a", "b"]

@@ -1,0 +1,231 @@
+"""One file of stored scores: reading it, and adding the work columns that the statistics read."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pairscore.errors import PairscoreError
+from pairscore.io.frames import as_frame
+from pairscore.io.results import read_each_result
+from pairscore.settings import RESULT_COLUMNS
+from pairscore.stats import cells
+from pairscore.stats.question import Question
+from pairscore.stats.regions import region_labels
+
+COARSE_FIRST = ("sentence", "region", "word", "token")
+_READ = ("item", "condition", "text", "suite", "correct")
+
+
+@dataclass(frozen=True)
+class ScoreFile:
+    """One file's scores, or one table's. The user's columns are `cells.shielded`."""
+
+    name: str
+    where: str  # for messages
+    level: str  # one of COARSE_FIRST, or "suite" for the verdicts of a test suite
+    frame: pl.DataFrame
+    provenance: dict[str, Any]
+
+    def column(self, name: str) -> pl.Series:
+        """The column, which is all null if the file lacks it."""
+        if name in self.frame.columns:
+            return self.frame[name]
+        return pl.repeat(None, self.frame.height, eager=True).alias(name)
+
+    def numbers(self, name: str) -> pl.Series:
+        return cells.numbers(self.column(name), self.where)
+
+    def labels(self, name: str) -> pl.Series:
+        column = self.column(name)
+        if isinstance(column.dtype, pl.List) and not column.dtype.inner.is_nested():  # type: ignore[union-attr]
+            column = column.cast(pl.List(pl.String)).list.join("/")
+        return cells.labels(column, self.where)
+
+    @functools.cached_property
+    def numbered_by_row(self) -> bool:
+        """Whether `item` counts from 0, as it does where the stimuli named no items."""
+        items = self.column("item")
+        if items.dtype == pl.String and not self.provenance:  # a text file that lost its types
+            items = items.cast(pl.Int64, strict=False)
+        if not items.dtype.is_integer() or items.has_nulls():
+            return False
+        return items.min() == 0 and items.max() == items.n_unique() - 1
+
+    @property
+    def input_hashes(self) -> tuple[str, ...]:
+        """Of the stimulus files that were scored, as far as they are recorded."""
+        inputs = self.provenance.get("inputs")
+        entries = inputs if isinstance(inputs, list) else []
+        return tuple(str(entry.get("sha256")) for entry in entries if isinstance(entry, dict))
+
+
+def read_files(sources: Any, question: Question) -> list[ScoreFile]:
+    """Read a path, a table or a list of either."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    if not listed:
+        raise PairscoreError("no scores were given")
+    paths = [Path(source) for source in listed if isinstance(source, str | Path)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise PairscoreError("a file of scores is given twice")
+    stems_differ = len({path.stem for path in paths}) == len(paths)
+    files = []
+    for place, source in enumerate(listed, 1):
+        if isinstance(source, str | Path):
+            name = Path(source).stem if stems_differ else str(source)
+            tables = read_each_result(Path(source), question.dialect)
+            if len(tables) == 1:
+                files.append(_checked(name, str(source), tables[0].frame, tables[0].provenance))
+            else:  # an archive
+                files += [_checked(t.name, t.name, t.frame, t.provenance) for t in tables]
+        else:
+            files.append(_checked(f"table {place}", f"table {place}", as_frame(source), {}))
+    return files
+
+
+def _checked(name: str, where: str, frame: pl.DataFrame, provenance: dict[str, Any]) -> ScoreFile:
+    frame = cells.with_shields(frame)
+    # Our own columns are spelt exactly, so beside them a `Word` or `Region` is the user's.
+    ours = {"logprob", "n_tokens", "status"} <= set(frame.columns)
+    loose = _READ if ours else (*_READ, *RESULT_COLUMNS)
+    found = {cells.match(wanted, frame.columns): wanted for wanted in loose}
+    frame = frame.rename({old: new for old, new in found.items() if old})
+    if {"logprob", "surprisal"} & set(frame.columns):
+        finer = [level for level in COARSE_FIRST[:0:-1] if level in frame.columns]
+        level = finer[0] if finer else "sentence"
+    elif "correct" in frame.columns:
+        level = "suite"
+    else:
+        raise PairscoreError(
+            f"{where} holds no scores: it has no column 'logprob' or 'surprisal'. Make them "
+            f"with `pairscore score`. Its columns: {cells.listing(frame.columns)}"
+        )
+    if frame.is_empty():
+        raise PairscoreError(f"{where} has no rows")
+    return ScoreFile(name, where, level, frame, provenance)
+
+
+def prepare(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.DataFrame:
+    """The file's rows with the work columns of `StoredScores`. The last key names the item."""
+    frame = _with_names(file, keys, question)
+    sentence = [*dict.fromkeys(keys), "model", "_condition"]
+    if "logprob" in file.frame.columns:
+        logprob = file.numbers("logprob")
+    else:
+        logprob = file.numbers("surprisal") * -math.log(2)
+    unscored = (file.labels("status").str.to_lowercase() != "ok").fill_null(False)
+    has_units = file.level in COARSE_FIRST[1:]
+    frame = frame.with_columns(
+        _level=pl.lit(file.level),
+        _file=pl.lit(file.name),
+        _index=_index(file, sentence).cast(pl.Int64, strict=False),
+        _unit=file.column(file.level).cast(pl.String) if has_units else pl.lit(None, pl.String),
+        _text=_as_text(file.column("text")),
+        _context=_as_text(file.column("context")),
+        _logprob=logprob.set(unscored, None),
+        _failed=unscored,
+        _tokens=file.numbers("n_tokens"),
+        _same=cells.truths(file.column("same_tokens"), file.where).fill_null(False),
+    )
+    if file.level == "suite":
+        frame = frame.with_columns(correct=cells.truths(file.column("correct"), file.where))
+    frame = _numbered(frame, keys[-1], file.where)
+    sentence = list(dict.fromkeys(sentence))
+    labels = region_labels(frame, sentence, file.provenance, file.where, question)
+    frame = _with_failures(frame.with_columns(_label=labels), sentence, file.level)
+    return _with_slor(frame, file) if question.measure == "slor" else frame
+
+
+def _with_names(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.DataFrame:
+    """The frame with its keys trimmed, its `model` and `run` filled in, and `_condition`."""
+    frame, where = file.frame, file.where
+    if question.item or not question.labels:  # unpaired sentences need no item
+        _require_items(file, question.item)
+    model = file.labels("model").fill_null(str(file.provenance.get("model") or file.name))
+    names = [*dict.fromkeys([*frame.columns, "model"])]
+    factors = [cells.require(name, names, "column", where) for name in question.factors]
+    parts = [model if name == "model" else file.labels(name) for name in factors or ["condition"]]
+    frame = frame.with_columns(
+        file.column(key) if file.column(key).dtype.is_integer() else file.labels(key)
+        for key in dict.fromkeys(keys)
+    )
+    return frame.with_columns(
+        _condition=pl.concat_str(parts, separator="/"),
+        # Models that are a factor are compared in one group.
+        model=pl.lit("(all)") if "model" in factors else model,
+        run=file.column("run").cast(pl.String).fill_null(file.name),
+    )
+
+
+def _require_items(file: ScoreFile, named: Sequence[str]) -> None:
+    if not named and "item" not in file.frame.columns:
+        raise PairscoreError(
+            f"there is no column 'item' in {file.where}; name the columns that tell items apart "
+            f"with --item. Found: {cells.listing(file.frame.columns)}"
+        )
+    for name in named:
+        cells.require(name, file.frame.columns, "column", file.where)
+
+
+def _index(file: ScoreFile, sentence: Sequence[str]) -> pl.Expr:
+    """Each unit's place in its sentence. Another tool's places may count from 1, or be absent."""
+    if file.level in ("sentence", "suite"):
+        return pl.lit(0)
+    if "index" in file.frame.columns:
+        return pl.lit(file.numbers("index"))
+    if name := cells.match(f"{file.level}_index", file.frame.columns):
+        places = pl.lit(file.numbers(name))
+        return places - places.min()
+    return pl.int_range(pl.len()).over(*dict.fromkeys(sentence))
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    """A text, or a context: that may also be a list of sentences or of messages."""
+    if column.dtype == pl.List(pl.String):
+        return column.list.join(" ")
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+        return pl.Series([None if cell is None else str(cell) for cell in column.to_list()])
+    return column.cast(pl.String)
+
+
+def _numbered(frame: pl.DataFrame, item: str, where: str) -> pl.DataFrame:
+    """A sentence with no item is an item of its own, as it was when it was scored."""
+    if not frame[item].has_nulls():
+        return frame
+    # The units of a text belong together wherever they lie. Copies of it are told apart by order.
+    wording = ["model", "_condition", "_text", "_context"]
+    place = pl.col("_index").fill_null(0)
+    marked = frame.with_columns(
+        _copy=pl.int_range(pl.len()).over(item, *wording, place), _opened=(place == 0).cum_sum()
+    )
+    opened = pl.col("_opened").filter(place == 0).first().over(item, *wording, "_copy")
+    number = pl.when(pl.col("_text").is_not_null()).then(opened).fill_null(pl.col("_opened"))
+    own = pl.format("(sentence {} of {})", number, pl.lit(Path(where).name))
+    return marked.with_columns(pl.col(item).cast(pl.String).fill_null(own)).select(frame.columns)
+
+
+def _with_failures(frame: pl.DataFrame, sentence: Sequence[str], level: str) -> pl.DataFrame:
+    """Only a unit without tokens may lack a score, or a first one, which has nothing before it."""
+    missing, tokens = pl.col("_logprob").is_null(), pl.col("_tokens")
+    excused = (tokens == 0).fill_null(False)
+    if level in ("word", "token") and frame["_logprob"].has_nulls():
+        first = pl.col("_index") == pl.col("_index").min().over(sentence)
+        excused |= (first & (tokens.fill_null(1) == 1)).fill_null(False)
+    counted = tokens.fill_null(1) if level == "token" else tokens
+    return frame.with_columns(
+        _failed=pl.col("_failed") | missing & ~excused, _tokens=pl.when(~missing).then(counted)
+    )
+
+
+def _with_slor(frame: pl.DataFrame, file: ScoreFile) -> pl.DataFrame:
+    """Add `_slor` and `_words`. The SLOR of several units is their mean, weighted by words."""
+    if "slor" not in frame.columns or file.level == "token":
+        return frame.with_columns(_slor=pl.lit(None, pl.Float64), _words=pl.lit(None, pl.Float64))
+    slor, words = pl.lit(file.numbers("slor")), pl.lit(1.0)
+    if file.level == "region":  # its count of words is not stored, but is SLOR's divisor
+        words = ((pl.col("_logprob") - file.numbers("unigram_logprob")) / slor).round().fill_nan(1)
+    return frame.with_columns(_slor=slor, _words=pl.when(slor.is_not_null()).then(words))

@@ -1,0 +1,149 @@
+"""Which part of a sentence is measured, and by which length."""
+
+import io
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from scipy import stats as scipy_stats
+
+from pairscore import PairscoreError, Scorer
+from pairscore.stats import compare
+from tests.scores import pair_scores, run, sentence_scores, unit_scores
+
+CRITICAL = {
+    "item": [1, 1, 2, 2],
+    "condition": ["AGREE", "UNAGREE"] * 2,
+    "place": [3, 3, 4, 4],
+    "text": [
+        *("The kettle whistles every morning.", "The kettles whistles every morning."),
+        *("The old gate creaks loudly.", "The old gates creaks loudly."),
+    ],
+}
+WORDS_WITH_REGIONS = """item,word_index,word,region,condition,surprisal
+1,0,Bees,subject,good,9.0
+1,1,hum,verb,good,5.0
+1,0,Bees,subject,bad,9.0
+1,1,hums,verb,bad,8.0
+2,0,Owls,subject,good,9.5
+2,1,hoot,verb,good,4.0
+2,0,Owls,subject,bad,9.5
+2,1,hoots,verb,bad,7.5
+"""
+
+
+@pytest.fixture(scope="module")
+def words(tiny_model):
+    return Scorer(tiny_model, device="cpu").score(CRITICAL, level="word")
+
+
+def mean_bits(words, chosen):
+    rows = words.filter(pl.col("word").is_in(chosen))
+    return [rows.filter(condition=name)["surprisal"].sum() / 2 for name in ("AGREE", "UNAGREE")]
+
+
+def test_the_critical_word_and_those_after_it(words, caplog):
+    def means(scores=words, **options):
+        return compare(scores, at="place", **options)["means"]["surprisal"].to_list()
+
+    assert means() == approx(mean_bits(words, ["whistles", "creaks"]))
+    assert "chose: whistles, creaks" in caplog.text
+    assert means(at_base=0) == approx(mean_bits(words, ["every", "loudly."]))
+    assert means(spill=1) == approx(mean_bits(words, ["whistles", "every", "creaks", "loudly."]))
+    whole = sentence_scores([(1, "AGREE", -1)], model=words["model"][0])
+    assert means(
+        [whole, words.sample(fraction=1, shuffle=True, seed=1)], conditions="AGREE,UNAGREE"
+    ) == approx(means())
+
+
+def test_a_sentence_that_ends_within_the_spill_is_left_out(words):
+    assert compare(words, at="place", spill=2)["contrasts"].select("n", "unpaired").row(0) == (1, 1)
+    assert "smaller --spill" in compare(words, at="place", spill=9)["contrasts"]["note"].item()
+
+
+@pytest.mark.parametrize(
+    "place, options, message",
+    [
+        (0, {}, "data row 1: place is 0.*--at-base 0"),
+        (2.5, {}, "no word's place"),
+        ("verb", {}, "Write a number"),
+        (1, {"region": "x"}, "give one"),
+        (1, {"spill": -1}, "number of words"),
+        (1, {"at": None, "spill": 1}, "need --at"),
+    ],
+)
+def test_bad_places(words, place, options, message):
+    with pytest.raises(PairscoreError, match=message):
+        compare(words.with_columns(place=pl.lit(place)), **{"at": "place", **options})
+
+
+def test_a_critical_word_needs_word_scores():
+    with pytest.raises(PairscoreError, match="--level word"):
+        compare(pair_scores([1], place=1), at="place")
+
+
+@pytest.mark.parametrize("column", ["region", "input_region"])
+def test_a_region_of_word_scores(column):
+    scores = pl.read_csv(io.StringIO(WORDS_WITH_REGIONS)).rename({"region": column})
+    test = compare(scores.reverse(), region="verb")["contrasts"]
+    assert test.select("contrast", "difference").row(0) == ("good − bad", approx(-3.25))
+
+
+def test_words_lie_in_the_regions_that_were_scored(tiny_model, tmp_path):
+    stimuli = {"item": [1, 1], "condition": ["a", "b"], "x": ["the cat", "a"], "y": ["", "the cat"]}
+    pl.DataFrame(stimuli | {"z": ["sat down", "ran"]}).write_csv(tmp_path / "in.csv")
+    for level in ("word", "region"):
+        arguments = ["-m", tiny_model, "--level", level, "--regions", "x,y,z"]
+        run("score", tmp_path / "in.csv", *arguments, "-o", tmp_path / f"{level}.csv")
+    by_word, by_region = (
+        compare(tmp_path / name, region="y,z")["means"]["surprisal"].to_list()
+        for name in ("word.csv", "region.csv")
+    )
+    assert by_word == approx(by_region)
+
+
+def test_ratings_of_words_are_correlated_word_by_word(words):
+    times = np.random.default_rng(0).gamma(9, size=len(words)) + words["surprisal"]
+    found = compare(words.with_columns(time=times), ratings="time")["correlation"]
+    expected = scipy_stats.spearmanr(words["surprisal"], times).statistic
+    assert found.select("n", "rho").row(0) == (len(words), approx(expected))
+
+
+@pytest.mark.parametrize("measure, margin", [("sum", -3), ("char", -3 + 1.5), ("byte", -1 + 1.5)])
+def test_scores_per_character_and_per_byte(measure, margin):
+    scores = sentence_scores([(1, "good", -9), (1, "bad", -6)], text=["猫が来", "a ct"])
+    assert compare(scores, measure=measure)["items"]["margin"].item() == approx(margin)
+
+
+def test_a_sentence_has_the_same_length_at_every_level(words):
+    total = words.group_by("item", "condition", "text", maintain_order=True).agg(
+        pl.col("logprob").sum()
+    )
+    by_word, whole = (compare(s, measure="char")["means"]["surprisal"] for s in (words, total))
+    assert by_word.to_list() == approx(whole.to_list())
+    critical = words.filter(word="creaks", condition="AGREE")["surprisal"].item()
+    found = compare(words.filter(item=2), at="place", measure="char")["means"]
+    assert found["surprisal"][0] == approx(critical / len("creaks"))
+
+
+@pytest.mark.parametrize("level, counts", [("word", [1, 1]), ("region", [3, 1])])
+def test_slor_of_a_sentence_from_its_parts(level, counts):
+    bits = np.array([[[2.0, 3], [4, 9]]])
+    parts = unit_scores(bits, ["good", "bad"], "xy", level).with_columns(unigram_logprob=-7.0)
+    parts = parts.with_columns(slor=(pl.col("logprob") + 7) / pl.Series(counts * 2))
+    expected = (13 - 5) * math.log(2) / sum(counts)
+    assert compare(parts, measure="slor")["items"]["margin"][0] == approx(expected)
+
+
+def test_slor_of_sentences():
+    scores = pair_scores([1, 1, 1], slor=[0.5, 1.5, 2.0, 1.0, None, 1.0])
+    table = compare(scores, measure="slor")["accuracy"]
+    assert table.select("correct", "wrong", "unscored").row(0) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("measure, needs", [("slor", "--frequencies"), ("char", "column text")])
+def test_a_measure_names_what_it_lacks(measure, needs):
+    with pytest.raises(PairscoreError, match=needs):
+        compare(pair_scores([1]), measure=measure)

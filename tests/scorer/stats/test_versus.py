@@ -1,0 +1,127 @@
+"""Models and revisions against each other, and their learning curves."""
+
+import numpy as np
+import polars as pl
+import pytest
+from matplotlib.figure import Figure as Canvas
+from pytest import approx
+from scipy import stats as scipy_stats
+
+from pairscore import stats
+from pairscore.reports import report
+from pairscore.reports.curves import learning_curves
+from pairscore.stats import compare
+from pairscore.stats.analysis import analyse
+from pairscore.stats.question import Question
+from pairscore.stats.revisions import step_of
+from tests.scores import pair_scores
+
+
+@pytest.mark.parametrize("wins, losses", [(0, 1), (9, 2), (3, 3), (0, 40), (5000, 5200)])
+def test_mcnemars_p_is_the_exact_binomial_test(wins, losses):
+    first, second = [1] * wins + [0] * losses + [1, 0], [0] * wins + [1] * losses + [1, 0]
+    test = stats.mcnemar(first, second)
+    assert test.p == approx(scipy_stats.binomtest(wins, wins + losses).pvalue)
+    assert test.difference.value == approx(np.mean(first) - np.mean(second))
+
+
+def test_versus_pairs_the_items_of_two_models():
+    margins = (
+        np.random.default_rng(0).normal(size=400)
+        + np.random.default_rng(1).normal(size=(2, 400)) / 2
+    )
+    margins[0] += 0.3
+    scores = pl.concat(
+        [pair_scores(margins[1], model="small"), pair_scores(margins[0], model="big")]
+    )
+    (row,) = compare(scores)["versus"].to_dicts()
+    lead = (margins[0] > 0) * 1 - (margins[1] > 0)
+    wins, losses = (lead > 0).sum(), (lead < 0).sum()
+    assert [row[name] for name in ("model", "against", "n", "wins", "losses")] == [
+        "big",
+        "small",
+        400,
+        wins,
+        losses,
+    ]
+    assert (row["difference"], row["p"]) == approx(
+        (lead.mean(), scipy_stats.binomtest(wins, wins + losses).pvalue)
+    )
+    expected = scipy_stats.bootstrap(
+        [lead], np.mean, method="percentile", rng=0
+    ).confidence_interval
+    assert (row["difference_low"], row["difference_high"]) == approx(tuple(expected), abs=0.006)
+
+
+def test_versus_is_for_the_same_sentences_only():
+    def scores(model, texts, margins):
+        return pair_scores(margins, model=model, text=[t + end for t in texts for end in "+-"])
+
+    first = scores("a", "xyz", [1, -1, 1])
+    shifted = compare([first, scores("b", "yz", [-1, 1])])["versus"]
+    assert shifted.select("n", "unpaired", "difference", "p").row(0) == (2, 1, 0, 1)
+    assert "versus" not in compare([first, scores("b", "pq", [1, 1])])
+
+
+def test_versus_of_suites_and_of_groups():
+    verdicts = pl.DataFrame(
+        {"suite": list("sstt") * 2, "item": [1, 2] * 4, "model": list("aaaabbbb")}
+    ).with_columns(correct=pl.Series([True, True, True, False, False, True, False, False]))
+    table = compare(verdicts)["versus"]
+    assert table.select("suite", "n", "wins").rows() == [("s", 2, 1), ("t", 2, 1), ("(all)", 4, 2)]
+
+
+def test_many_models_are_tested_against_the_best():
+    scores = [pair_scores([1] * n + [-1] * (13 - n), model=f"m{n}") for n in range(13)]
+    assert compare(scores)["versus"]["against"].to_list() == ["m12"] * 12
+
+
+def checkpoints(revisions, model="m"):
+    """Each revision has one more item right than the one before."""
+    return pl.concat(
+        pair_scores([1] * n + [-1] * (4 - n), model=model, revision=name)
+        for n, name in enumerate(revisions)
+    )
+
+
+def test_revisions_are_groups_and_each_is_tested_against_the_one_before():
+    scores = checkpoints(["step0", "step512", "step1000"])
+    found = compare(
+        [scores.reverse(), scores.with_columns(model=pl.lit("n"))], conditions="good,bad"
+    )
+    assert found["accuracy"].filter(model="n")["correct"].to_list() == [0, 1, 2]
+    own = found["versus"].filter(model="m", revision="step1000")
+    assert own.select("against", "wins").rows() == [("m@step512", 1), ("n@step1000", 0)]
+
+
+def test_a_stimulus_column_called_revision_is_no_group():
+    table = compare(pair_scores([1, 1], revision=[1, 1, 2, 2]))["accuracy"]
+    assert "revision" not in table.columns and table["n"].item() == 2
+
+
+def test_steps_in_the_names_of_revisions():
+    names = ["step143000", "stage1-step150-tokens1B", "checkpoint-500", "20", "step_7_x"]
+    assert list(map(step_of, names)) == [143000, 150, 500, 20, 7]
+    assert {step_of(name) for name in ("main", "3e56b06", "v1.5", "100M")} == {None}
+
+
+def curve(scores):
+    (figure,) = learning_curves(analyse(scores, Question()), "accuracy")
+    axes = Canvas().subplots()
+    figure.draw(axes)
+    return axes
+
+
+def test_a_learning_curve_follows_the_steps(tmp_path):
+    scores = checkpoints(["step0", "step1", "step512", "step1000"]).reverse()
+    axes = curve(scores)
+    assert axes.lines[0].get_xydata().tolist() == [[0, 0], [1, 0.25], [512, 0.5], [1000, 0.75]]
+    assert axes.get_xscale() == "symlog"
+    report(scores, tmp_path / "r.html", export=tmp_path, formats="svg")
+    assert "training step" in (tmp_path / "accuracy-curve.svg").read_text("utf-8")
+
+
+def test_revisions_without_steps_follow_the_numbered_ones():
+    axes = curve(checkpoints(["step20", "step100", "main"]).reverse())
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["step20", "step100", "main"]
+    assert axes.lines[0].get_ydata().tolist() == [0, 0.25, 0.5]
