@@ -65,7 +65,7 @@ def _earlier_batches(path: Path) -> dict[tuple[str, str], int]:
 
 
 def _batches(_ctx: object, _param: object, given: tuple[str, ...]) -> dict[tuple[str, str], int]:
-    batches = {}
+    batches: dict[tuple[str, str], int] = {}
     for text in given:
         where, _, size = text.partition("=")
         workload, _, peer = where.rpartition(":")

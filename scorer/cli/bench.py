@@ -1,31 +1,39 @@
 """`pairscore bench`."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pairscore.cli.dialect import dialect_options
-from pairscore.cli.options import chat_option, comma_list, model_options
+from pairscore.cli.options import chat_option, model_options
+from pairscore.cli.score_options import layout_options
 from pairscore.errors import PairscoreError
-from pairscore.settings import Dialect, Layout, ModelSettings, check_fast
+from pairscore.settings import Dialect, Layout, ModelSettings, Request, check_fast, take
+
+
+def _one_layout(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the layout's options as one argument. That frees the name of one of them, `settings`."""
+
+    @functools.wraps(command)
+    def collect(**values: Any) -> Any:
+        layout = take(Layout, values)
+        return command(layout=layout, **values)
+
+    return layout_options(collect)
 
 
 @click.command()
 @click.argument("source", metavar="INPUT")
-@model_options
-@chat_option
 @click.option("--fast", is_flag=True, help="Time --fast too, in a row of its own.")
-@dialect_options
 @click.option(
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
     help="A .json file for the figures.",
 )
-@click.option(
-    "--variants", callback=comma_list, metavar="COL,COL", help="A wide table's sentence columns."
-)
-@click.option("--regions", callback=comma_list, metavar="COL,COL", help="One column per region.")
 @click.option(
     "--items",
     type=click.IntRange(1),
@@ -35,22 +43,23 @@ from pairscore.settings import Dialect, Layout, ModelSettings, check_fast
 )
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--overwrite", is_flag=True, help="Replace the output.")
+@_one_layout
+@model_options
+@chat_option
+@dialect_options
 def bench(
     source: str,
     settings: ModelSettings,
+    layout: Layout,
     chat: bool,
     fast: bool,
     dialect: Dialect,
     output: Path | None,
-    variants: tuple[str, ...],
-    regions: tuple[str, ...],
     items: int,
     repeats: int,
     overwrite: bool,
 ) -> None:
     """Measure throughput, memory and exactness on your own model and file."""
-    from pairscore.io import read_table
-
     check_fast(settings, fast)
     if output and output.suffix != ".json":
         raise PairscoreError(f"{output}: the figures are written as .json")
@@ -58,13 +67,11 @@ def bench(
         raise PairscoreError(
             f"{output} exists; choose another name, or pass --overwrite if it is no input"
         )
-    layout = Layout(variants, regions)
-    frame = read_table(source, layout=layout, dialect=dialect)
 
     from pairscore.timing import figures
-    from pairscore.timing.own_data import time_own_data, whole_items
+    from pairscore.timing.own_data import first_items, time_own_data
 
-    table = whole_items(frame, layout, settings.separator, source, items)
+    table = first_items(source, dialect, layout, Request(chat=chat), settings.separator, items)
     report = time_own_data(table, settings, repeats, fast, chat)
     work = report["work"]
     click.echo(

@@ -9,13 +9,12 @@ import transformers
 
 from pairscore.api import Scorer
 from pairscore.engine.engine import Batch
-from pairscore.io.frames import as_frame
 from pairscore.models.base import NoReducedArithmetic
 from pairscore.models.device import choose_device
 from pairscore.models.head import LinearHead
 from pairscore.models.tree import TreeModel, TreePlan
 from pairscore.settings import Layout, ModelSettings, Request
-from pairscore.stimuli.table import to_stimuli
+from pairscore.stimuli.reader import StimulusReader
 
 Sequence = tuple[list[int], int]  # token ids, and the place of the first scored one
 _WARM_UP = {"item": [0, 0], "context": ["a", "a"], "text": ["b c", "b d"]}
@@ -31,8 +30,9 @@ class Ours:
         return self.scorer.score(table)["logprob"].to_list()
 
     def _prepare(self, table: Any) -> Batch:
-        work = to_stimuli(as_frame(table), Layout(), self.engine.settings.separator)
-        return self.engine.prepare(work, Request(chat=self._chat))
+        request = Request(chat=self._chat)
+        reader = StimulusReader(Layout(), request, self.engine.settings.separator)
+        return self.engine.prepare(reader.read_table(table).work, request)
 
     def _operations(self, batch: Batch) -> int | None:
         """Floating-point operations, which are counted for Transformers on the tree."""

@@ -1,28 +1,41 @@
 """Times pairscore on a user's own model and stimuli."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 import torch
 
 from pairscore.errors import PairscoreError
+from pairscore.io.header import header_hint
+from pairscore.io.read import open_inputs
 from pairscore.loaders.source import locate
 from pairscore.models.device import choose_device
-from pairscore.settings import Layout, ModelSettings
-from pairscore.stimuli.table import to_stimuli
+from pairscore.settings import Dialect, Layout, ModelSettings, Request
+from pairscore.stimuli.reader import StimulusReader
 from pairscore.timing import machine
 from pairscore.timing.contenders import Fast, Ours, Reference
 from pairscore.timing.figures import evenly, figures, flipped_verdicts, largest_difference
 from pairscore.timing.race import Lane, interleave
 
 
-def whole_items(
-    frame: pl.DataFrame, layout: Layout, separator: str | None, source: str, limit: int
+def first_items(
+    source: str,
+    dialect: Dialect,
+    layout: Layout,
+    request: Request,
+    separator: str | None,
+    count: int,
 ) -> pl.DataFrame:
-    """The first `limit` items of a table, as plain long input."""
-    work = to_stimuli(frame, layout, separator, source=source).filter(pl.col("_status").is_null())
-    first = work["_item"].unique(maintain_order=True).head(limit).implode()
+    """The first items of a file, as plain long input."""
+    if layout.word_rows:
+        raise PairscoreError("`bench` times whole sentences, so it does not take --word-rows")
+    reader = StimulusReader(replace(layout, limit=layout.limit or count), request, separator)
+    with open_inputs(source, dialect, header_hint(layout)) as tables:
+        work = pl.concat(stimuli.work for stimuli in reader.read_files(tables))
+    work = work.filter(pl.col("_status").is_null())
+    first = work["_item"].unique(maintain_order=True).head(count).implode()
     return work.filter(pl.col("_item").is_in(first)).select(
         item="_item", context="_context", text="_text"
     )

@@ -53,8 +53,9 @@ def test_bench_gives_fast_a_row_of_its_own(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("pairscore.timing.machine.peak_gflops", lambda *_: 100.0)
     monkeypatch.setattr("pairscore.timing.own_data.Lane", LaneInThisProcess)
     lines = [f"the cat {number};{number} owls hunt" for number in range(140)]
-    (source := tmp_path / "pairs.dat").write_text("\n".join(["sentence_good;sentence_bad", *lines]))
+    (source := tmp_path / "pairs.dat").write_text("\n".join(["first;second", *lines]))
     options = ["--fast", "--format", "csv", "--delimiter", ";", "--repeats", "1", "--device", "cpu"]
+    options += ["--condition", "good=first", "--condition", "bad=second"]
     arguments = ["bench", str(source), "-m", tiny_model, *options]
     result = CliRunner().invoke(main, [*arguments, "-o", str(tmp_path / "out.json")])
     assert result.exit_code == 0, result.output
