@@ -39,11 +39,12 @@ CAP_SECONDS = 60  # of CPU time
 PAIR = b'{"sentence_good":"Ants dig.","sentence_bad":"Ants digs."}\n'
 # The child imports no more than the readers, and prints its rows or its refusal, and its time.
 READ = """
-import sys, time
+import logging, sys, time
 from pairscore.errors import PairscoreError
 from pairscore.io.header import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.settings import Dialect, Layout
+logging.disable()
 began = time.process_time()
 try:
     with open_inputs(sys.argv[1], Dialect(), header_hint(Layout())) as sources:

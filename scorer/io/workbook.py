@@ -213,7 +213,18 @@ def _own_blocks(
         yield Block.of(pl.DataFrame(columns), list(rows), {})
 
 
+def _may_have_record(file: InputFile) -> bool:
+    """Going by the list of sheets alone, since loading a workbook reads all its strings."""
+    try:
+        with zipfile.ZipFile(file.path) as archive, archive.open("xl/workbook.xml") as sheets:
+            return RECORD_SHEET.encode() in sheets.read(BLOCK)
+    except (zipfile.BadZipFile, KeyError):
+        return False
+
+
 def workbook_record(file: InputFile) -> str | None:
+    if not _may_have_record(file):
+        return None
     with _opened(file) as (book, _):
         if RECORD_SHEET not in book.sheetnames:
             return None
