@@ -24,7 +24,12 @@ _WHOLE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "iso2022_jp")
 _SIGN_OF_WHOLE = re.compile(rb"\0|\x1b\$")
 _HEAD_BYTES = 1 << 16
 _SAMPLE_LINES = 2_000
-_WEAK = 0.015  # chardet's confidence in a short line that it reads rightly is mostly above this
+# By far the commonest, and a lone ï or à looks a little more like Czech or Russian to chardet.
+_WEIGHTS = {"cp1252": 2}
+# Nearly any bytes are text in these, and below this confidence they are no language.
+_WEAK = dict.fromkeys(("cp1250", "cp1251", "cp1254"), 0.03)
+_BETWEEN_CELLS = re.compile(rb'[\t\r\n,;"]+')  # no part of a character in any of the encodings
+_ASCII = bytes(range(128))
 _WORD_BEYOND_ASCII = re.compile(r'[^\s,;"]{0,12}[^\0-\x7f][^\s,;"]{0,12}')
 
 
@@ -57,14 +62,14 @@ def detect_encoding(file: InputFile) -> str:
     foreign = [line for line in lines if not _is_utf8(line)]
     if 2 * len(foreign) <= len(lines):
         return "utf-8"  # any other lines are damaged, and each gets a status
-    sample = b"".join(foreign)
+    sample = _distinct_cells(foreign)
     codec, confidence = _guess(sample, _LEGACY, file.name)
     if codec is None:
         raise PairscoreError(
             f"{file.name} is not text in UTF-8 or another common encoding, nor a Parquet, Arrow "
             "or .xlsx file. If it is text, name its --encoding, such as cp932 or mac_roman"
         )
-    if len(foreign) == 1 and confidence < _WEAK:
+    if len(foreign) == 1 and confidence < _WEAK.get(codec, 0):
         return "utf-8"  # likewise: one line that reads like no language
     return _announced(codec, sample, file)
 
@@ -77,10 +82,15 @@ def _guess(sample: bytes, among: Sequence[str], name: str) -> _Guess:
             f"{name} is not plain UTF-8, and chardet {chardet.__version__} often guesses wrongly. "
             "Name the --encoding, such as cp932 or cp1252, or run `pip install --upgrade chardet`"
         )
-    found = chardet.detect(
-        sample, include_encodings=among, no_match_encoding=None, compat_names=False
+    found = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        include_encodings=among,
+        no_match_encoding=None,
+        compat_names=False,
     )
-    return _Guess(found["encoding"], found["confidence"])
+    guesses = (_Guess(each["encoding"], each["confidence"]) for each in found)
+    return max(guesses, key=lambda guess: guess.confidence * _WEIGHTS.get(guess.codec or "", 1))
 
 
 def _announced(codec: str, sample: bytes, file: InputFile) -> str:
@@ -93,7 +103,7 @@ def _announced(codec: str, sample: bytes, file: InputFile) -> str:
 
 
 def _lines_beyond_ascii(file: InputFile) -> list[bytes]:
-    """The first such lines, wherever they are. chardet is misled by much ASCII around them."""
+    """The first such lines, wherever they are."""
     lines: list[bytes] = []
     size = 0
     with file.open() as stream:
@@ -104,6 +114,13 @@ def _lines_beyond_ascii(file: InputFile) -> list[bytes]:
                 lines += found
                 size += sum(map(len, found))
     return lines[:_SAMPLE_LINES]
+
+
+def _distinct_cells(lines: list[bytes]) -> bytes:
+    """chardet expects prose, and is misled by columns of ASCII and by a repeated label."""
+    cells = _BETWEEN_CELLS.split(b"".join(lines))
+    distinct = {cell.translate(None, _ASCII): cell for cell in cells if not cell.isascii()}
+    return b"\n".join(distinct.values()) + b"\n"
 
 
 def _is_utf8(line: bytes) -> bool:

@@ -68,8 +68,6 @@ class Input:
                 yield block
         self.check_unchanged()
 
-    chunks = blocks
-
     def sound_frames(self) -> Iterator[pl.DataFrame]:
         for block in self.blocks():
             self.require_sound(block)
@@ -95,11 +93,8 @@ def open_inputs(
 
 
 @contextlib.contextmanager
-def open_input(
-    path: FilePath, dialect: Dialect, hint: HeaderHint | Layout | None
-) -> Iterator[Input]:
+def open_input(path: FilePath, dialect: Dialect, hint: HeaderHint | None) -> Iterator[Input]:
     """As `open_inputs`, where exactly one table is wanted."""
-    hint = header_hint(hint) if isinstance(hint, Layout) else hint
     with open_inputs(path, dialect, hint) as sources:
         if len(sources) > 1:
             several = f"{os.fspath(path)} holds {len(sources):,} tables"

@@ -20,6 +20,8 @@ def table(sentences):
         ("cp932", ["猫が"]),
         ("euc_jp", ["猫が"]),
         ("cp1252", WESTERN),
+        *((codec, ["は", "が"] * 30) for codec in ("cp932", "euc_jp")),
+        *(("cp1252", [f"The owls saw {word} today."]) for word in ("naïve", "señor", "à la")),
         ("cp1252", ["Owls don’t hunt."]),  # also valid Shift_JIS
     ],
 )
