@@ -24,8 +24,8 @@ _WHOLE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "iso2022_jp")
 _SIGN_OF_WHOLE = re.compile(rb"\0|\x1b\$")
 _HEAD_BYTES = 1 << 16
 _SAMPLE_LINES = 2_000
-# By far the commonest, and a lone ï or à looks a little more like Czech or Russian to chardet.
-_WEIGHTS = {"cp1252": 2}
+# To chardet, a lone ï or à in Western text looks a little more like Czech or Russian.
+_WEIGHTS = {"cp1250": 0.5, "cp1251": 0.5}
 # Nearly any bytes are text in these, and below this confidence they are no language.
 _WEAK = dict.fromkeys(("cp1250", "cp1251", "cp1254"), 0.03)
 _BETWEEN_CELLS = re.compile(rb'[\t\r\n,;"]+')  # no part of a character in any of the encodings
