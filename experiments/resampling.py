@@ -48,22 +48,6 @@ def group_difference(values: np.ndarray, in_group: np.ndarray) -> Estimate:
     return bootstrapped(lambda w: mean_of(w, in_group) - mean_of(w, ~in_group), len(values))
 
 
-def auc(values: np.ndarray, positive: np.ndarray) -> Estimate:
-    """The chance that a positive item has a higher value than a negative one. A tie is half."""
-    order = np.argsort(values)
-    _, first_of_each_value = np.unique(values[order], return_index=True)
-
-    def statistic(weights: np.ndarray) -> np.ndarray:
-        positives, negatives = (
-            np.add.reduceat((weights * members)[:, order], first_of_each_value, axis=1)
-            for members in (positive, ~positive)
-        )
-        negatives_below = negatives.cumsum(axis=1) - negatives / 2
-        return (positives * negatives_below).sum(1) / (positives.sum(1) * negatives.sum(1))
-
-    return bootstrapped(statistic, len(values))
-
-
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
     """The mean of the seeds' values, with an interval that spans each of their intervals."""
     if undefined := [estimate for estimate in estimates if estimate.value is None]:

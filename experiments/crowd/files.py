@@ -11,7 +11,7 @@ from pairscore.io.lists import is_list
 from pairscore.io.read import open_input
 from pairscore.names import plain_name
 from pairscore.settings import Dialect
-from pairscore.stimuli.columns import as_text
+from pairscore.stimuli.cells import as_text
 
 WHERE = "_where"
 

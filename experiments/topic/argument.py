@@ -12,7 +12,6 @@ import polars as pl
 
 from pairscore import stats
 from pairscore.experiments.models import Subject
-from pairscore.experiments.resampling import auc
 from pairscore.experiments.tables import SEEDS_NOTE, Table, cells_over_seeds, percent, table
 from pairscore.experiments.topic.dataset import Dataset
 from pairscore.experiments.topic.instances import PARTICLES, particle_place
@@ -85,7 +84,7 @@ def _cells(rows: pl.DataFrame, variant: str) -> dict[str, Any]:
         "n": scored.height,
         "は chosen %": percent(stats.mean(ratio > 0.5)),
         "macro F1": macro_f1(scored, variant),
-        "AUC": auc(ratio, (scored["original"] == "TOP").to_numpy()),
+        "AUC": stats.auc(ratio, (scored["original"] == "TOP").to_numpy()),
     }
 
 

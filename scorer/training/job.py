@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pairscore.errors import PairscoreError
-from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.mecab import tagger
 from pairscore.training.corpus import Text, prepare, survey
 from pairscore.training.folder import (
     CHECKPOINT,

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.stats import mannwhitneyu
 
 from pairscore import stats
 from pairscore.experiments import resampling
@@ -58,13 +57,8 @@ def test_weighted_statistics_equal_plain_ones_on_each_resample():
     def sides(items):
         return values[items][gold[items]], values[items][~gold[items]]
 
-    def plain_auc(items):
-        positives, negatives = sides(items)
-        return np.mean(np.sign(positives[:, None] - negatives)) / 2 + 0.5
-
     resamples = [np.arange(60).repeat(draws) for draws in stats.Bootstrap().weights(60).astype(int)]
     for found, plain in (
-        (resampling.auc(values, gold), plain_auc),
         (resampling.f1_gain(gold, first, second), lambda i: f1(i, first) - f1(i, second)),
         (
             resampling.group_difference(values, gold),
@@ -73,5 +67,3 @@ def test_weighted_statistics_equal_plain_ones_on_each_resample():
     ):
         bounds = np.quantile(list(map(plain, resamples)), [0.025, 0.975])
         assert [found.value, found.low, found.high] == pytest.approx([plain(range(60)), *bounds])
-    wins = mannwhitneyu(*sides(range(60))).statistic
-    assert resampling.auc(values, gold).value == pytest.approx(wins / gold.sum() / (~gold).sum())
