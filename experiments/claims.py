@@ -38,7 +38,7 @@ def below(limit: float) -> Rule:
 
 def includes(value: float) -> Rule:
     return Rule(
-        f"may be {value:g}",
+        f"has {value:g} in its interval",
         lambda low, high: low <= value <= high,
         lambda low, high: not low <= value <= high,
     )

@@ -25,6 +25,7 @@ class Evaluation:
     training: Training | None
     topic: dict[str, pl.DataFrame] = field(default_factory=dict)  # ratios
     arguments: dict[str, pl.DataFrame] = field(default_factory=dict)  # ratios in variants of A
+    unrelated: dict[str, pl.DataFrame] = field(default_factory=dict)  # ratios after other contexts
     islands: dict[str, pl.DataFrame] = field(default_factory=dict)  # region-level scores
     scores: dict[str, Result] = field(default_factory=dict)  # as scored, by a file's stem
 
@@ -72,10 +73,23 @@ def evaluate(
                 scores[1],
             )
             result.topic[data.key] = model_ratios(scores[0])
+            if model.training:
+                result.unrelated[data.key] = _unrelated_ratios(model, data.title, data.instances)
             if not model.masked:
                 ratios = argument.variant_ratios(model, data.title, data.instances, scores[0])
                 result.arguments[data.key] = ratios
     return result
+
+
+def _unrelated_ratios(model: Subject, title: str, described: pl.DataFrame) -> pl.DataFrame:
+    """Ratios in C+S+A, each with the context of the instance half the data set away.
+
+    A control: a model may gain from having read any text, whatever it says.
+    """
+    far_away = (pl.int_range(pl.len()) + pl.len() // 2) % pl.len()
+    swapped = described.with_columns(pl.col("context").gather(far_away))
+    stimuli = instances.stimuli(swapped).filter(setting="C+S+A")
+    return model_ratios(model.score(f"{title}, other contexts", stimuli, {}, truncate=True)[0])
 
 
 def _by_instance(scores: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:

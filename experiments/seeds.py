@@ -13,7 +13,15 @@ from pairscore.experiments.topic.dataset import Dataset
 from pairscore.experiments.topic.instances import SETTINGS
 from pairscore.reports import Section
 
-_F1_COLUMNS = (*(f"F1 {setting}" for setting in SETTINGS), "gain from context")
+_F1_COLUMNS = (
+    *(f"F1 {setting}" for setting in SETTINGS),
+    "gain from context",
+    "from unrelated context",
+)
+_GAINS = (
+    "A gain is over S+A. An unrelated context is another instance's, so a gain from it is one from "
+    "having read any text."
+)
 
 
 def sections(
@@ -33,7 +41,7 @@ def sections(
         rows.append({"model": label, "seed": "SD", **spread})
     if not rows:
         return []
-    topic_note = f" Macro F1 is on {data.title}." if data else ""
+    topic_note = f" Macro F1 is on {data.title}. {_GAINS}" if data else ""
     spread_table = table(
         "seeds",
         "The main figures for each seed, and their standard deviation",
@@ -51,7 +59,8 @@ def _figures(seed: Evaluation, data: Dataset | None, items: ItemSet) -> dict[str
     if data is not None and not isinstance(data.instances, Gap):
         rows = data.instances.join(seed.topic[data.key], on="item", maintain_order="left")
         estimates = [model_tables.macro_f1(rows, setting) for setting in SETTINGS]
-        estimates.append(model_tables.context_gain(rows))
+        control = rows.drop("C+S+A").join(seed.unrelated[data.key], on="item")
+        estimates += [model_tables.context_gain(rows), model_tables.context_gain(control)]
         figures |= {name: found.value for name, found in zip(_F1_COLUMNS, estimates, strict=True)}
     return figures | {
         "(3b) − (3a)": difference(seed, items, "ext_noisl", "no_ext").value,

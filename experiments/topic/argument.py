@@ -1,6 +1,6 @@
 """Why the argument alone (the setting A) gives the F1 that it does.
 
-A model reads a bare argument as the opening of a text, where nearly every subject takes は. The
+A model reads a bare argument as the opening of a sentence, where most subjects take は. The
 variants here change one thing about that at a time. They explain Table 7, and do not replace it.
 """
 
@@ -122,6 +122,6 @@ def _by_position(
         f"topic-argument-position-{data.key}",
         f"The setting A, by where the argument stood: {data.title}",
         rows,
-        f"Scored alone, every argument opens a text, wherever it stood. {SEEDS_NOTE}",
+        f"Scored alone, every argument opens a sentence, wherever it stood. {SEEDS_NOTE}",
         {"は chosen %": 1, "macro F1": 1},
     )

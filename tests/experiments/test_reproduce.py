@@ -244,7 +244,9 @@ def test_every_table_fits_the_page(run, tmp_path):
 def test_a_scaled_down_model_is_the_mean_of_its_seeds(run, tmp_path, monkeypatch):
     tiny = {"width": 8, "hidden": 8, "block": 16, "batch_tokens": 32, "updates": 2}
     monkeypatch.setitem(profiles.PROFILES, "default", profiles.Profile("", (), overrides=tiny))
-    (tmp_path / "news.txt").write_text("".join(f"{row[0]}がある。\n" for row in INSTANCES), "utf-8")
+    (tmp_path / "news.txt").write_text(
+        "\n".join(f"{row[0]}{row[1]}ある。" for row in INSTANCES), "utf-8"
+    )
     arguments = ("--models", "lstm-small", "--corpus", tmp_path / "news.txt")
     reproduce("-o", tmp_path, *arguments, "--ntc-dir", run[0] / "ntc", data=run[0] / "data")
     *seeds, spread = ours(tmp_path, "seeds")
@@ -256,6 +258,18 @@ def test_a_scaled_down_model_is_the_mean_of_its_seeds(run, tmp_path, monkeypatch
     extraction, baseline = numbers(means, "ext_noisl", "no_ext")
     assert extraction - baseline == pytest.approx(statistics.mean(effects))
     assert len(list(tmp_path.glob("scores/topic-ntc-*"))) == 3
+
+    scorer = pairscore.Scorer(min((tmp_path / "models").iterdir()), separator="")  # seed 0
+
+    def f1_after(contexts):
+        texts = [f"今朝、{noun}{particle}届いた。" for noun, *_ in INSTANCES for particle in "はが"]
+        table = {"context": [c for c in contexts for _ in "はが"], "text": texts}
+        top, nom = scorer.score(table)["mean_logprob"].to_numpy().reshape(-1, 2).T
+        return plain_f1(0.5 + top - nom, range(16))[0]
+
+    own = [made_up.context_of(noun, mentions) for noun, _, mentions, *_ in INSTANCES]
+    gains = [f1_after(contexts) - f1_after([""] * 16) for contexts in (own, own[8:] + own[:8])]
+    assert numbers(seeds[0], "gain from context", "from unrelated context") == pytest.approx(gains)
 
 
 def test_a_second_run_loads_no_model_and_leaves_nothing_stale(run, tmp_path, monkeypatch):
