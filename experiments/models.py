@@ -58,7 +58,7 @@ class Subject:
     cache: Path
     device: str
     training: Training | None = None
-    _loaded: tuple[dict[str, Any], Any] | None = None
+    _loaded: tuple[dict[str, Any], "pairscore.Scorer"] | None = None
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Subject:
         # A release may correct a score, so it takes none from an earlier one.
         return self.label, self.revision, pairscore.__version__
 
-    def _scorer(self, settings: dict[str, Any]) -> Any:
+    def _scorer(self, settings: dict[str, Any]) -> "pairscore.Scorer":
         if self._loaded is None or self._loaded[0] != settings:
             self._loaded = None  # first, so that two copies are never in memory
             scorer = pairscore.Scorer(self.location, device=self.device, separator="", **settings)
