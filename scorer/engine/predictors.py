@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from pairscore.engine.encode import Encoded
+from pairscore.engine.rules import Rules
 from pairscore.engine.units import Division
 from pairscore.models.base import Scores
 from pairscore.tokens.align import assign
@@ -13,7 +14,7 @@ from pairscore.tokens.characters import Characters
 
 
 def distribution_columns(
-    encoded: Encoded, division: Division, scores: Scores, pieces: pl.Series
+    encoded: Encoded, division: Division, scores: Scores, rules: Rules
 ) -> list[pl.Series]:
     """What `scores` has of the distribution that predicts each unit's first token.
 
@@ -33,6 +34,7 @@ def distribution_columns(
     if scores.top_ids is not None and scores.top_logprobs is not None:
         ids, logprobs = scores.top_ids[places], scores.top_logprobs[places].astype(np.float64)
         # A head may have more rows than the tokenizer has pieces. Those get a null piece.
+        pieces = rules.pieces
         named = pieces.extend_constant(None, 1)[np.minimum(ids, len(pieces)).ravel()]
         columns.append(_lists("top_pieces", named, ids.shape[1]))
         columns.append(_lists("top_logprobs", pl.Series(logprobs.ravel()), ids.shape[1]))

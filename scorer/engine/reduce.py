@@ -33,10 +33,10 @@ def reduce_scores(
     )
     if level != "sentence":
         in_bits = frame.select(surprisal=_bits("logprob"), mean_surprisal=_bits("mean_logprob"))
-        frame = describe(encoded, division, level, rules.pieces).hstack(in_bits).hstack(frame)
+        frame = describe(encoded, division, level, rules).hstack(in_bits).hstack(frame)
     if request.truncate:
         frame = frame.with_columns(n_truncated=rows["n_truncated"][division.row_of])
-    frame = frame.hstack(distribution_columns(encoded, division, scores, rules.pieces))
+    frame = frame.hstack(distribution_columns(encoded, division, scores, rules))
     if unigram is not None:
         frame = frame.hstack(slor_columns(encoded, division, level, frame["logprob"], unigram))
     frame = frame.select(rows["_row"][division.row_of], pl.all()).with_columns(status=pl.lit("ok"))

@@ -1,5 +1,6 @@
 """How one model's text becomes sequences: its method, its start token, its stride."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -15,10 +16,14 @@ from pairscore.tokens.chat import TemplateRefusal
 class Rules:
     info: ModelInfo
     tokenizer: Tokenizer
-    pieces: pl.Series  # the vocabulary by id
     method: str
     separator: str | None
     start_id: int | None
+
+    @functools.cached_property
+    def pieces(self) -> pl.Series:
+        """The vocabulary by id. A large one takes a while to list, so only where it is needed."""
+        return pl.Series(self.tokenizer.pieces(), dtype=pl.String)
 
     @property
     def start_piece(self) -> str | None:
@@ -40,16 +45,15 @@ class Rules:
 
 
 def plain_rules(settings: ModelSettings, info: ModelInfo, tokenizer: Tokenizer) -> Rules:
-    pieces = pl.Series(tokenizer.pieces(), dtype=pl.String)
     method = _method(settings.method, info)
-    start_id = _start_id(settings.bos, info, tokenizer, pieces)
+    start_id = _start_id(settings.bos, info, tokenizer)
     if start_id is not None and not has_embedding(start_id, info):
         raise PairscoreError(
             f"the weights of {info.name} have no embedding for the start token "
-            f"{pieces[start_id]!r}. Name the token that its texts began with in training by "
-            "--bos, or pass --bos none"
+            f"{tokenizer.pieces()[start_id]!r}. Name the token that its texts began with in "
+            "training by --bos, or pass --bos none"
         )
-    return Rules(info, tokenizer, pieces, method, settings.separator, start_id)
+    return Rules(info, tokenizer, method, settings.separator, start_id)
 
 
 def chat_rules(plain: Rules, bos: str) -> Rules:
@@ -80,15 +84,15 @@ def _method(method: str, info: ModelInfo) -> str:
     return method
 
 
-def _start_id(bos: str, info: ModelInfo, tokenizer: Tokenizer, pieces: pl.Series) -> int | None:
+def _start_id(bos: str, info: ModelInfo, tokenizer: Tokenizer) -> int | None:
     if info.masked and bos != "auto":
         raise PairscoreError(f"{info.name} is a masked LM, which sets its own start token")
     if info.masked or bos == "none":
         return None
     if bos == "auto":
         return tokenizer.start_id
-    if (found := pieces.index_of(bos)) is not None:
-        return found
+    if bos in (pieces := tokenizer.pieces()):
+        return pieces.index(bos)
     ids = tokenizer.encode(pl.Series([bos]), spans=False).ids
     if len(ids) != 1 or ids[0] == tokenizer.unk_id:
         raise PairscoreError(f"the start token {bos!r} is not one token of {info.name}")

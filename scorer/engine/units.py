@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from pairscore.engine.encode import Encoded
+from pairscore.engine.rules import Rules
 from pairscore.plan.sequences import bounds_of
 from pairscore.tokens.align import Units, assign
 from pairscore.tokens.characters import Characters
@@ -60,7 +61,7 @@ def divide(encoded: Encoded, level: str) -> Division:
     return Division(units, units.rows(), unit_of, flagged)
 
 
-def describe(encoded: Encoded, division: Division, level: str, pieces: pl.Series) -> pl.DataFrame:
+def describe(encoded: Encoded, division: Division, level: str, rules: Rules) -> pl.DataFrame:
     """The columns that say which word, region or token a row of results is."""
     rows, row_of, spans = encoded.rows, division.row_of, division.units.spans.astype(np.int64)
     frame = pl.DataFrame(
@@ -76,5 +77,5 @@ def describe(encoded: Encoded, division: Division, level: str, pieces: pl.Series
         return frame.with_columns(region_name=pl.lit(names).list.get("index", null_on_oob=True))
     if level == "token":
         ids = encoded.text.ids.astype(np.int64)
-        return frame.with_columns(token_id=ids, piece=pieces[ids])
+        return frame.with_columns(token_id=ids, piece=rules.pieces[ids])
     return frame

@@ -114,8 +114,8 @@ def _describe(tokenizer: PieceTokenizer, source: Source, config: dict[str, Any])
         piece = token.get("content") if isinstance(token, dict) else token
         if name.endswith("_token") and isinstance(piece, str) and piece in pieces:
             named[name] = piece
-    candidates = [named.get("bos_token"), specials.get("bos_token"), named.get("eos_token")]
-    candidates += [specials.get("eos_token"), *(p for p in SEPARATOR_NAMES if p in pieces)]
+    candidates = [named.get("bos_token"), specials.get("bos_token"), specials.get("eos_token")]
+    candidates += [named.get("eos_token"), *(p for p in SEPARATOR_NAMES if p in pieces)]
     specials |= named
     tokenizer.bos_id = tokenizer.id_of(specials.get("bos_token", ""))
     tokenizer.eos_id = tokenizer.id_of(specials.get("eos_token", ""))

@@ -158,7 +158,8 @@ def _start_id(tokenizer: Tokenizer, loaded: Any, config: Any) -> int | None:
 
 def _configured_markers(loaded: Any, config: Any) -> list[str]:
     """The BOS and EOS of config.json. Those may be only defaults, and name any token or none."""
-    numbers, size = [], len(loaded)
+    numbers: list[int | None] = []
+    size = len(loaded)
     for name in ("bos_token_id", "eos_token_id"):
         given = getattr(config.get_text_config(), name, None)
         numbers += given if isinstance(given, list) else [given]

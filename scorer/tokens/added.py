@@ -13,7 +13,7 @@ def encode_with_added(
 ) -> Tokens:
     """Cut the texts at added tokens. `first` tokenizes a text's first part and `later` the rest."""
     pattern = "|".join(map(pl.escape_regex, sorted(added, key=len, reverse=True)))
-    lists = texts.str.split(pattern, literal=False)
+    lists = texts.to_frame().select(pl.first().str.split(pattern, literal=False)).to_series()
     parts, part_bounds = lists.explode(), bounds_of(lists.list.len().to_numpy())
     names = texts.str.extract_all(pattern).explode().drop_nulls()
     follows = np.ones(len(parts), bool)  # every part but a text's first follows an added token

@@ -73,5 +73,5 @@ def encode_around(
         np.maximum(tokens.spans, lead_size[:, None]) + np.array(shifts, np.int32)[fragment, None]
     )
     bounds = bounds_of(np.bincount(fragment[kept] // 3, minlength=len(texts)))
-    unplaced = None if tokens.unplaced is None else tokens.unplaced.reshape(-1, 3).any(axis=1)
+    unplaced = None if tokens.unplaced is None else tokens.unplaced.reshape(-1, 3).sum(axis=1) > 0
     return Tokens(tokens.ids[kept], bounds, spans[kept], unplaced), fragment[kept] % 3 == 1

@@ -17,8 +17,10 @@ from pairscore.tokens.spelling import Speller
 
 # The two libraries follow different versions of Unicode, and so disagree on its newest letters.
 _NEW_CHARACTER = r"\P{Age=14.0}"
-# gigatoken caches every word that it meets. Starting afresh after so much text bounds its memory.
+# gigatoken caches every word that it meets, and in a script without spaces most clauses are new
+# words. Starting afresh after so much text bounds its memory. ASCII brings few, and counts less.
 _CACHE_BYTES = 64 << 20
+_ASCII_WEIGHT = 1 / 16
 
 
 class Gigatoken:
@@ -41,7 +43,7 @@ class Gigatoken:
         with self._lock:
             if self._seen > _CACHE_BYTES:
                 self._tokenizer, self._seen = self._load(), 0
-            self._seen += len(text)
+            self._seen += np.count_nonzero(text >= 0x80) + int(_ASCII_WEIGHT * len(text))
             found = self._tokenizer.encode_batch(ak.Array(strings)).layout
         return Tokens(found.content.data.view(np.int32), found.offsets.data, None)
 

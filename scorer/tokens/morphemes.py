@@ -98,7 +98,6 @@ def spaced_morphemes(texts: pl.Series, dictionary: str) -> Traced:
 
     A joining space stands for the user's own whitespace, or else for the character after it.
     """
-    texts = pl.Series(texts, dtype=pl.String)
     characters, (bounds, spans) = Characters.of(texts), morpheme_spans(texts, dictionary)
     codes, spaced_bounds, sources = _spaced(characters.codes, characters.bounds, spans, bounds)
     return Traced(Characters(codes, spaced_bounds).strings(), sources)

@@ -38,9 +38,10 @@ def read_processor(path: Path) -> Any:
 
 def without_dummy_prefix(processor: Any) -> Any:
     """The same model, but one that puts no space in front of a text."""
-    from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+    from sentencepiece import SentencePieceProcessor
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-    model = sentencepiece_model_pb2.ModelProto.FromString(processor.serialized_model_proto())
+    model = ModelProto.FromString(processor.serialized_model_proto())
     model.normalizer_spec.add_dummy_prefix = False
     return SentencePieceProcessor(model_proto=model.SerializeToString())
 
@@ -178,7 +179,6 @@ class PieceTokenizer(Tokenizer):
         return twin
 
     def encode(self, texts: pl.Series, spans: bool) -> Tokens:
-        texts = pl.Series(texts, dtype=pl.String)
         first = functools.partial(self._encode, self._encoder)
         if not self.added:
             return first(texts, spans)

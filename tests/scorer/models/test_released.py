@@ -27,6 +27,7 @@ ROWS = [
 def test_matches_transformers(name, precision, caplog):
     found = Scorer(name, batch_tokens=64).score([{"context": c, "text": t} for c, t in ROWS])
     reference = Reference(name)
+    reference.tokenizer.bos_token = "<|endoftext|>"  # SmolLM2's own is a turn marker
     reference.model.to(precision)
     assert found["logprob"].to_list() == pytest.approx(
         [reference.score(t, c) for c, t in ROWS], abs=1e-3

@@ -206,6 +206,7 @@ def test_every_chunk_has_the_same_columns(scorer, counts, level):
         truncate=True,
         stride=5,
         eos=True,
+        leading_space=True,
         predictors=("entropy", "rank"),
         top_k=2,
         frequencies=None if level == "token" else counts,
