@@ -12,6 +12,7 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.io import read_table
+from pairscore.io.header import HeaderHint
 
 _COUNT_NAMES = ("count", "frequency", "freq", "freqcount")
 # For these wordfreq would split a word again, by analysers that it does not install.
@@ -57,7 +58,13 @@ def load_frequencies(source: str) -> Frequencies:
 
 @functools.lru_cache(2)
 def _from_table(path: Path, *_version: int) -> Frequencies:
-    table = read_table(path)
+    try:
+        table = read_table(path, hint=HeaderHint(tuple(("word", name) for name in _COUNT_NAMES)))
+    except PairscoreError as error:
+        raise PairscoreError(
+            f"{error}. Flags for reading apply only to the stimuli: save the table of "
+            "--frequencies as CSV in UTF-8, with the columns 'word' and 'count'"
+        ) from None
     names = {name.strip().casefold(): name for name in table.columns}
     count_name = next((names[name] for name in _COUNT_NAMES if name in names), None)
     if "word" not in names or count_name is None:

@@ -156,7 +156,7 @@ def test_tables_of_every_library_and_many_chunks_give_one_result(scorer, monkeyp
         {"item": [3, 1, 2, 3, 1, 2], "text": ["b x", "a", "c c", "b x", "a y", "d"]}
     )
     whole = scorer.score(table)
-    monkeypatch.setattr("pairscore.api._CHUNK_BYTES", 3)
+    monkeypatch.setattr("pairscore.engine.chunks.MAX_BYTES", {"cpu": 3, "gpu": 3})
     for given in (table, table.to_arrow(), pd.DataFrame(table.to_dict(as_series=False))):
         found = scorer.score(given)
         assert found["logprob"].to_list() == pytest.approx(whole["logprob"].to_list(), abs=1e-4)
