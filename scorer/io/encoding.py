@@ -1,41 +1,23 @@
-"""Which encoding a text file is in: UTF-8 if its lines are, and else what chardet says."""
+"""Which encoding a text file is in. Unless it is UTF-8, chardet says."""
 
 import codecs
 import logging
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from pairscore.errors import PairscoreError
 from pairscore.io.block import BLOCK
 from pairscore.io.file import InputFile
 
-# What spreadsheets save, in the West, Central Europe, Russia, Turkey, Japan, China and Korea.
-_LEGACY = ("cp1252", "cp1250", "cp1251", "cp1254", "cp932", "euc_jp", "gb18030", "big5", "cp949")
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-# These cannot be judged line by line. They show in NUL bytes, or in an escape.
-_WHOLE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "iso2022_jp")
-_SIGN_OF_WHOLE = re.compile(rb"\0|\x1b\$")
+_ENCODINGS = (
+    *("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "iso2022_jp"),
+    # What spreadsheets save, in the West, Central Europe, Russia, Turkey, Japan, China and Korea.
+    *("cp1252", "cp1250", "cp1251", "cp1254", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
+)
+_NOT_ASCII_BASED = re.compile(rb"\0|\x1b\$")  # as in UTF-16, UTF-32 and ISO-2022
 _HEAD_BYTES = 1 << 16
 _SAMPLE_LINES = 2_000
-# To chardet, a lone ï or à in Western text looks a little more like Czech or Russian.
-_WEIGHTS = {"cp1250": 0.5, "cp1251": 0.5}
-# Nearly any bytes are text in these, and below this confidence they are no language.
-_WEAK = dict.fromkeys(("cp1250", "cp1251", "cp1254"), 0.03)
-_BETWEEN_CELLS = re.compile(rb'[\t\r\n,;"]+')  # no part of a character in any of the encodings
-_ASCII = bytes(range(128))
+_NO_LANGUAGE = 0.015  # chardet's confidence in a line of damaged bytes stays below this
 _WORD_BEYOND_ASCII = re.compile(r'[^\s,;"]{0,12}[^\0-\x7f][^\s,;"]{0,12}')
-
-
-class _Guess(NamedTuple):
-    codec: str | None
-    confidence: float
 
 
 def check_encoding(name: str) -> str:
@@ -52,54 +34,43 @@ def check_encoding(name: str) -> str:
 
 def detect_encoding(file: InputFile) -> str:
     """The file's codec, with a notice unless it is Unicode; or an error that names the flag."""
-    head = file.start(_HEAD_BYTES)
-    if marked := next(filter(head.startswith, _MARKS), None):
-        return _MARKS[marked]
-    if _SIGN_OF_WHOLE.search(head) and (codec := _guess(head, _WHOLE, file.name).codec):
-        return _announced(codec, head, file)
-
-    lines = _lines_beyond_ascii(file)
-    foreign = [line for line in lines if not _is_utf8(line)]
-    if 2 * len(foreign) <= len(lines):
-        return "utf-8"  # any other lines are damaged, and each gets a status
-    sample = _distinct_cells(foreign)
-    codec, confidence = _guess(sample, _LEGACY, file.name)
-    if codec is None:
-        raise PairscoreError(
-            f"{file.name} is not text in UTF-8 or another common encoding, nor a Parquet, Arrow "
-            "or .xlsx file. If it is text, name its --encoding, such as cp932 or mac_roman"
-        )
-    if len(foreign) == 1 and confidence < _WEAK.get(codec, 0):
-        return "utf-8"  # likewise: one line that reads like no language
-    return _announced(codec, sample, file)
-
-
-def _guess(sample: bytes, among: Sequence[str], name: str) -> _Guess:
+    if not (sample := _text_that_is_not_utf8(file)):
+        return "utf-8"
     import chardet
 
     if int(chardet.__version__.partition(".")[0]) < 7:  # installing lm-eval holds it back
         raise PairscoreError(
-            f"{name} is not plain UTF-8, and chardet {chardet.__version__} often guesses wrongly. "
-            "Name the --encoding, such as cp932 or cp1252, or run `pip install --upgrade chardet`"
+            f"{file.name} is not UTF-8, and guessing its encoding needs chardet 7. Name the "
+            "--encoding, such as utf-16 or cp932, or run `pip install --upgrade chardet`"
         )
-    found = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        include_encodings=among,
-        no_match_encoding=None,
-        compat_names=False,
+    guess = chardet.detect(
+        sample, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False
     )
-    guesses = (_Guess(each["encoding"], each["confidence"]) for each in found)
-    return max(guesses, key=lambda guess: guess.confidence * _WEIGHTS.get(guess.codec or "", 1))
-
-
-def _announced(codec: str, sample: bytes, file: InputFile) -> str:
+    if (codec := guess["encoding"]) is None:
+        raise PairscoreError(
+            f"{file.name} is not text in UTF-8 or another common encoding, nor a Parquet, Arrow "
+            "or .xlsx file. If it is text, name its --encoding, such as cp932 or mac_roman"
+        )
+    if sample.count(b"\n") <= 1 and guess["confidence"] < _NO_LANGUAGE:
+        return "utf-8"  # one damaged line, which gets a status
     if not codec.startswith("utf"):
         words = _WORD_BEYOND_ASCII.findall(sample[:_HEAD_BYTES].decode(codec, "replace"))
         word = max(words[:20], key=len, default="")
         message = f"read as {codec}, which gives {word!r}. If that is wrong, name the --encoding"
         file.notice(logging.WARNING, message)
     return codec
+
+
+def _text_that_is_not_utf8(file: InputFile) -> bytes:
+    """What to show chardet. It is empty for UTF-8, even with a few damaged lines."""
+    if _NOT_ASCII_BASED.search(head := file.start(_HEAD_BYTES)):
+        return head
+    lines = _lines_beyond_ascii(file)
+    invalid = [line for line in lines if not _is_utf8(line)]
+    if 2 * len(invalid) <= len(lines):
+        return b""
+    # chardet expects prose, and is misled by a label that is repeated down a column.
+    return b"".join({line.translate(None, bytes(range(128))): line for line in invalid}.values())
 
 
 def _lines_beyond_ascii(file: InputFile) -> list[bytes]:
@@ -114,13 +85,6 @@ def _lines_beyond_ascii(file: InputFile) -> list[bytes]:
                 lines += found
                 size += sum(map(len, found))
     return lines[:_SAMPLE_LINES]
-
-
-def _distinct_cells(lines: list[bytes]) -> bytes:
-    """chardet expects prose, and is misled by columns of ASCII and by a repeated label."""
-    cells = _BETWEEN_CELLS.split(b"".join(lines))
-    distinct = {cell.translate(None, _ASCII): cell for cell in cells if not cell.isascii()}
-    return b"\n".join(distinct.values()) + b"\n"
 
 
 def _is_utf8(line: bytes) -> bool:

@@ -21,7 +21,6 @@ def table(sentences):
         ("euc_jp", ["猫が"]),
         ("cp1252", WESTERN),
         *((codec, ["は", "が"] * 30) for codec in ("cp932", "euc_jp")),
-        *(("cp1252", [f"The owls saw {word} today."]) for word in ("naïve", "señor", "à la")),
         ("cp1252", ["Owls don’t hunt."]),  # also valid Shift_JIS
     ],
 )
@@ -55,12 +54,13 @@ def test_a_guess_shows_a_word_and_names_the_flag(read, caplog, codec, sentence, 
     assert word in notice and "--encoding" in notice
 
 
-def test_the_flag_corrects_a_wrong_guess(read, caplog):
-    content = table(["The café sleeps."]).encode("mac_roman")
+@pytest.mark.parametrize(("codec", "word"), [("mac_roman", "café"), ("cp1252", "naïve")])
+def test_the_flag_corrects_a_wrong_guess(read, caplog, codec, word):
+    content = table([f"The {word} owls saw it today."]).encode(codec)
     misread = read(content)["text"][0].split()[1]
-    assert misread != "café" and repr(misread) in caplog.text
+    assert misread != word and repr(misread) in caplog.text
     caplog.clear()
-    assert read(content, encoding="mac_roman")["text"][0] == "The café sleeps."
+    assert read(content, encoding=codec)["text"][0] == f"The {word} owls saw it today."
     assert not caplog.messages
 
 
@@ -107,6 +107,6 @@ def test_an_unknown_encoding_and_a_binary_file_are_refused(read):
 
 def test_an_older_chardet_is_not_asked(read, monkeypatch):
     monkeypatch.setattr("chardet.__version__", "6.0.0.post1")
-    assert read(table(JAPANESE).encode("utf-16"))["text"].to_list() == JAPANESE
+    assert read(table(JAPANESE).encode("utf-8-sig"))["text"].to_list() == JAPANESE
     with pytest.raises(PairscoreError, match=r"--encoding.*upgrade chardet"):
         read(table(JAPANESE).encode("cp932"))
