@@ -7,9 +7,9 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 
 from pairscore import PairscoreError, Scorer
-from pairscore.settings import Layout, Request
-from pairscore.stimuli.table import to_stimuli
+from pairscore.settings import Request
 from pairscore.tokens.chat import ChatTemplate
+from tests.scorer.stimuli.reading import stimuli
 from tests.tiny import Reference, byte_tokenizer, save_model
 from tests.tiny_japanese import piece_model, save_gpt2
 
@@ -66,7 +66,7 @@ def test_the_reply_alone_is_scored(folders, template, space):
 def test_shared_turns_pass_through_the_model_once(scorer):
 
     table = pl.DataFrame([{"context": DIALOGUE, "text": text} for text in "wxyz"])
-    batch = scorer._engine.prepare(to_stimuli(table, Layout(), None), Request(chat=True))
+    batch = scorer._engine.prepare(stimuli(table), Request(chat=True))
     assert batch.n_forward == batch.n_tokens // 4 - 1
 
 
@@ -103,7 +103,7 @@ def test_sentencepiece_reads_the_templates_special_tokens(tmp_path):
         Scorer(tmp_path)._engine,
     )
 
-    work = to_stimuli(pl.DataFrame({"context": ["猫が見た"], "text": ["雨を見た"]}), Layout(), None)
+    work = stimuli(pl.DataFrame({"context": ["猫が見た"], "text": ["雨を見た"]}))
     read, scored = engine.preview(work, Request(chat=True)).select("read", "scored").row(0)
     assert read == ["<s>", *own.encode("猫が見た", out_type=str), "</s>", "<s>"]
     assert scored == own.encode("雨を見た", out_type=str)

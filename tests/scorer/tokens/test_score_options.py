@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from pairscore import PairscoreError, Scorer
-from pairscore.settings import Layout, Request
-from pairscore.stimuli.table import to_stimuli
+from pairscore.settings import Request
+from tests.scorer.stimuli.reading import stimuli
 from tests.tiny import Reference
 
 TEXT = "Zebras sleep, the cat hunts."
@@ -211,7 +211,7 @@ def test_every_chunk_has_the_same_columns(scorer, counts, level):
         top_k=2,
         frequencies=None if level == "token" else counts,
     )
-    work = to_stimuli(pl.DataFrame({"regions": [["a", "b"], None]}), Layout(), None)
+    work = stimuli(pl.DataFrame({"regions": [["a", "b"], None]}))
     engine, schemas = scorer._engine, []
     for chunk in (work, work[1:], work[:0]):
         batch = engine.prepare(chunk, request)
