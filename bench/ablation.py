@@ -21,7 +21,8 @@ from pairscore.timing.race import Lane, interleave
 
 class _TorchHead:
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, **after: Any) -> None:
-        self.vocabulary, self._layer, self._after = len(weight), (weight, bias), after
+        self.vocabulary, self.arithmetic = len(weight), "float32"
+        self._layer, self._after = (weight, bias), after
 
     def __call__(self, hidden: torch.Tensor, *edges: Any) -> Any:
         return log_softmax_gather(
@@ -29,10 +30,12 @@ class _TorchHead:
         )
 
 
-def _without(settings: ModelSettings, fused_head: bool) -> Ours:
-    """pairscore with torch's linear layers, and perhaps torch's head."""
+def _hooked(settings: ModelSettings, fused_head: bool, packed_layers: bool) -> Ours:
+    """pairscore on transformers' own modules, perhaps with torch's head and linear layers."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch("pairscore.models.linear.HAS_AVX2", False))
+        stack.enter_context(mock.patch("pairscore.loaders.causal.arithmetics", return_value=[]))
+        if not packed_layers:
+            stack.enter_context(mock.patch("pairscore.models.linear.HAS_AVX2", False))
         if not fused_head:
             stack.enter_context(mock.patch("pairscore.models.readout.LinearHead", _TorchHead))
         return Ours(settings)
@@ -48,9 +51,10 @@ def ablate(model: str, share: float, repeats: int) -> dict[str, Any]:
     steps: dict[str, tuple[tuple[Any, ...], tuple[Any, ...]]] = {
         "padded batches": ((Padded, model), (rows, 8)),
         "+ length buckets": ((Padded, model), ([rows[i] for i in order], 8)),
-        "+ prefix tree": ((_without, settings, False), (table,)),
-        "+ fused head": ((_without, settings, True), (table,)),
-        "+ packed layers": ((Ours, settings), (table,)),
+        "+ prefix tree": ((_hooked, settings, False, False), (table,)),
+        "+ fused head": ((_hooked, settings, True, False), (table,)),
+        "+ packed layers": ((_hooked, settings, True, True), (table,)),
+        "+ our decoder": ((Ours, settings), (table,)),
     }
     with contextlib.ExitStack() as stack:
         lanes = {name: stack.enter_context(Lane(*build)) for name, (build, _) in steps.items()}
@@ -60,7 +64,7 @@ def ablate(model: str, share: float, repeats: int) -> dict[str, Any]:
         }
         timings, peak = interleave(runs, repeats), machine.peak_gflops(CPU, torch.float32)
         work, expected = (
-            lanes["+ packed layers"].call("work", table)[1],
+            lanes["+ our decoder"].call("work", table)[1],
             timings["padded batches"][1],
         )
         results = []

@@ -1,29 +1,83 @@
-"""GPU timings on GPT-2 124M with random weights. Needs no network, peers or polars."""
+"""The GPU's four speed targets, beside a tuned transformers loop. Needs no network or peers.
+
+Weights are random, and the jobs' tokenizer is a stand-in for GPT-2's. `--tiny` tries the benchmark
+itself on any device, with small models and few pairs.
+"""
 
 import functools
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
 import time
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
+import click
 import numpy as np
+import tokenizers
 import torch
 import transformers
 
 from bench.kernel_times import time_kernels
 from bench.workloads import topic_ids
+from pairscore.loaders.borrow import borrow
 from pairscore.loaders.causal import causal_model
-from pairscore.models.base import Model, ModelInfo, Wanted
+from pairscore.models.base import ModelInfo, Wanted
+from pairscore.models.decoder import Decoder
+from pairscore.models.device import choose_device, elapsed, upload
+from pairscore.models.tree import TreeModel
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.timing import figures, machine
-from pairscore.timing.race import interleave
 from pairscore.tokens.base import Tokenizer
 
 OUT = Path("out/bench/gpu.json")
+H200_GFLOPS = 763_000  # measured, in float16. On other cards the targets scale with that peak
+_LOOP_PAIRS, _LOOP_BATCHES = 2_000, (64, 256)
+_CONFIGS: dict[str, dict[str, Any]] = {
+    "GPT-2": {"model_type": "gpt2"},
+    "Llama-3.2-1B": {
+        "model_type": "llama",
+        "vocab_size": 128_256,
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 16,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "tie_word_embeddings": True,
+    },
+}
+_TINY = {"vocab_size": 2000, "hidden_size": 64, "num_hidden_layers": 1, "initializer_range": 0.1}
 
 
-def random_gpt2(config: Any, device: torch.device, dtype: torch.dtype) -> Any:
+@dataclass(frozen=True)
+class Case:
+    shape: str
+    dtype: str
+    pairs: int
+    target: float | None = None  # pairs a second on an H200
+
+
+_MODEL_STAGES = (
+    Case("GPT-2", "bfloat16", 24_000, 22_000),
+    Case("GPT-2", "float16", 24_000, 22_000),
+    Case("GPT-2", "float32", 8_000),
+    Case("Llama-3.2-1B", "bfloat16", 4_000, 2_600),
+)
+_JOBS = (Case("GPT-2", "float16", 10**6, 10**6 / 75), Case("GPT-2", "float32", 10**6, 10**6 / 170))
+
+
+def random_model(shape: str, device: torch.device, tiny: bool) -> Any:
+    config = transformers.AutoConfig.for_model(**_CONFIGS[shape])
+    if tiny:
+        config.update(_TINY | {"num_attention_heads": 8, "head_dim": 8, "intermediate_size": 64})
+    config.bos_token_id = config.eos_token_id = 0
     torch.manual_seed(0)
-    return transformers.GPT2LMHeadModel(config).to(device, dtype).eval().requires_grad_(False)
+    with device:
+        return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
 
 
 def _pairs(vocabulary: int, count: int) -> Sequences:
@@ -34,54 +88,177 @@ def _pairs(vocabulary: int, count: int) -> Sequences:
     return Sequences(ids, bounds_of(first + [len(text) for _, text in rows]), first)
 
 
-def time_model(config: Any, device: torch.device, dtype: torch.dtype, pairs: int) -> dict[str, Any]:
-    """The model's stage alone: in a job, tokenizing and planning overlap with it."""
-    fresh = functools.partial(random_gpt2, config, device, dtype)
-    info = ModelInfo(
-        "random GPT-2", config.to_json_string(), 0, config.n_positions, False, config.vocab_size
-    )
-    model: Model = causal_model(fresh(), fresh, info, cast(Tokenizer, None), None)
-    sequences = _pairs(config.vocab_size, pairs)
-    plan = model.plan(sequences, Wanted())
-
-    def run() -> tuple[float, np.ndarray]:
-        began = time.perf_counter()
-        logprob = model.run(plan, lambda share: None).logprob
-        return time.perf_counter() - began, logprob
-
-    run()
-    timing, logprob = interleave({"": run}, 3)[""]
-    plain, gaps = random_gpt2(config, device, torch.float32), []
-    for row in figures.evenly(len(sequences)):
-        low, high, first = *sequences.bounds[row : row + 2], sequences.first[row]
-        ids = torch.from_numpy(sequences.ids[low:high]).long().to(device)
-        right = (
-            plain(ids[None]).logits[0, first - 1 : -1].log_softmax(-1).gather(1, ids[first:, None])
+@torch.inference_mode()
+def tuned_loop(module: Any, sequences: Sequences, batch: int) -> np.ndarray:
+    """Each sentence's score by transformers: sorted batches, logits where needed, one sync."""
+    order = np.argsort(sequences.lengths, kind="stable")
+    sums = torch.zeros(len(order), dtype=torch.float64, device=module.device)
+    for start in range(0, len(order), batch):
+        chosen = order[start : start + batch]
+        some, _ = sequences.select(chosen)
+        place = np.arange(some.lengths.max())
+        is_token = place < some.lengths[:, None]
+        padded = np.zeros(is_token.shape, np.int64)  # on the right, so no mask is needed
+        padded[is_token] = some.ids
+        row, column = np.nonzero(is_token & (place >= some.first[:, None]))
+        ids, rows, columns, owners = (
+            upload(array, module.device) for array in (padded, row, column, chosen[row])
         )
-        gaps.append(abs(float(right.double().sum()) - logprob[low + first : high].sum(dtype=float)))
+        states = module.base_model(ids, use_cache=False).last_hidden_state[rows, columns - 1]
+        logprobs = module.lm_head(states).log_softmax(-1, dtype=torch.float32)
+        sums.index_add_(0, owners, logprobs.gather(1, ids[rows, columns, None])[:, 0].double())
+    return sums.cpu().numpy()
+
+
+def time_model_stage(exact: Any, dtype: torch.dtype, pairs: int) -> dict[str, Any]:
+    """From token ids to scores. In a job, tokenizing and planning overlap with this stage."""
+    device, vocabulary = exact.device, exact.config.vocab_size
+
+    def fresh() -> Any:
+        return borrow(exact, dtype=dtype)
+
+    info = ModelInfo("the random model", "random", 0, 1024, vocabulary=vocabulary)
+    model = causal_model(fresh(), fresh, info, cast(Tokenizer, None), None)
+    path = "fallback"
+    if isinstance(model, TreeModel) and isinstance(model.body, Decoder):
+        path = f"{model.body.arithmetic.name} decoder"
+    sequences = _pairs(vocabulary, pairs)
+    plan = model.plan(sequences, Wanted())
+    seconds = elapsed(lambda: model.run(plan, lambda share: None), device, 3)
+
+    sample = np.array(figures.evenly(len(sequences)))
+    logprob, bounds = model.run(plan, lambda share: None).logprob, sequences.bounds
+    starts = bounds[:-1] + sequences.first
+    ours = np.array([logprob[starts[i] : bounds[i + 1]].sum(dtype=float) for i in sample])
+    right = tuned_loop(exact, sequences.select(sample)[0], 1)
+
+    peer, (fewer, _) = fresh(), sequences.select(np.arange(2 * min(pairs, _LOOP_PAIRS)))
+    loops = [functools.partial(tuned_loop, peer, fewer, batch) for batch in _LOOP_BATCHES]
+    loop_seconds = min(elapsed(loop, device, 1) for loop in loops)
     return {
-        "contender": str(dtype),
-        **timing,
-        "pairs_per_s": pairs / timing["seconds"],
-        "tokens_per_s": len(sequences.ids) / timing["seconds"],
-        "largest_difference": max(gaps),
-        "peak_gflops": machine.peak_gflops(device, dtype),
+        "path": path,
+        "pairs_per_s": pairs / seconds,
+        "loop_pairs_per_s": len(fewer) / 2 / loop_seconds,
+        "largest_difference": float(np.abs(ours - right).max()),
     }
 
 
-def main() -> None:
-    if not torch.cuda.is_available():
+def save_job(folder: Path, module: Any, pairs: int) -> None:
+    """A model, a byte-level BPE in which made-up words are one token each, and two inputs."""
+    import polars as pl
+
+    from bench import scale
+    from pairscore.io.write import write_frames
+
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (5000, 5))
+    words = sorted({"".join(word) for word in letters[: module.config.vocab_size // 10]})
+    backend = tokenizers.ByteLevelBPETokenizer()
+    texts = [f"{word} {word}" for word in [*words, "is", "of"]]
+    backend.train_from_iterator(texts, module.config.vocab_size, 1, False, ["<|endoftext|>"])
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend._tokenizer, bos_token="<|endoftext|>"
+    ).save_pretrained(folder / "model")
+    module.save_pretrained(folder / "model")
+    for name, count in (("warm-up", min(pairs, 2_000)), ("timed", pairs)):
+        cuts = pairwise([*range(0, count, scale.STEP), count])
+        frames = (scale.pairs(pl.Series(words), low, high - low, True) for low, high in cuts)
+        write_frames(frames, folder / f"{name}.parquet", {}, overwrite=True)
+
+
+_JOB = """
+import json, sys, pairscore
+source, output, model, dtype = sys.argv[1:]
+done = pairscore.score_files(source, output, model, dtype=dtype, overwrite=True)
+print(json.dumps([done.seconds, done.phases, done.waited, done.unscored]))
+"""
+
+
+def time_job(folder: Path, name: str, dtype: str) -> dict[str, Any]:
+    """Parquet to Parquet in a new process, start-up included."""
+    paths = [folder / f"{name}.parquet", folder / "scores.parquet", folder / "model"]
+    began = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, "-c", _JOB, *map(str, paths), dtype])
+    seconds = time.perf_counter() - began
+    job_seconds, phases, waited, unscored = json.loads(printed)
+    if unscored:
+        raise SystemExit(f"The job left sentences unscored: {unscored}")
+    return {
+        "seconds": seconds,
+        "phases": {"imports": seconds - job_seconds, **phases},
+        "waited": waited,
+        "idle_share": sum(waited.values()) / (job_seconds - phases["loading"]),  # once loaded
+    }
+
+
+def _report(title: str, case: Case, found: dict[str, Any], speed: float | None) -> dict[str, Any]:
+    """Print one result. `speed` is this device's peak over an H200's, where targets apply."""
+    target = case.target * speed if case.target and speed else None
+    verdict = ""
+    if target:
+        verdict = f"; target {target:,.0f}, {'met' if found['pairs_per_s'] >= target else 'MISSED'}"
+    print(f"\n{title}, {case.shape}, {case.dtype}: {found['pairs_per_s']:,.0f} pairs/s{verdict}")
+    return {"shape": case.shape, "dtype": case.dtype, **found, "target_pairs_per_s": target}
+
+
+def _seconds_by_name(seconds: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
+
+
+def time_model_stages(device: torch.device, tiny: bool, speed: float | None) -> list[Any]:
+    results = []
+    for case in _MODEL_STAGES:
+        exact = random_model(case.shape, device, tiny)
+        found = time_model_stage(exact, getattr(torch, case.dtype), 6 if tiny else case.pairs)
+        results.append(_report("Model stage", case, found, speed))
+        print(f"  on the {found['path']}, within {found['largest_difference']:.1e} nats of float32")
+        print(f"  a tuned transformers loop: {found['loop_pairs_per_s']:,.0f} pairs/s")
+    return results
+
+
+def time_jobs(tiny: bool, speed: float | None) -> list[Any]:
+    results, pairs = [], 100 if tiny else _JOBS[0].pairs
+    with tempfile.TemporaryDirectory() as scratch:
+        save_job(Path(scratch), random_model("GPT-2", torch.device("cpu"), tiny), pairs)
+        for case in _JOBS:
+            first = time_job(Path(scratch), "warm-up", case.dtype)["seconds"]
+            found = time_job(Path(scratch), "timed", case.dtype)
+            found |= {"pairs": pairs, "pairs_per_s": pairs / found["seconds"], "warm_up_s": first}
+            results.append(_report("Whole job", case, found, speed))
+            phases, waited = _seconds_by_name(found["phases"]), _seconds_by_name(found["waited"])
+            print(f"  {pairs:,} pairs in {found['seconds']:.0f} s: {phases}")
+            print(f"  the loaded device sat idle {found['idle_share']:.0%} of the time: {waited}")
+            print(f"  before it, a small job that compiles and checks the kernels: {first:.0f} s")
+    return results
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(["models", "jobs", "kernels"]))
+@click.option("--tiny", is_flag=True, help="Only try the benchmark. Nothing is saved.")
+def main(parts: tuple[str, ...], tiny: bool) -> None:
+    device, parts = choose_device("auto"), parts or ("models", "jobs", "kernels")
+    if device.type != "cuda" and not tiny:
         print("There is no GPU here, so the GPU timings are not measured.")
         return
-    device, config = torch.device("cuda", 0), transformers.GPT2Config()
-    sizes = {torch.bfloat16: 12_000, torch.float16: 12_000, torch.float32: 2_000}
-    kernels = [time_kernels(device, dtype, 3) for dtype in sizes]
-    models = [time_model(config, device, dtype, pairs) for dtype, pairs in sizes.items()]
-    figures.save({**machine.describe(device), "kernels": kernels, "results": models}, OUT)
-    for report in kernels:
-        print(f"\n{report['dtype']}\n{figures.table(report['results'])}")
-    print(f"\n{figures.table(models)}")
-    print(f"At that rate a million pairs take {1e6 / models[0]['pairs_per_s']:.0f} s in bfloat16.")
+    transformers.logging.disable_progress_bar()
+    peak = None if tiny else machine.peak_gflops(device, torch.float16)
+    speed = peak and peak / H200_GFLOPS
+    report = {**machine.describe(device), "peak_gflops": peak}
+    if "models" in parts:
+        report["model_stages"] = time_model_stages(device, tiny, speed)
+    if "jobs" in parts and not importlib.util.find_spec("polars"):
+        print("\nWhole jobs need pairscore's other dependencies, such as polars: not measured.")
+    elif "jobs" in parts:
+        torch.cuda.empty_cache()  # the jobs size their packs by the memory that is free
+        report["jobs"] = time_jobs(tiny, speed)
+    if tiny:
+        return
+    figures.save(report, OUT)  # before the kernels, whose timings have no fallback
+    if "kernels" in parts:
+        dtypes = (torch.bfloat16, torch.float16, torch.float32)
+        kernels = [time_kernels(device, dtype, 3) for dtype in dtypes]
+        for one in kernels:
+            print(f"\nKernels, {one['dtype']}\n{figures.table(one['results'])}")
+        figures.save({**report, "kernels": kernels}, OUT)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 Queries, keys and values are read where they lie, such as in the rows that one product wrote.
 """
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -15,23 +16,44 @@ from pairscore.kernels.rows_triton import FUSED, Format, store_operand
 _LOG2_E = 1.4426950408889634  # scores are kept in bits, for exp2
 
 
-def launch(dtype: torch.dtype, size: int) -> dict[str, Any]:
-    """A program takes QUERIES rows of a block. It meets the block's own keys OWN at a time, and
-    then the ancestors' KEYS at a time.
+class Tiles(NamedTuple):
+    """A program takes some queries of a block, and meets its keys a few at a time."""
 
-    The first setting was the fastest on an H200. The others are for heads too large for it to
-    keep in registers.
-    """
-    wide = max(16, triton.next_power_of_2(size))
-    if wide <= (64 if dtype == torch.float32 else 128):
-        tiles = {"QUERIES": 64, "OWN": 64, "KEYS": 32, "num_warps": 4}
+    queries: int
+    own_keys: int  # at a time, of the block's own
+    keys: int  # at a time, of the ancestors'
+    warps: int
+
+
+_TIMED = Tiles(64, 64, 32, 4)  # the fastest on an H200
+
+
+def capability(device: torch.device) -> int:
+    """Such as 80 for an A100, and 90 for an H100. Triton's interpreter stands in for the latter."""
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
+    return 10 * major + minor
+
+
+@functools.cache
+def launch(dtype: torch.dtype, size: int, split: bool, capability: int) -> dict[str, Any]:
+    """The timed tiles wherever they fit the registers, and elsewhere smaller ones that do."""
+    wide, precision = max(16, triton.next_power_of_2(size)), "ieee"
+    if dtype != torch.float32:
+        if wide > 128:
+            tiles = Tiles(32, 16, 16, 8)
+        else:
+            tiles = _TIMED if capability == 90 or wide < 128 else Tiles(64, 32, 32, 4)
+    elif wide > 64 or capability < 80:
+        tiles = Tiles(32 if wide <= 128 else 16, 16, 16, 8)
     else:
-        tiles = {"QUERIES": 32, "OWN": 16, "KEYS": 16, "num_warps": 8}
-    # Six bfloat16 products give float32's accuracy on tensor cores. The interpreter has none.
-    on_tensor_cores = dtype == torch.float32 and not triton.knobs.runtime.interpret
-    precision = "bf16x6" if on_tensor_cores else "ieee"
-    shape = {"SIZE": size, "WIDE": wide, "BLOCK": BLOCK}
-    return {**shape, **tiles, "PRECISION": precision, "num_stages": 1, **FUSED}
+        tiles = _TIMED if capability == 90 and split else Tiles(64, 16, 16, 4)
+        # Six bfloat16 products give float32's accuracy on tensor cores. The interpreter has none.
+        precision = "ieee" if triton.knobs.runtime.interpret else "bf16x6"
+    return {
+        "SIZE": size, "WIDE": wide, "BLOCK": BLOCK, "PRECISION": precision,
+        "QUERIES": tiles.queries, "OWN": tiles.own_keys, "KEYS": tiles.keys,
+        "num_warps": tiles.warps, "num_stages": 1, **FUSED,
+    }  # fmt: skip
 
 
 @triton.jit
@@ -148,7 +170,8 @@ def attend(
     """`reference.tree_attention`, with the heads side by side in an operand."""
     q, k, v = map(_heads_side_by_side, (q, k, v))
     n, heads, size = q.shape
-    out, settings = form.empty(q, n, heads * size), launch(q.dtype, size)
+    out = form.empty(q, n, heads * size)
+    settings = launch(q.dtype, size, form.split, capability(q.device))
     with torch.cuda.device_of(q):  # Triton launches on the current device
         attention_kernel[(triton.cdiv(n, settings["QUERIES"]) * heads,)](
             q, k, v, out, *blocks, len(k) - n, len(k), blocks.above.shape[1],

@@ -15,7 +15,7 @@ from pairscore.kernels.gather_triton import FUSED, capped, member_bits
 from pairscore.kernels.reference import NO_EXTRAS, Extras, HeadScores
 
 SPLIT = 2048  # words of the vocabulary per program
-EDGE_LAUNCH = {"EDGES": 8, "TERMS": 256, "num_warps": 4, **FUSED}
+EDGE_LAUNCH = {"EDGES": 8, "TERMS": 256, "num_warps": 8, **FUSED}
 _LOG2_E = tl.constexpr(math.log2(math.e))
 _LOW = tl.constexpr(-1e30)  # stands for -infinity, whose differences would be NaN
 

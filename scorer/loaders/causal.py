@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 from pairscore.errors import PairscoreError
-from pairscore.loaders.borrow import borrow
 from pairscore.loaders.families import Reader
-from pairscore.loaders.probe import Unusable, arithmetics, make_probe, proven
+from pairscore.loaders.probe import DECODER_FAILED, Unusable, arithmetics, make_probe, proven
 from pairscore.loaders.source import brief
 from pairscore.models import device as devices
 from pairscore.models.arithmetic import Arithmetic
@@ -35,6 +34,10 @@ log = logging.getLogger("pairscore")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
+class _Foreign(Exception):
+    """The model has a part that the decoder lacks."""
+
+
 def causal_model(
     module: Any,
     fresh: Callable[[], Any],
@@ -42,36 +45,25 @@ def causal_model(
     tokenizer: Tokenizer,
     batch_tokens: int | None,
 ) -> Model:
-    """`module` is consumed. `fresh` loads another copy, should a failed attempt have changed it."""
+    """`module` is consumed. `fresh` loads another copy, should a failed attempt have changed it.
+
+    To keep a module, pass a `borrow` of it. The probe runs once for each `info.revision`,
+    architecture and device, so a model can be built again cheaply whenever its weights change.
+    """
     ways = _Ways(module, fresh, info, tokenizer, batch_tokens)
     for arithmetic in arithmetics(module):
         try:
             return ways.on_decoder(arithmetic)
+        except _Foreign as reason:
+            log.info("%s runs its own modules: %s.", info.name, reason)
+            break
         except Unusable as reason:
-            log.info("%s is not run by the %s decoder: %s.", info.name, arithmetic.name, reason)
+            log.warning(DECODER_FAILED, info.name, arithmetic.name, reason)
     try:
         return ways.with_hooks()
     except Unusable as reason:
         log.warning("%s is scored in plain batches, without prefix reuse: %s.", info.name, reason)
     return ways.in_plain_batches()
-
-
-def borrowed_causal_model(
-    module: Any, info: ModelInfo, tokenizer: Tokenizer, batch_tokens: int | None
-) -> Model:
-    """As `causal_model`, but `module` is left as it is. Call it again once the weights change.
-
-    The probe runs only on the first call for each `info.revision` and architecture.
-    """
-
-    def fresh() -> Any:
-        copy = borrow(module)
-        # transformers' default attention leaves Gemma 2's soft cap out.
-        if getattr(copy.config.get_text_config(), "attn_logit_softcapping", None):
-            copy.set_attn_implementation("eager")
-        return copy
-
-    return causal_model(fresh(), fresh, info, tokenizer, batch_tokens)
 
 
 class _Ways:
@@ -116,11 +108,11 @@ class _Ways:
     def on_decoder(self, arithmetic: Arithmetic[Any, Any]) -> Model:
         readout = self._intact()
         if isinstance(readout.head, LogitsHead):
-            raise Unusable("it computes its logits in a way of its own")
+            raise _Foreign("it computes its logits in a way of its own")
         try:
             reader = Reader(readout.module)
         except Exception as error:  # a refusal, or a part that this transformers keeps elsewhere
-            raise Unusable(brief(error)) from None
+            raise _Foreign(brief(error)) from None
 
         def build() -> Decoder[Any, Any]:
             self._changed = True

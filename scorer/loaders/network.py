@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pairscore.errors import PairscoreError
-from pairscore.loaders.probe import Unusable, arithmetics, make_probe, proven
+from pairscore.loaders.probe import DECODER_FAILED, Unusable, arithmetics, make_probe, proven
 from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.attention import AttentionBody
 from pairscore.models.decoder import Decoder
@@ -58,7 +58,7 @@ def body_of(
         try:
             return _on_decoder(network, arithmetic, tokens)
         except Unusable as reason:
-            log.info("%s is not run by the %s decoder: %s.", name, arithmetic.name, reason)
+            log.warning(DECODER_FAILED, name, arithmetic.name, reason)
     return AttentionBody(network, network.forward, tokens)
 
 

@@ -1,5 +1,6 @@
 """Checks at load time that a fast body gives a model's own hidden states, on the real device."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ from pairscore.models.tree import Body
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.plan.tree import build_tree, prefix_numbers, shortest_tree
 
+log = logging.getLogger("pairscore")
+DECODER_FAILED = "%s takes a slower path, as the %s decoder failed its check: %s."
 B = TypeVar("B", bound=Body)
 
 _USUAL_LENGTH = 32
@@ -136,7 +139,8 @@ def arithmetics(module: torch.nn.Module) -> list[Arithmetic[Any, Any]]:
         plain, split = GpuArithmetic(dtype, device), SplitArithmetic(device)
         if dtype == torch.float32 and _has_room_to_split(module, device) and split.pays():
             return [split, plain]
-    except (ImportError, torch.OutOfMemoryError):
+    except Exception as error:  # a Triton that does not fit this torch, or a full device
+        log.warning("pairscore's GPU kernels cannot be started: %s.", brief(error))
         return []
     return [plain]
 

@@ -64,6 +64,8 @@ class Decoder(Generic[Operand, Prepared]):
             mixed = cache.attend(number, qkv, layer.attention, rows if prunes else None)
             if prunes:
                 stream = stream.index_select(0, rows)
+                if not len(rows):
+                    return stream.to(ends.embedding.dtype)
             delta = ops.product(mixed, layer.out)
             if layer.after_attention:
                 delta = ops.normalize(delta, layer.after_attention)

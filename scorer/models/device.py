@@ -1,5 +1,6 @@
 """Choosing a device and its kernels, and working within its memory."""
 
+import contextlib
 import importlib.util
 import logging
 import time
@@ -105,7 +106,9 @@ def identity(device: torch.device) -> tuple[str, ...]:
     """What a check of the kernels on this device depends on."""
     kernels = backend(device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    compiler = "" if kernels == "torch" else importlib.import_module(kernels).__version__
+    compiler = ""
+    with contextlib.suppress(Exception):  # one that cannot be imported fails every check anyway
+        compiler = importlib.import_module(kernels).__version__
     return name, torch.__version__, kernels, compiler
 
 
@@ -118,23 +121,20 @@ def is_right_and_faster(
 ) -> bool:
     """Whether a kernel gives the simple path's results, and sooner, on this very device.
 
-    `key` is the kernel's name, then whatever else the verdict depends on. The verdict is cached.
+    `key` is the kernel's name, then whatever else the verdict depends on. The verdict is cached,
+    unless the kernel could not run: a missing compiler may yet be installed.
     """
     kernel_name = key[0]
 
     def check() -> bool:
-        expected = simple().float()
-        try:
-            largest_error = float((fast().float() - expected).abs().max())
-        except torch.OutOfMemoryError:
-            raise  # says nothing of the kernel, so no verdict is kept
-        except Exception as error:  # a compiler or launch failure, of any of Triton's types
-            log.info("The %s kernel does not run here (%s).", kernel_name, type(error).__name__)
-            return False
+        largest_error = float((fast().float() - simple().float()).abs().max())
         is_right = largest_error <= tolerance  # False for NaN
         return is_right and elapsed(fast, device) < elapsed(simple, device)
 
-    return cached_verdict((*key, *identity(device)), check)
-
-
-earns_its_place = is_right_and_faster
+    try:
+        return cached_verdict((*key, *identity(device)), check)
+    except torch.OutOfMemoryError:
+        raise  # says nothing of the kernel
+    except Exception as error:  # a compiler or launch failure, of any of Triton's types
+        log.info("The %s kernel does not run here (%s).", kernel_name, type(error).__name__)
+        return False

@@ -64,7 +64,13 @@ def pack_linears(module: nn.Module) -> LiveRows:
     parents = [
         (path, m) for path, m in module.named_modules() if next(m.children(), None) is not None
     ]
+    # peft's layers read their children's weights, so those children stay as they are.
+    adapters = tuple(
+        f"{path}." for path, m in parents if type(m).__module__.startswith("peft.tuners")
+    )
     for path, parent in parents:
+        if f"{path}.".startswith(adapters):
+            continue
         # An expert sees only its own tokens, so row numbers mean nothing to it.
         _swap_children(parent, LiveRows() if "expert" in path else live)
     return live

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import transformers
 
 from bench import gpu
 from pairscore.models import device as devices
@@ -11,18 +10,16 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 1.0)])
-def test_random_weights_match_their_own_forward(dtype, tolerance, monkeypatch, caplog):
-    monkeypatch.setattr(gpu.machine, "peak_gflops", lambda *_: 1.0)
-    config = transformers.GPT2Config(
-        vocab_size=300, n_embd=32, n_layer=2, n_head=2, initializer_range=0.2
-    )
-    assert 0 < gpu.time_model(config, DEVICE, dtype, pairs=12)["largest_difference"] < tolerance
-    assert "plain batches" not in caplog.text
+@pytest.mark.parametrize("shape", ["GPT-2", "Llama-3.2-1B"])
+def test_random_weights_match_the_transformers_loop(shape, dtype, tolerance):
+    found = gpu.time_model_stage(gpu.random_model(shape, DEVICE, tiny=True), dtype, pairs=6)
+    assert 0 < found["largest_difference"] < tolerance
+    assert ("decoder" in found["path"]) == (DEVICE.type == "cuda" or dtype == torch.float32)
 
 
 @pytest.mark.parametrize(
     ("error", "seconds", "verdict"),
-    [(0, 1, True), (0, 3, False), (1, 1, False), (torch.nan, 1, False), ("x", 1, False)],
+    [(0, 1, True), (0, 3, False), (1, 1, False), (torch.nan, 1, False)],
 )
 def test_a_kernel_must_be_right_and_faster_and_is_judged_once(
     error, seconds, verdict, monkeypatch, tmp_path
@@ -35,11 +32,19 @@ def test_a_kernel_must_be_right_and_faster_and_is_judged_once(
     assert devices.is_right_and_faster(("test",), None, None, 1e-3, DEVICE) == verdict
 
 
+def test_a_kernel_that_could_not_run_is_tried_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    simple, fast = lambda: torch.ones(2), lambda: torch.ones(2)
+    monkeypatch.setattr(devices, "elapsed", lambda work, _device: 1 if work is fast else 2)
+    assert not devices.is_right_and_faster(("test",), lambda: 1 / 0, simple, 1e-3, DEVICE)
+    assert devices.is_right_and_faster(("test",), fast, simple, 1e-3, DEVICE)
+
+
 def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):
     pytest.importorskip("triton")
     from pairscore.kernels.attention_triton import tree_attention
     from pairscore.kernels.reference import NO_EXTRAS
-    from pairscore.models.attention import _best_kernel
+    from pairscore.models.attention import Options, _best_kernel
     from pairscore.models.head import LinearHead
 
     monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
@@ -47,7 +52,7 @@ def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):
     times = iter([1, 2, 1, 2])
     monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
     qkv = [torch.zeros(5, heads, 16, device=DEVICE) for heads in (2, 1, 1)]
-    assert _best_kernel(qkv, (0.25, 9, None)) is tree_attention
+    assert _best_kernel(qkv, Options(0.25, 9, None)) is tree_attention
     assert LinearHead(torch.randn(200, 24, device=DEVICE), softcap=9.0).output.fusing_pays(
         NO_EXTRAS
     )

@@ -88,7 +88,7 @@ def assert_matches(body, module, tolerance=2e-5):
 
 
 def load(module):
-    return causal.borrowed_causal_model(module, INFO, None, 40)
+    return causal.causal_model(borrow(module), lambda: borrow(module), INFO, None, 40)
 
 
 def assert_scores_as_its_forward(model, module):
@@ -123,11 +123,25 @@ def test_the_float16_twin_is_close_and_leaves_its_model_exact(family):
         twin.reduced()
 
 
+@pytest.mark.parametrize("kernels", ["numba", "triton"])
+def test_a_pack_may_hold_no_node_that_predicts(kernels):
+    module = tiny("gpt2", num_hidden_layers=1, num_attention_heads=1)
+    arithmetic = Float32Arithmetic() if kernels == "numba" else gpu_arithmetic("float32")
+    assert_matches(decoder_of(module, arithmetic, tokens=2), module)
+
+
 def test_weights_saved_in_16_bits_take_no_more_memory_when_split():
     module = tiny("llama").bfloat16().float()
     body = decoder_of(module, gpu_arithmetic("split"))
     assert body.layers[0].out.weight.nbytes == module.model.layers[0].self_attn.o_proj.weight.nbytes
     assert_matches(body, module)
+
+
+def test_a_16_bit_model_runs_in_its_own_dtype_with_a_float32_stream():
+    module = tiny("llama")
+    assert_matches(
+        decoder_of(copy.deepcopy(module).half(), gpu_arithmetic("float16")), module, 2e-2
+    )
 
 
 def test_an_overflow_is_rerun_in_float32_but_shows_in_the_float16_twin():
@@ -200,11 +214,14 @@ def _broken(*_):
 
 
 @pytest.mark.parametrize("fault", [_broken, lambda self, x, layer: 0 * x @ torch.ones(32, 56)])
-def test_a_decoder_that_fails_or_is_wrong_gives_way_to_hooks_and_those_to_plain(fault, monkeypatch):
+def test_a_decoder_that_fails_or_is_wrong_gives_way_to_hooks_and_those_to_plain(
+    fault, monkeypatch, caplog
+):
     module = tiny("llama")
     monkeypatch.setattr(Float32Arithmetic, "activate", fault)
     model = load(module)
     assert isinstance(model.body, AttentionBody)
+    assert "takes a slower path" in caplog.text
     assert_scores_as_its_forward(model, module)
     monkeypatch.setattr(AttentionBody, "walk", _broken)
     model = load(module)

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 
 from pairscore import Scorer
+from pairscore.models.decoder import Decoder
 from tests.tiny import Reference
 
 ROWS = [
@@ -13,6 +15,13 @@ ROWS = [
     ("昨日、花瓶を割った。", "花瓶は部屋にあった。"),
     ("昨日、花瓶を割った。", "花瓶が部屋にあった。"),
 ]
+
+
+def skip_unless_at_hand(name):
+    try:
+        hf_hub_download(name, "model.safetensors")
+    except Exception as error:  # the hub's client has its own types, and its HTTP library's
+        pytest.skip(f"needs {name}, and the hub cannot be reached ({type(error).__name__})")
 
 
 # On pythia-70m, transformers' own float32 pass is up to 0.01 nats from its float64 pass.
@@ -25,10 +34,14 @@ ROWS = [
     ],
 )
 def test_matches_transformers(name, precision, caplog):
-    found = Scorer(name, batch_tokens=64).score([{"context": c, "text": t} for c, t in ROWS])
+    skip_unless_at_hand(name)
+    scorer = Scorer(name, batch_tokens=64)
+    assert isinstance(scorer._engine.model.body, Decoder)
+    found = scorer.score([{"context": c, "text": t} for c, t in ROWS])
     reference = Reference(name)
     reference.tokenizer.bos_token = "<|endoftext|>"  # SmolLM2's own is a turn marker
     reference.model.to(precision)
+    reference.tokenizer.bos_token = "<|endoftext|>"  # the Instruct model's own is a turn marker
     assert found["logprob"].to_list() == pytest.approx(
         [reference.score(t, c) for c, t in ROWS], abs=1e-3
     )
