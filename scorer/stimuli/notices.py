@@ -120,7 +120,13 @@ class Notices:
 
     def check_sentences(self, sentences: pl.DataFrame, place: Callable[[int], str]) -> None:
         """`place` says where in the input a row of these sentences lies."""
+        self._check_patterns(sentences, place)
+        self._check_words(sentences)
+
+    def _check_patterns(self, sentences: pl.DataFrame, place: Callable[[int], str]) -> None:
         texts = sentences["_text"]
+        if self._layout.word_rows or self._layout.choices:  # where these are ordinary words
+            texts = where(~texts.is_in(["true", "false"]), texts)
         # The sentences of an item repeat its context, which is looked at only once.
         repeated = where(sentences["_messages"].is_null(), sentences["_context"])
         changes = repeated.ne_missing(repeated.shift(fill_value=""))
@@ -134,6 +140,8 @@ class Notices:
                     self._counts[check.finding] += len(rows)
                     self._first_places.setdefault(check.finding, place(rows[0]))
 
+    def _check_words(self, sentences: pl.DataFrame) -> None:
+        texts = sentences["_text"]
         self._texts += texts.count()
         if self._all_lone_words:
             alone = sentences["_context"].count() == 0 and not texts.str.contains(r"\S\s+\S").any()

@@ -162,7 +162,7 @@ def test_a_word_without_an_item_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("table", "notice"),
     [
-        ({"word": list("abcd"), "item": [1, 1, 2, 2]}, None),
+        ({"word": ["So", "true", "Not", "false"], "item": [1, 1, 2, 2]}, None),
         ({"word": list("abcd"), "item": [1, 2, 1, 2]}, "reading order"),
         ({"word": list("aabb"), "item": [1] * 4}, "reading order"),
         ({"word": list("abcd"), "story": [1, 1, 2, 2]}, "all the words of an input are one text"),
