@@ -32,11 +32,6 @@ WORK_COLUMNS = tuple(WORK_SCHEMA)
 MAX_CHARACTERS = 1_000_000  # of a context and its text together, unless they are scored in windows
 
 
-def work_columns(rows: pl.DataFrame) -> pl.DataFrame:
-    """Exactly the work columns. Those that an earlier version did not stage are null."""
-    return pl.concat([pl.DataFrame(schema=WORK_SCHEMA), rows], how="diagonal").select(WORK_COLUMNS)
-
-
 def free_name(name: str, taken: Iterable[str]) -> str:
     """The name under which a user's column is kept, when we add one called `name`."""
     taken = set(taken)

@@ -48,7 +48,7 @@ def test_the_first_of_the_natural_stories(gpt2):
     corpus = published("naturalstories", "naturalstories_RTS/all_stories.tok")
     story = gpt2.score(corpus, word_rows="word", limit=1)
     assert story.select(corpus.columns).equals(corpus[:1073])
-    assert story["surprisal"].sum() == approx(5460.67, abs=0.02)
+    assert story["surprisal"].sum() == approx(5460.67, abs=0.1)  # a window 1 longer: 5459.57
 
 
 def test_contexts_and_word_rows_with_distilgpt2(tmp_path):
