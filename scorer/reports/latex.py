@@ -196,7 +196,7 @@ def _panels(columns: list[Column], font: Font) -> list[Panel]:
         if not fit([*labels, *groups[-1], column]):
             groups.append([])
         groups[-1].append(column)
-    panels = []
+    panels: list[Panel] = []
     for group in groups:
         filled = [row for row in rows if not panels or any(column.cells[row] for column in group)]
         panels.append(Panel(_fitted([*labels, *group], font), filled))

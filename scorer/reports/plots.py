@@ -44,7 +44,9 @@ def axis_of(findings: Findings, name: str) -> Axis | None:
         case "labels":
             return Axis(groups, "auc", "AUC", 0.5, is_share=True)
         case "versus":
-            return Axis([*groups, "against"], "difference", "difference in accuracy", 0)
+            pairs = findings.tables[name].select("model", "against").unique().rows()
+            who = ", {} − {}".format(*pairs[0]) if len(pairs) == 1 else ""
+            return Axis([*groups, "against"], "difference", f"difference in accuracy{who}", 0)
         case "delta":
             labels = findings.tables[name].columns
             return Axis(labels[: labels.index("n")], "delta", "change in preference", 0)

@@ -172,7 +172,7 @@ def _for_unscored(findings: Findings) -> Iterator[Remedy]:
         yield Remedy("--measure sum", "An empty region has a sum but no mean: try --measure sum.")
         return
     failed = frame.filter("_failed")
-    causes = failed["status"].drop_nulls().unique().sort() if "status" in failed.columns else []
+    causes = failed.get_column("status", default=pl.Series(["none"])).drop_nulls().unique().sort()
     flags = "`score --truncate` or `--stride`"
     yield Remedy(
         f"{flags}, if the texts were too long",

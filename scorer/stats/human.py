@@ -2,7 +2,7 @@
 
 import logging
 import string
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,8 +37,8 @@ def with_human(scores: StoredScores, question: Question) -> StoredScores:
     if question.labels:
         given["_acceptable"] = cells.acceptability(column(question.labels), where)
     if question.gold:
-        answers = _answers(table, column(question.gold)) if question.human is None else None
-        given["_gold"] = _gold(column(question.gold), question.conditions, answers, where)
+        own = table if question.human is None else None
+        given["_gold"] = _gold(column(question.gold), question.conditions, own, where)
     if question.human is None:
         frame = table.with_columns(**given)
     else:
@@ -61,39 +61,43 @@ def _read(question: Question) -> tuple[str, pl.DataFrame]:
     return where, cells.with_shields(table)
 
 
-def _answers(frame: pl.DataFrame, gold: pl.Series) -> pl.Series:
-    """For each row, the condition of its item whose text the gold label is."""
-    is_answer = frame["_text"].str.strip_chars() == cells.labels(gold, "the scores")
-    marked = frame.select("_id", _answer=pl.when(is_answer).then("_condition"))
-    return marked.select(pl.col("_answer").min().over("_id")).to_series()
-
-
 def _gold(
-    column: pl.Series, conditions: Sequence[str], answers: pl.Series | None, where: str
+    column: pl.Series, conditions: Sequence[str], scores: pl.DataFrame | None, where: str
 ) -> pl.Series:
-    """Each label's condition. The labels are all names, or all texts, or all choices' letters."""
-    text, choices = cells.labels(column, where), are_choices(conditions)
-    labels, exact = text.drop_nulls().unique(), set(conditions)
-    loose = {plain_name(name): name for name in conditions}
-    keys = cells.join_key(labels, where) if choices else labels
+    """Each label's condition, under the first reading that fits all the labels."""
+    text = cells.labels(column, where)
+    given = ~cells.is_missing(text)
+    for gold in _readings(text, conditions, scores):
+        if not (given & gold.is_null()).any():
+            return gold
+    row = (given & next(_readings(text, conditions, scores)).is_null()).arg_true()[0]
+    hint = ". Choices count from 0" if are_choices(conditions) else ""
+    raise PairscoreError(
+        f"{where}, data row {row + 1}: the gold label {text[row]!r:.40} is none of the "
+        f"conditions ({cells.listing(conditions)}){hint}"
+    )
+
+
+def _readings(
+    text: pl.Series, conditions: Sequence[str], scores: pl.DataFrame | None
+) -> Iterator[pl.Series]:
+    """The labels as conditions' names, as their texts in `scores`, and as choices' letters."""
+    labels, choices = text.drop_nulls().unique(), are_choices(conditions)
+    keys = cells.join_key(labels, "") if choices else labels
 
     def translated(found: Sequence[str | None]) -> pl.Series:
         names = dict(zip(labels, found, strict=True))
         return text.replace_strict(names, default=None, return_dtype=pl.String)
 
-    named = translated([key if key in exact else loose.get(plain_name(key)) for key in keys])
-    readings = [named] if answers is None else [named, answers]
+    exact, loose = set(conditions), {plain_name(name): name for name in conditions}
+    yield translated([key if key in exact else loose.get(plain_name(key)) for key in keys])
+    if scores is not None:
+        is_answer = scores["_text"].str.strip_chars() == text
+        marked = scores.select("_id", _answer=pl.when(is_answer).then("_condition"))
+        yield marked.select(pl.col("_answer").min().over("_id")).to_series()
     if choices:
         letters = dict(zip(string.ascii_uppercase, map(str, range(len(conditions))), strict=False))
-        readings.append(translated([letters.get(key.upper()) for key in keys]))
-    for gold in readings:
-        if (gold.is_not_null() | cells.is_missing(text)).all():
-            return gold
-    row = (named.is_null() & ~cells.is_missing(text)).arg_true()[0]
-    raise PairscoreError(
-        f"{where}, data row {row + 1}: the gold label {text[row]!r:.40} is none of the "
-        f"conditions ({cells.listing(conditions)})" + (". Choices count from 0" if choices else "")
-    )
+        yield translated([letters.get(key.upper()) for key in keys])
 
 
 def _refuse_conflicts(

@@ -42,7 +42,7 @@ class ScoreFile:
 
     def labels(self, name: str) -> pl.Series:
         column = self.column(name)
-        if isinstance(column.dtype, pl.List) and not column.dtype.inner.is_nested():  # type: ignore[union-attr]
+        if isinstance(column.dtype, pl.List) and not column.dtype.inner.is_nested():
             column = column.cast(pl.List(pl.String)).list.join("/")
         return cells.labels(column, self.where)
 
@@ -212,7 +212,9 @@ def _with_failures(frame: pl.DataFrame, sentence: Sequence[str], level: str) -> 
     """Only a unit without tokens may lack a score, or a first one, which has nothing before it."""
     missing, tokens = pl.col("_logprob").is_null(), pl.col("_tokens")
     excused = (tokens == 0).fill_null(False)
-    if level in ("word", "token") and frame["_logprob"].has_nulls():
+    # Our own `n_tokens` counts scored tokens, so a word with some and no score was scored in part.
+    own_words = level == "word" and {"status", "n_tokens"} <= set(frame.columns)
+    if level in ("word", "token") and not own_words and frame["_logprob"].has_nulls():
         first = pl.col("_index") == pl.col("_index").min().over(sentence)
         excused |= (first & (tokens.fill_null(1) == 1)).fill_null(False)
     counted = tokens.fill_null(1) if level == "token" else tokens

@@ -89,7 +89,7 @@ def _matches(entrants: list[Entrant]) -> Iterator[tuple[Entrant, Entrant]]:
 
     def accuracy(model: str) -> float:
         margins = pl.concat(entrant.items["_margin"] for entrant in models[model][order[model][-1]])
-        return (margins > 0).sum() / max(margins.count(), 1)
+        return int((margins > 0).sum()) / max(margins.count(), 1)
 
     pairs = list(combinations(models, 2))
     if len(models) > MAX_MODELS:

@@ -11,6 +11,7 @@ from scipy import stats as scipy_stats
 
 from pairscore import PairscoreError, Scorer
 from pairscore.stats import compare
+from tests.scorer.stimuli.test_published import published
 from tests.scores import pair_scores, run, sentence_scores, unit_scores
 
 CRITICAL = {
@@ -82,6 +83,25 @@ def test_bad_places(words, place, options, message):
 def test_a_critical_word_needs_word_scores():
     with pytest.raises(PairscoreError, match="--level word"):
         compare(pair_scores([1], place=1), at="place")
+
+
+def test_the_means_of_the_sap_benchmark():
+    """From the authors' own word surprisals, which the scorer's tests hold ours to."""
+    theirs = published("sapbenchmark", "Surprisals/data/gpt2/items_ClassicGP.gpt2.csv")
+    names = {"word_pos": "index", "sum_surprisal_base2": "surprisal"}
+    found = compare(theirs.drop("token").rename(names), at="disambPosition_0idx", at_base=0)
+    expected = {"MVRR_AMB": 16.768, "NPS_AMB": 14.311, "NPZ_AMB": 17.466}
+    expected |= {"MVRR_UAMB": 13.940, "NPS_UAMB": 11.959, "NPZ_UAMB": 10.556}
+    assert dict(found["means"].select("condition", "surprisal").rows()) == approx(
+        expected, abs=5e-4
+    )
+    assert found["means"]["n"].to_list() == [24] * 6
+
+
+def test_a_first_word_that_was_scored_in_part_leaves_its_sentence_out(tiny_model):
+    pair = {"sentence_good": ["a cat", "zq cat"], "sentence_bad": ["a cats", "zq cats"]}
+    scores = Scorer(tiny_model, device="cpu", bos="none").score(pair, level="word")
+    assert compare(scores)["items"]["status"].to_list() == ["ok", "unscored"]
 
 
 @pytest.mark.parametrize("column", ["region", "input_region"])
