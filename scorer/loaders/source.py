@@ -31,9 +31,13 @@ class Source:
     @property
     def location(self) -> dict[str, Any]:
         """The arguments that point transformers' `from_pretrained` at these very files."""
+        folder = self.path
+        if self.offline and "config.json" not in self.files:
+            # transformers 5.17 would take the absent file for one that it cannot download.
+            folder = _cache_folder(self.name) / "snapshots" / self.revision
         return {
-            "pretrained_model_name_or_path": self.path or self.name,
-            "revision": None if self.path else self.revision,
+            "pretrained_model_name_or_path": folder or self.name,
+            "revision": None if folder else self.revision,
             "local_files_only": self.offline,
         }
 

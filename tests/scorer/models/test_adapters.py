@@ -59,6 +59,12 @@ def test_an_adapter_alone_and_in_a_trainers_checkpoint(base, adapter, caplog):
     assert revision(adapter) == before
 
 
+def test_in_16_bits_the_adapter_runs_beside_the_weights(base, adapter):
+    found = scores(adapter, dtype="bfloat16")
+    assert found == pytest.approx(adapted_scores(base, adapter, TEXTS), abs=0.3)
+    assert found != pytest.approx(scores(base, dtype="bfloat16"), abs=0.3)
+
+
 def test_an_adapter_beside_its_base_is_applied_to_those_weights(base, adapter):
     right = adapted_scores(base, adapter, TEXTS)
     change_config(adapter, base_model_name_or_path="/a/folder/on/another/machine")
@@ -133,7 +139,7 @@ def test_an_adapter_that_cannot_be_applied(adapter, damage, message):
 def test_another_tokenizer(base, tiny_model, tmp_path):
     for file in base.glob("tokenizer*"):
         file.unlink()
-    with pytest.raises(PairscoreError, match="lacks its tokenizer.*--tokenizer"):
+    with pytest.raises(PairscoreError, match=r"lacks its tokenizer.*--tokenizer"):
         Scorer(base)
     reference = Reference(tiny_model)
     assert scores(base, tokenizer=tiny_model) == pytest.approx(

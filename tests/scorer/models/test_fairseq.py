@@ -11,7 +11,7 @@ import torch
 from pairscore import PairscoreError, Scorer
 from pairscore.loaders.load import load_model
 from pairscore.settings import ModelSettings
-from pairscore.tokens.morphemes import tagger
+from pairscore.tokens.mecab import tagger
 from tests.data import public_data
 from tests.tiny_fairseq import checkpoint_of, ids_of, save_folder, token_logprobs
 

@@ -132,6 +132,11 @@ def test_wrappers_for_training_are_seen_through():
     assert scores(Scorer(wrapped, tokenizer=tokenizer, device="cpu")) == right
 
 
+def test_a_peft_model_shares_prefixes(caplog):
+    Scorer(with_lora(random_model("llama")), tokenizer=byte_tokenizer())
+    assert "plain batches" not in caplog.text
+
+
 def test_a_hook_added_between_calls_acts_as_in_the_models_own_forward():
     model, tokenizer = random_model("llama"), byte_tokenizer()
     scorer = Scorer(model, tokenizer=tokenizer)

@@ -14,6 +14,7 @@ from pairscore.models.linear import pack_linears
 from pairscore.plan.masks import plan_masks
 from pairscore.plan.sequences import Sequences
 from pairscore.tokens.cloze import find_slots
+from tests.hub import hub_model
 from tests.tiny import MASKED_FAMILIES, Reference, save_model, unigram_tokenizer
 from tests.tiny_japanese import RINNA, piece_model
 from tests.tiny_trees import sequences_of
@@ -37,7 +38,7 @@ def plain_pll(reference, context, text, within_word):
 @pytest.mark.parametrize("method", ["pll", "pll-word"])
 @pytest.mark.parametrize("family", [*MASKED_FAMILIES, "google-bert/bert-base-cased"])
 def test_pseudo_log_likelihood(tmp_path, family, method, caplog):
-    name = family if "/" in family else save_model(family, tmp_path)
+    name = hub_model(family) if "/" in family else save_model(family, tmp_path)
     rows = [
         ("", "The traveler lost the souvenir."),
         ("", "The traveler lost a souvenir."),

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
 
 from pairscore import Scorer
 from pairscore.models.decoder import Decoder
+from tests.hub import hub_model
 from tests.tiny import Reference
 
 ROWS = [
@@ -15,13 +15,6 @@ ROWS = [
     ("昨日、花瓶を割った。", "花瓶は部屋にあった。"),
     ("昨日、花瓶を割った。", "花瓶が部屋にあった。"),
 ]
-
-
-def skip_unless_at_hand(name):
-    try:
-        hf_hub_download(name, "model.safetensors")
-    except Exception as error:  # the hub's client has its own types, and its HTTP library's
-        pytest.skip(f"needs {name}, and the hub cannot be reached ({type(error).__name__})")
 
 
 # On pythia-70m, transformers' own float32 pass is up to 0.01 nats from its float64 pass.
@@ -34,12 +27,10 @@ def skip_unless_at_hand(name):
     ],
 )
 def test_matches_transformers(name, precision, caplog):
-    skip_unless_at_hand(name)
-    scorer = Scorer(name, batch_tokens=64)
+    scorer = Scorer(hub_model(name), batch_tokens=64)
     assert isinstance(scorer._engine.model.body, Decoder)
     found = scorer.score([{"context": c, "text": t} for c, t in ROWS])
     reference = Reference(name)
-    reference.tokenizer.bos_token = "<|endoftext|>"  # SmolLM2's own is a turn marker
     reference.model.to(precision)
     reference.tokenizer.bos_token = "<|endoftext|>"  # the Instruct model's own is a turn marker
     assert found["logprob"].to_list() == pytest.approx(
