@@ -16,7 +16,7 @@ from pairscore.settings import ModelSettings
 from pairscore.timing import machine
 from pairscore.timing.contenders import Ours
 from pairscore.timing.figures import figures, largest_difference
-from pairscore.timing.race import Lane, interleave
+from pairscore.timing.race import ContenderProcess, interleave
 
 
 class _TorchHead:
@@ -57,19 +57,24 @@ def ablate(model: str, share: float, repeats: int) -> dict[str, Any]:
         "+ our decoder": ((Ours, settings), (table,)),
     }
     with contextlib.ExitStack() as stack:
-        lanes = {name: stack.enter_context(Lane(*build)) for name, (build, _) in steps.items()}
+        processes = {
+            name: stack.enter_context(ContenderProcess(*build))
+            for name, (build, _) in steps.items()
+        }
         runs = {
-            name: functools.partial(lanes[name].call, "score", *args)
+            name: functools.partial(processes[name].call, "score", *args)
             for name, (_, args) in steps.items()
         }
         timings, peak = interleave(runs, repeats), machine.peak_gflops(CPU, torch.float32)
         work, expected = (
-            lanes["+ our decoder"].call("work", table)[1],
+            processes["+ our decoder"].call("work", table)[1],
             timings["padded batches"][1],
         )
         results = []
         for name, (timing, scores) in timings.items():
             right = [expected[i] for i in order] if "buckets" in name else expected
             gap = {"largest_difference": largest_difference(scores, right)}
-            results.append({"contender": name, **figures(lanes[name], timing, work, peak), **gap})
+            results.append(
+                {"contender": name, **figures(processes[name], timing, work, peak), **gap}
+            )
     return {"model": model, "share": share, "peak_gflops": peak, "work": work, "results": results}

@@ -97,7 +97,9 @@ def _launch_layer(shape: Shape, dtype: torch.dtype, form: Format) -> None:
     if shape.rotated:
         cos = torch.ones(_ROWS, shape.rotated // 2)
         norm = torch.ones(shape.head_norm) if shape.head_norm else None
-        rows_triton.rotate(qkv.flatten(1), blocks.depth, (cos, cos), *counts[:2], norm, norm, 1e-6)
+        rows_triton.rotate(
+            qkv.flatten(1), blocks.depth, (cos, cos), shape.heads, shape.kv_heads, norm, norm, 1e-6
+        )
     q, k, v = qkv.split(counts, 1)
     attention_triton.attend(q, k, v, blocks, 0.125, shape.window, shape.softcap, form)
 

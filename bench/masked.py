@@ -11,7 +11,7 @@ from bench import workloads
 from pairscore.settings import ModelSettings
 from pairscore.timing.contenders import Ours
 from pairscore.timing.figures import figures, largest_difference
-from pairscore.timing.race import Lane, interleave
+from pairscore.timing.race import ContenderProcess, interleave
 
 MODEL = "google-bert/bert-base-cased"
 
@@ -49,21 +49,23 @@ class MaskedCopies:
 def time_masked(repeats: int) -> dict[str, Any]:
     texts = [text for _, text in workloads.blimp(30)]
     with contextlib.ExitStack() as stack:
-        lanes = {
-            "pairscore": stack.enter_context(Lane(Ours, ModelSettings(MODEL, device="cpu"))),
-            "masked copies": (plain := stack.enter_context(Lane(MaskedCopies))),
+        processes = {
+            "pairscore": stack.enter_context(
+                ContenderProcess(Ours, ModelSettings(MODEL, device="cpu"))
+            ),
+            "masked copies": (plain := stack.enter_context(ContenderProcess(MaskedCopies))),
         }
         batch = min((16, 64, 256), key=lambda size: plain.call("score", texts[:20], size)[0])
         arguments = {"pairscore": (texts,), "masked copies": (texts, batch)}
         runs = {
-            name: functools.partial(lane.call, "score", *arguments[name])
-            for name, lane in lanes.items()
+            name: functools.partial(process.call, "score", *arguments[name])
+            for name, process in processes.items()
         }
-        timings, work = interleave(runs, repeats), lanes["pairscore"].call("work", texts)[1]
+        timings, work = interleave(runs, repeats), processes["pairscore"].call("work", texts)[1]
         results = [
             {
                 "contender": name,
-                **figures(lanes[name], timing, work, 1.0),
+                **figures(processes[name], timing, work, 1.0),
                 "times_ours": timing["seconds"] / timings["pairscore"][0]["seconds"],
                 "largest_difference": largest_difference(scores, timings["masked copies"][1]),
             }

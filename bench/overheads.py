@@ -16,7 +16,7 @@ from bench import workloads
 from pairscore.settings import ModelSettings
 from pairscore.timing import machine
 from pairscore.timing.contenders import Ours
-from pairscore.timing.race import Lane, interleave
+from pairscore.timing.race import ContenderProcess, interleave
 
 _BARE = """
 import csv, sys, torch
@@ -110,8 +110,8 @@ def measure_memory(model: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         transformers.GPT2LMHeadModel(config).save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        with Lane(_Growth, ModelSettings(folder, device="cpu")) as lane:
+        with ContenderProcess(_Growth, ModelSettings(folder, device="cpu")) as process:
             return {
-                "added_mb": lane.call("added_mb", texts)[1],
-                "work": lane.call("work", texts)[1],
+                "added_mb": process.call("added_mb", texts)[1],
+                "work": process.call("work", texts)[1],
             }

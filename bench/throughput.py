@@ -20,7 +20,7 @@ from pairscore.settings import ModelSettings
 from pairscore.timing import machine
 from pairscore.timing.contenders import Fast, Ours, Reference
 from pairscore.timing.figures import evenly, figures, flipped_verdicts, largest_difference
-from pairscore.timing.race import Lane, interleave
+from pairscore.timing.race import ContenderProcess, interleave
 
 CPU = torch.device("cpu")
 OURS, FAST = "pairscore", "pairscore-fast"
@@ -58,28 +58,32 @@ def best_batch(seconds: Callable[[int], float], first: int) -> int:
 
 def _search(peer: str, model: str, rows: Rows) -> int:
     """In a process of its own, so that a size which loses does not count as the peer's memory."""
-    with Lane(PEERS[peer], model) as lane:
-        return best_batch(lambda size: lane.call("score", rows, size)[0], PEERS[peer].first_batch)
+    with ContenderProcess(PEERS[peer], model) as process:
+        return best_batch(
+            lambda size: process.call("score", rows, size)[0], PEERS[peer].first_batch
+        )
 
 
 def _start_rivals(
     race: Race, stack: contextlib.ExitStack
-) -> tuple[dict[str, Lane], dict[str, str]]:
-    """A lane for each rival that can run the model, and each other one's reason."""
-    lanes, reasons = {}, {}
+) -> tuple[dict[str, ContenderProcess], dict[str, str]]:
+    """A process for each rival that can run the model, and each other one's reason."""
+    processes, reasons = {}, {}
     for name in race.rivals:
         if name == FAST:
-            lanes[name] = stack.enter_context(Lane(Fast, ModelSettings(race.model, device="cpu")))
+            processes[name] = stack.enter_context(
+                ContenderProcess(Fast, ModelSettings(race.model, device="cpu"))
+            )
             continue
         try:
             if issubclass(PEERS[name], CTranslate2):
                 CTranslate2.converted(race.model)
-            lanes[name] = stack.enter_context(Lane(PEERS[name], race.model))
+            processes[name] = stack.enter_context(ContenderProcess(PEERS[name], race.model))
         except ImportError:
             raise
         except Exception as error:  # a peer that cannot run this model fails in its own way
             reasons[name] = brief(error)
-    return lanes, reasons
+    return processes, reasons
 
 
 def _in_own_order(order: list[int], run: Callable[[], tuple[float, Any]]) -> tuple[float, Any]:
@@ -94,24 +98,29 @@ def _sample_of_fast(rows: Rows) -> Rows:
 
 
 def _one_workload(
-    race: Race, name: str, rows: Rows, order: list[int], lanes: Mapping[str, Lane], reference: Lane
+    race: Race,
+    name: str,
+    rows: Rows,
+    order: list[int],
+    processes: Mapping[str, ContenderProcess],
+    reference: ContenderProcess,
 ) -> list[dict[str, Any]]:
     """Each contender's timing and errors. `order` sorts the rows by length, for the peers."""
     table, ordered = as_table(rows), [rows[i] for i in order]
-    runs, batches = {OURS: functools.partial(lanes[OURS].call, "score", table)}, {}
-    if FAST in lanes and len(rows) >= MIN_FAST_ROWS:  # with fewer, it runs float32
-        runs[FAST] = functools.partial(lanes[FAST].call, "score", table)
+    runs, batches = {OURS: functools.partial(processes[OURS].call, "score", table)}, {}
+    if FAST in processes and len(rows) >= MIN_FAST_ROWS:  # with fewer, it runs float32
+        runs[FAST] = functools.partial(processes[FAST].call, "score", table)
         runs[_SAMPLE] = functools.partial(
-            lanes[OURS].call, "score", as_table(_sample_of_fast(rows))
+            processes[OURS].call, "score", as_table(_sample_of_fast(rows))
         )
-    for peer in [contender for contender in lanes if contender in PEERS]:
+    for peer in [contender for contender in processes if contender in PEERS]:
         batches[peer] = race.batches.get((name, peer)) or _search(peer, race.model, ordered)
-        score = functools.partial(lanes[peer].call, "score", ordered, batches[peer])
+        score = functools.partial(processes[peer].call, "score", ordered, batches[peer])
         runs[peer] = functools.partial(_in_own_order, order, score)
     timings = interleave(runs, race.repeats)
     sample_timing, _ = timings.pop(_SAMPLE, ({}, None))
 
-    sequences = lanes[OURS].call("sequences", table)[1]
+    sequences = processes[OURS].call("sequences", table)[1]
     checked = list(evenly(len(rows)))[: 4 if name == "long" else None]
     expected = reference.call("score", [sequences[i] for i in checked])[1]
     our_timing, exact = timings[OURS]
@@ -130,7 +139,7 @@ def _one_workload(
             "flipped": flipped_verdicts(table["item"], scores, exact),
         }
         if contender == FAST:
-            record = lanes[FAST].call("record")[1]
+            record = processes[FAST].call("record")[1]
             result["rescored_share"] = record["rescored_share"]
             result |= {"sample_seconds": sample_timing["seconds"], "fast": record}
         results.append(result)
@@ -142,22 +151,26 @@ def run_race(race: Race) -> dict[str, Any]:
     settings, results, work = ModelSettings(race.model, device="cpu"), [], {}
     with contextlib.ExitStack() as stack:
         # Compiling and checking, which only a first run does, must not count as start-up.
-        with Lane(Fast if FAST in race.rivals else Ours, settings):
+        with ContenderProcess(Fast if FAST in race.rivals else Ours, settings):
             pass
-        ours, reference = (stack.enter_context(Lane(kind, settings)) for kind in (Ours, Reference))
+        ours, reference = (
+            stack.enter_context(ContenderProcess(kind, settings)) for kind in (Ours, Reference)
+        )
         rivals, cannot_run = _start_rivals(race, stack)
-        lanes, peak = {OURS: ours, **rivals}, machine.peak_gflops(CPU, torch.float32)
+        processes, peak = {OURS: ours, **rivals}, machine.peak_gflops(CPU, torch.float32)
         for name in race.workloads:
             click.echo(f"{race.model}: {name}", err=True)
             rows = workloads.workload(name, tokenizer, race.share)
             work[name] = ours.call("work", as_table(rows))[1]
-            results += _one_workload(race, name, rows, by_length(rows, tokenizer), lanes, reference)
+            results += _one_workload(
+                race, name, rows, by_length(rows, tokenizer), processes, reference
+            )
             peak = max(peak, machine.peak_gflops(CPU, torch.float32))
         for result in results:
             contender, its_work = result["contender"], work[result["workload"]]
             if contender in _REDUCED:  # the peak is float32's
                 its_work = {**its_work, "operations": None}
-            result |= figures(lanes[contender], result, its_work, peak)
+            result |= figures(processes[contender], result, its_work, peak)
     return {
         "model": race.model,
         "share": race.share,

@@ -86,11 +86,11 @@ def add_norm(
     """As `norm_cpu.add_norm`, but the result is an operand."""
     rows, width = stream.shape
     out = form.empty(stream, rows, width)
-    parts = (part is not None for part in (delta, gain, shift))
+    add, norm, centre = (part is not None for part in (delta, gain, shift))
     with torch.cuda.device_of(stream):  # Triton launches on the current device
         add_norm_kernel[(rows,)](
             stream, delta, gain, shift, out, float(eps),
-            **add_norm_launch(width, *parts, split=form.split),
+            **add_norm_launch(width, add, norm, centre, form.split),
         )  # fmt: skip
     return out
 

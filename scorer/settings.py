@@ -102,10 +102,11 @@ def take_models(options: dict[str, Any]) -> tuple[ModelSettings, ...]:
             raise PairscoreError(f"the {what} {repeated[0]!r} is given twice")
     options["model"] = models[0]
     shared = take(ModelSettings, options)
+    every_revision: Sequence[str | None] = revisions or (None,)
     return tuple(
         dataclasses.replace(shared, model=model, name=name, revision=revision)
         for model, name in zip_longest(models, names)
-        for revision in revisions or [None]
+        for revision in every_revision
     )
 
 

@@ -134,7 +134,8 @@ class Reader:
         if len(stacks) != 1 or not type(stacks[0]).__module__.startswith("transformers.models."):
             raise NotImplementedError("its family is not among the decoder's")
         self._stack: Any = stacks[0]
-        self._family, self._config = FAMILIES[type(self._stack).__name__], self._stack.config
+        self._config: Any = self._stack.config
+        self._family = FAMILIES[type(self._stack).__name__]
         self._rotations: dict[str, Rotation] = {}
         self._refuse_variants()
 

@@ -126,14 +126,3 @@ class SentenceMaker:
             return nulls(sentences.height)
         sizes = sentences.select(pl.sum_horizontal(both.str.len_chars())).to_series()
         return where(sizes > MAX_CHARACTERS, f"over {MAX_CHARACTERS:,} characters")
-
-
-def to_stimuli(
-    frame: pl.DataFrame, layout: Layout, separator: str | None, *, source: str = "table"
-) -> pl.DataFrame:
-    """The earlier form of `StimulusReader.read_table`, for the modules that still call it."""
-    from pairscore.settings import Request
-    from pairscore.stimuli.reader import StimulusReader
-
-    stimuli = StimulusReader(layout, Request(), separator).read_table(frame)
-    return stimuli.rows.drop("_row").hstack(stimuli.work)

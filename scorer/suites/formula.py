@@ -77,7 +77,7 @@ class _Build(lark.Transformer):
         if _is_truth(left) != logical or _is_truth(right) != logical:
             needs = "comparison" if logical else "number"
             raise PairscoreError(f"'{symbol}' at column {symbol.column} needs a {needs} each side")
-        depth = 1 + max(getattr(side, "depth", 0) for side in (left, right))
+        depth = 1 + max(side.depth if isinstance(side, Operation) else 0 for side in (left, right))
         if depth > _MAX_DEPTH:
             raise PairscoreError(f"it is more than {_MAX_DEPTH} operations deep")
         return Operation(str(symbol), left, right, depth)

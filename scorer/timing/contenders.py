@@ -1,4 +1,4 @@
-"""pairscore itself, and the plain reference, in the form that a `Lane` runs."""
+"""pairscore itself, and the plain reference, in the form that a `ContenderProcess` runs."""
 
 import contextlib
 from typing import Any

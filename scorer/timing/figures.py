@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pairscore.files import atomic_write
-from pairscore.timing.race import Lane
+from pairscore.timing.race import ContenderProcess
 
 FORMAT_VERSION = 1
 SAMPLE = 48  # sentences compared with the reference
@@ -63,7 +63,10 @@ def flipped_verdicts(
 
 
 def figures(
-    lane: Lane, timing: Mapping[str, float], work: Mapping[str, Any], peak_gflops: float
+    process: ContenderProcess,
+    timing: Mapping[str, float],
+    work: Mapping[str, Any],
+    peak_gflops: float,
 ) -> dict[str, Any]:
     """A pair is two sentences. The share of the peak counts only what the tree needs."""
     seconds, operations = timing["seconds"], work["operations"]
@@ -72,8 +75,8 @@ def figures(
         "pairs_per_s": work["sentences"] / 2 / seconds,
         "tokens_per_s": work["tokens"] / seconds,
         "share_of_peak": operations and operations / 1e9 / seconds / peak_gflops,
-        "peak_memory_mb": lane.peak_memory_mb(),
-        "startup_s": lane.startup_s,
+        "peak_memory_mb": process.peak_memory_mb(),
+        "startup_s": process.startup_s,
     }
 
 

@@ -17,7 +17,7 @@ from pairscore.stimuli.reader import StimulusReader
 from pairscore.timing import machine
 from pairscore.timing.contenders import Fast, Ours, Reference
 from pairscore.timing.figures import evenly, figures, flipped_verdicts, largest_difference
-from pairscore.timing.race import Lane, interleave
+from pairscore.timing.race import ContenderProcess, interleave
 
 
 def first_items(
@@ -41,14 +41,14 @@ def first_items(
     )
 
 
-def _has_own_forward(settings: ModelSettings, ours: Lane) -> bool:
+def _has_own_forward(settings: ModelSettings, ours: ContenderProcess) -> bool:
     files = locate(settings).files
     return (
         "config.json" in files and "pairscore.json" not in files and not ours.call("is_masked")[1]
     )
 
 
-def _scored_alone(ours: Lane, table: pl.DataFrame) -> dict[int, float | None]:
+def _scored_alone(ours: ContenderProcess, table: pl.DataFrame) -> dict[int, float | None]:
     """The rows of some items, each item scored by itself."""
     items = table["item"].unique(maintain_order=True)
     some = items.gather(list(evenly(len(items)))).implode()
@@ -66,18 +66,18 @@ def time_own_data(
 ) -> dict[str, Any]:
     device = choose_device(settings.device)
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(Lane(Ours, settings, chat))
+        ours = stack.enter_context(ContenderProcess(Ours, settings, chat))
         work = ours.call("work", table)[1]
         if not work["sentences"]:
             raise PairscoreError("no sentence of the input can be scored; see `pairscore score`")
         peak = machine.peak_gflops(device, getattr(torch, settings.dtype))
         runs = {"pairscore": lambda: ours.call("score", table)}
         if fast:
-            reduced = stack.enter_context(Lane(Fast, settings, chat))
+            reduced = stack.enter_context(ContenderProcess(Fast, settings, chat))
             runs["fast"] = lambda: reduced.call("score", table)
         own_forward = _has_own_forward(settings, ours)
         if own_forward:
-            reference = stack.enter_context(Lane(Reference, settings))
+            reference = stack.enter_context(ContenderProcess(Reference, settings))
             scorable = list(ours.call("sequences", table)[1].items())
             sample = dict(scorable[place] for place in evenly(len(scorable)))
             runs["reference"] = lambda: reference.call("score", list(sample.values()))

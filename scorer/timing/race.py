@@ -28,7 +28,7 @@ def _memory() -> float:
     return peak_memory_mb()
 
 
-class Lane:
+class ContenderProcess:
     """A process that holds `factory(*args)`. Start-up covers Python, imports and the model."""
 
     def __init__(self, factory: Callable[..., Any], *args: Any) -> None:

@@ -43,7 +43,7 @@ class Gigatoken:
         with self._lock:
             if self._seen > _CACHE_BYTES:
                 self._tokenizer, self._seen = self._load(), 0
-            self._seen += np.count_nonzero(text >= 0x80) + int(_ASCII_WEIGHT * len(text))
+            self._seen += int(np.count_nonzero(text >= 0x80) + _ASCII_WEIGHT * len(text))
             found = self._tokenizer.encode_batch(ak.Array(strings)).layout
         return Tokens(found.content.data.view(np.int32), found.offsets.data, None)
 

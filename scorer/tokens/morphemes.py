@@ -8,7 +8,6 @@ import polars as pl
 from pairscore.kernels.jit import kernel
 from pairscore.tokens.characters import Characters
 from pairscore.tokens.mecab import LONGEST, parse
-from pairscore.tokens.mecab import tagger as tagger
 from pairscore.tokens.traced import Traced
 
 _SENTENCE_END = r"([ぁ-ゖァ-ヺ一-鿿])。([ぁ-ゖァ-ヺ一-鿿])"  # a full stop between kana or kanji

@@ -11,7 +11,7 @@ from bench.throughput import best_batch
 from bench.verdicts import check_verdicts
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.timing.figures import flipped_verdicts
-from tests.lanes import LaneInThisProcess
+from tests.contenders import ContenderInThisProcess
 
 
 @pytest.mark.parametrize("fastest", [1, 2, 8, 16, 256])
@@ -66,7 +66,7 @@ def made_up_blimp(monkeypatch):
 
 @pytest.mark.skipif(not INSTRUCTIONS, reason="needs AVX2")
 def test_a_race_compares_the_same_rows(tiny_model, made_up_blimp, monkeypatch):
-    monkeypatch.setattr(throughput, "Lane", LaneInThisProcess)
+    monkeypatch.setattr(throughput, "ContenderProcess", ContenderInThisProcess)
     monkeypatch.setattr(throughput, "PEERS", {"right": Padded, "wrong": _Contrary})
     monkeypatch.setattr(throughput.machine, "peak_gflops", lambda *_: 1.0)
     rivals, batches = (

@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pairscore import PairscoreError, Scorer
 from pairscore.io import read_results
-from pairscore.settings import Layout
+from pairscore.settings import Layout, Request
 from pairscore.stats import compare
-from pairscore.stimuli.table import to_stimuli
+from pairscore.stimuli.reader import StimulusReader
 from pairscore.suites import run_suites
 from pairscore.suites.running import read_suites, stimuli
 from tests.data import public_data
@@ -46,7 +46,7 @@ def make_suite(*items, formulas=("(3;%a%) > (3;%b%)",), name="s", metric="sum"):
 
 def texts(sources, separator=None):
     table = stimuli(read_suites(sources, "all"), separator)
-    return to_stimuli(table, Layout(), separator)["text"].to_list()
+    return StimulusReader(Layout(), Request(), separator).read_table(table).rows["text"].to_list()
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from pairscore.cli import main
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
-from tests.lanes import LaneInThisProcess
+from tests.contenders import ContenderInThisProcess
 
 RELEASED = Path(__file__).parents[2] / "release" / "samples" / "bench.json"
 
@@ -51,7 +51,7 @@ def test_bench_reports_on_the_users_own_file(tiny_model, tmp_path, monkeypatch):
 @pytest.mark.skipif(not INSTRUCTIONS, reason="needs AVX2")
 def test_bench_gives_fast_a_row_of_its_own(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("pairscore.timing.machine.peak_gflops", lambda *_: 100.0)
-    monkeypatch.setattr("pairscore.timing.own_data.Lane", LaneInThisProcess)
+    monkeypatch.setattr("pairscore.timing.own_data.ContenderProcess", ContenderInThisProcess)
     lines = [f"the cat {number};{number} owls hunt" for number in range(140)]
     (source := tmp_path / "pairs.dat").write_text("\n".join(["first;second", *lines]))
     options = ["--fast", "--format", "csv", "--delimiter", ";", "--repeats", "1", "--device", "cpu"]

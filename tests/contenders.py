@@ -1,10 +1,10 @@
-"""A `timing.race.Lane` that spares a test the start of another process."""
+"""A `timing.race.ContenderProcess` that spares a test the start of another process."""
 
 import contextlib
 import time
 
 
-class LaneInThisProcess(contextlib.nullcontext):
+class ContenderInThisProcess(contextlib.nullcontext):
     startup_s = 0.0
 
     def __init__(self, factory, *args):
