@@ -13,6 +13,7 @@ from pairscore.experiments.crowd import mace
 from pairscore.experiments.crowd.files import read_columns, refuse, refuse_blanks
 from pairscore.experiments.crowd.tasks import Key
 from pairscore.experiments.topic.votes import COUNTS, LABELS
+from pairscore.settings import Dialect
 
 log = logging.getLogger("pairscore")
 
@@ -28,10 +29,10 @@ _SPELLINGS = {
 _SESSION = pl.when(pl.col("setting") == "A").then(pl.lit("A")).otherwise(pl.lit("C+S+A, S+A"))
 
 
-def read(paths: Sequence[Path], key: Key, encoding: str | None = None) -> pl.DataFrame:
+def read(paths: Sequence[Path], key: Key, dialect: Dialect | None = None) -> pl.DataFrame:
     """`worker`, `choice`, `session` and the key's columns, one row for each answer that counts."""
     columns = ("worker", "question", "answer")
-    frame = pl.concat(read_columns(path, columns, encoding=encoding) for path in paths)
+    frame = pl.concat(read_columns(path, columns, (), dialect) for path in paths)
     refuse_blanks(frame, columns[:2])
     # Without case, width, spaces, quotation marks, or the explanation in parentheses.
     spelling = (pl.col("answer").str.normalize("NFKC").str.to_lowercase()).str.replace_all(

@@ -17,16 +17,15 @@ WHERE = "_where"
 
 
 def read_columns(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), encoding: str | None = None
+    path: Path, required: Sequence[str], optional: Sequence[str], dialect: Dialect | None
 ) -> pl.DataFrame:
     """These columns as trimmed text, null where blank or absent, and `WHERE` for messages."""
     frames = []
     hint = HeaderHint(wanted=(tuple(required),), optional=tuple(optional))
-    with open_input(path, Dialect(encoding=encoding), hint) as source:
+    with open_input(path, dialect or Dialect(), hint) as source:
         for block in source.blocks():
-            where = f"{source.name}, {source.unit} " + pl.Series(block.lines).cast(pl.String)
-            for at in block.faults.is_not_null().arg_true().head(1):
-                raise PairscoreError(f"{where[at]}: {block.faults[at]}")
+            source.require_sound(block)
+            where = f"{source.name}, {source.unit} " + block.lines.cast(pl.String)
             columns = {
                 name: _column(block.frame, name, name in required, source.name)
                 for name in (*required, *optional)

@@ -8,19 +8,20 @@ from pairscore.experiments.crowd.files import read_columns, refuse, refuse_blank
 from pairscore.experiments.topic.dataset import Dataset
 from pairscore.experiments.topic.instances import SCHEMA, SETTINGS, blanked
 from pairscore.experiments.topic.votes import COUNTS
+from pairscore.settings import Dialect
 
 _REQUIRED = ("item", "s_ha", "s_ga", "argument", "original", "mentions")
 
 
-def read_instances(path: Path) -> pl.DataFrame:
-    frame = _instances(read_columns(path, (*_REQUIRED, "context"), ["corpus"]), path)
+def read_instances(path: Path, dialect: Dialect | None = None) -> pl.DataFrame:
+    frame = _instances(read_columns(path, (*_REQUIRED, "context"), ["corpus"], dialect), path)
     refuse(frame, ~pl.col("item").is_first_distinct(), "the item {item!r} occurs twice")
     return frame.select(SCHEMA.names())
 
 
-def read_dataset(path: Path) -> Dataset:
+def read_dataset(path: Path, dialect: Dialect | None = None) -> Dataset:
     """What `pairscore reproduce import` wrote: a row for each instance and setting."""
-    frame = read_columns(path, (*_REQUIRED, "context", "setting", *COUNTS), ["corpus"])
+    frame = read_columns(path, (*_REQUIRED, "context", "setting", *COUNTS), ["corpus"], dialect)
     frame = _instances(frame, path)
     refuse_blanks(frame, ("setting", *COUNTS))
     known = pl.col("setting").is_in(SETTINGS)

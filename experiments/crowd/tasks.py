@@ -15,6 +15,7 @@ from pairscore.experiments.crowd.files import WHERE, read_columns, refuse, refus
 from pairscore.experiments.topic.instances import SCHEMA, blanked
 from pairscore.experiments.topic.votes import LABELS
 from pairscore.files import atomic_write
+from pairscore.settings import Dialect
 
 FORMAT = 1
 QUESTIONS, KEY = "questions.csv", "key.json"
@@ -32,9 +33,9 @@ class Key:
     instances: pl.DataFrame
 
 
-def read_validation(path: Path) -> pl.DataFrame:
+def read_validation(path: Path, dialect: Dialect | None = None) -> pl.DataFrame:
     """Questions with one right answer. Only those with an `argument` serve the setting A."""
-    frame = read_columns(path, ("context", "sentence", "answer"), ["argument"])
+    frame = read_columns(path, ("context", "sentence", "answer"), ["argument"], dialect)
     refuse_blanks(frame, ("context", "sentence", "answer"))
     blanks = pl.col("sentence").str.count_matches(BLANK)
     refuse(frame, blanks != 1, f"the sentence needs one blank, written {BLANK}")

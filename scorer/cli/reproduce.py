@@ -2,15 +2,17 @@
 
 import logging
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
+from pairscore.cli.dialect import dialect_options
+from pairscore.cli.help import Decorator, stacked
 from pairscore.errors import PairscoreError
 from pairscore.experiments.profiles import PROFILES
+from pairscore.settings import SETTINGS, Dialect
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,7 +23,6 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
-_SETTINGS = ("C+S+A", "S+A", "A")
 
 
 def _names(
@@ -114,7 +115,7 @@ def instances_(folders: tuple[Path, ...], out: Path | None, overwrite: bool) -> 
 @click.option(
     "--setting",
     "settings",
-    type=click.Choice(_SETTINGS),
+    type=click.Choice(SETTINGS),
     multiple=True,
     help="May be repeated. [default: all three]",
 )
@@ -128,6 +129,7 @@ def instances_(folders: tuple[Path, ...], out: Path | None, overwrite: bool) -> 
 )
 @click.option("--validation", type=_FILE, help="Validation questions. [default: bundled ones]")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@dialect_options
 def export(
     instances: Path,
     out: Path,
@@ -136,19 +138,22 @@ def export(
     page_size: int,
     validation: Path | None,
     seed: int,
+    dialect: Dialect,
 ) -> None:
     """Write the fill-in task: questions.csv for the workers, and key.json for you."""
     import random
 
     from pairscore.experiments.crowd import judgments, tasks
 
-    frame = judgments.read_instances(instances)
+    frame = judgments.read_instances(instances, dialect)
     if sample is not None:
         if sample > frame.height:
             raise PairscoreError(f"--sample is {sample}, but {instances} has {frame.height} rows")
         frame = frame[sorted(random.Random(seed).sample(range(frame.height), sample))]
-    checks = tasks.read_validation(validation or tasks.BUNDLED_VALIDATION)
-    chosen = [setting for setting in _SETTINGS if setting in (settings or _SETTINGS)]
+    checks = tasks.read_validation(
+        validation or tasks.BUNDLED_VALIDATION, dialect if validation else None
+    )
+    chosen = [setting for setting in SETTINGS if setting in (settings or SETTINGS)]
     pages = tasks.make_pages(frame, checks, chosen, page_size, seed)
     tasks.write(out, pages, frame)
     log.info(
@@ -157,13 +162,12 @@ def export(
     )
 
 
-def _answer_options(drop: float) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    options = (
+def _answer_options(drop: float) -> Decorator:
+    return stacked(
         click.argument("export_folder", type=_FOLDER),
         click.argument("files", nargs=-1, required=True, type=_FILE, metavar="ANSWERS..."),
         click.option("-o", "--out", type=_NEW_FILE, help="[default: standard output]"),
         click.option("--overwrite", is_flag=True, help="Replace the output."),
-        click.option("--encoding", help="Of the answers. [default: detected]"),
         click.option(
             "--min-validation",
             type=click.FloatRange(0, 1),
@@ -181,13 +185,6 @@ def _answer_options(drop: float) -> Callable[[Callable[..., None]], Callable[...
         click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
     )
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
 
 def _log_workers(workers: "pl.DataFrame") -> None:
     for (session,), part in workers.group_by("session", maintain_order=True):
@@ -198,12 +195,13 @@ def _log_workers(workers: "pl.DataFrame") -> None:
 
 @reproduce.command()
 @_answer_options(drop=0.2)
+@dialect_options
 def screen(
     export_folder: Path,
     files: tuple[Path, ...],
     out: Path | None,
     overwrite: bool,
-    encoding: str | None,
+    dialect: Dialect,
     **rules: Any,
 ) -> None:
     """List the workers of a trial task, and which of them qualify."""
@@ -211,7 +209,7 @@ def screen(
     from pairscore.io import check_output, write_results
 
     check_output(out, files, overwrite)
-    given = answers.read(files, tasks.read_key(export_folder), encoding)
+    given = answers.read(files, tasks.read_key(export_folder), dialect)
     workers = answers.rate_workers(given, **rules)
     _log_workers(workers)
     write_results(workers, out, rules, overwrite=overwrite)
@@ -226,12 +224,13 @@ def screen(
     show_default=True,
     help="Drop an instance with fewer votes than this in any setting.",
 )
+@dialect_options
 def import_(
     export_folder: Path,
     files: tuple[Path, ...],
     out: Path | None,
     overwrite: bool,
-    encoding: str | None,
+    dialect: Dialect,
     min_votes: int,
     **rules: Any,
 ) -> None:
@@ -241,7 +240,7 @@ def import_(
 
     check_output(out, files, overwrite)
     key = tasks.read_key(export_folder)
-    given = answers.read(files, key, encoding)
+    given = answers.read(files, key, dialect)
     workers = answers.rate_workers(given, **rules)
     _log_workers(workers)
     votes = answers.count_votes(given, workers, key, min_votes)

@@ -188,6 +188,23 @@ def test_answers_as_people_save_them(task, tmp_path, encoding, edit):
     assert len(edited.stdout.splitlines()) == 17
 
 
+@pytest.mark.parametrize("command", ["screen", "import"])
+def test_answers_take_the_dialect_flags(task, tmp_path, command):
+    folder, questions = task
+    clean = write_answers(tmp_path / "clean.csv", honest(questions, 6))
+    (tmp_path / "a.dat").write_text(clean.read_text("utf-8").replace(",", "^"), "euc_jp")
+    flags = ("--input-format", "csv", "--delimiter", "^", "--encoding", "euc_jp")
+    edited = reproduce(command, folder, tmp_path / "a.dat", *flags)
+    assert edited.stdout == reproduce(command, folder, clean).stdout
+
+
+def test_the_flags_of_export_leave_the_bundled_questions_alone(instance_file, tmp_path):
+    (tmp_path / "a.csv").write_text(instance_file.read_text("utf-8").replace(",", "^"), "cp932")
+    flags = ("--delimiter", "^", "--encoding", "cp932")
+    reproduce("export", tmp_path / "a.csv", "-o", tmp_path / "task", *flags)
+    assert "手紙" in (tmp_path / "task/questions.csv").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
