@@ -1,4 +1,4 @@
-"""Which encoding a text file is in. Unless it is UTF-8, chardet says."""
+"""Which encoding a text file is in. Unless it is UTF-8 or has a byte-order mark, chardet says."""
 
 import codecs
 import logging
@@ -13,14 +13,41 @@ _ENCODINGS = (
     # What spreadsheets save, in the West, Central Europe, Russia, Turkey, Japan, China and Korea.
     *("cp1252", "cp1250", "cp1251", "cp1254", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
+_BYTE_ORDER_MARKS = {  # UTF-32's come first, since one of them begins with one of UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
 _NOT_ASCII_BASED = re.compile(rb"\0|\x1b\$")  # as in UTF-16, UTF-32 and ISO-2022
+_LATIN = ("cp1252", "cp1250", "cp1254")  # these share many letters, and are easily confused
 _HEAD_BYTES = 1 << 16
 _SAMPLE_LINES = 2_000
 _NO_LANGUAGE = 0.015  # chardet's confidence in a line of damaged bytes stays below this
 _WORD_BEYOND_ASCII = re.compile(r'[^\s,;"]{0,12}[^\0-\x7f][^\s,;"]{0,12}')
 
 
-def check_encoding(name: str) -> str:
+def choose_encoding(file: InputFile, named: str | None) -> str:
+    """The file's codec. Unicode outranks `--encoding`, which may be meant for another table."""
+    codec = _check_encoding(named) if named else None
+    start = file.start(4)
+    for mark, marked in _BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            return marked
+    if codec is None:
+        return _detect_encoding(file)
+    if not codecs.lookup(codec).name.startswith("utf"):
+        lines = _lines_beyond_ascii(file)
+        if lines and all(map(_is_utf8, lines)):
+            word = _telling_word(b"".join(lines), "utf-8")
+            message = f"it is valid UTF-8, which gives {word!r}, so it is not read as {named}"
+            file.notice(logging.WARNING, message)
+            return "utf-8"
+    return codec
+
+
+def _check_encoding(name: str) -> str:
     """The codec for a name that the user gave."""
     try:
         b"\0\0\0\0".decode(name, "replace")
@@ -32,7 +59,7 @@ def check_encoding(name: str) -> str:
     return "cp932" if codecs.lookup(name).name == "shift_jis" else name
 
 
-def detect_encoding(file: InputFile) -> str:
+def _detect_encoding(file: InputFile) -> str:
     """The file's codec, with a notice unless it is Unicode; or an error that names the flag."""
     if not (sample := _text_that_is_not_utf8(file)):
         return "utf-8"
@@ -41,7 +68,7 @@ def detect_encoding(file: InputFile) -> str:
     if int(chardet.__version__.partition(".")[0]) < 7:  # installing lm-eval holds it back
         raise PairscoreError(
             f"{file.name} is not UTF-8, and guessing its encoding needs chardet 7. Name the "
-            "--encoding, such as utf-16 or cp932, or run `pip install --upgrade chardet`"
+            "--encoding, such as cp932 or cp1252, or run `pip install --upgrade chardet`"
         )
     guess = chardet.detect(
         sample, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False
@@ -54,11 +81,21 @@ def detect_encoding(file: InputFile) -> str:
     if sample.count(b"\n") <= 1 and guess["confidence"] < _NO_LANGUAGE:
         return "utf-8"  # one damaged line, which gets a status
     if not codec.startswith("utf"):
-        words = _WORD_BEYOND_ASCII.findall(sample[:_HEAD_BYTES].decode(codec, "replace"))
-        word = max(words[:20], key=len, default="")
+        word = _telling_word(sample, codec)
         message = f"read as {codec}, which gives {word!r}. If that is wrong, name the --encoding"
         file.notice(logging.WARNING, message)
     return codec
+
+
+def _telling_word(sample: bytes, codec: str) -> str:
+    """A word that shows whether the codec is right. `café` reads the same in several."""
+
+    def other_readings(word: str) -> int:
+        written = word.encode(codec, "replace")
+        return sum(written.decode(other, "replace") != word for other in _LATIN)
+
+    words = _WORD_BEYOND_ASCII.findall(sample[:_HEAD_BYTES].decode(codec, "replace"))
+    return max(words, key=lambda word: (other_readings(word), len(word)), default="")
 
 
 def _text_that_is_not_utf8(file: InputFile) -> bytes:

@@ -10,7 +10,7 @@ from pairscore.errors import PairscoreError
 from pairscore.io.arrow import arrow_blocks, arrow_record
 from pairscore.io.block import Block
 from pairscore.io.delimited import delimited_blocks
-from pairscore.io.encoding import check_encoding, detect_encoding
+from pairscore.io.encoding import choose_encoding
 from pairscore.io.file import InputFile, extension
 from pairscore.io.header import HeaderHint
 from pairscore.io.jsonl import is_array, jsonl_blocks
@@ -69,9 +69,7 @@ def own_text_reader(file: InputFile, record: Record) -> Reader | None:
 
 
 def text_reader(file: InputFile, dialect: Dialect, hint: HeaderHint) -> Reader:
-    text = Text(
-        file, check_encoding(dialect.encoding) if dialect.encoding else detect_encoding(file)
-    )
+    text = Text(file, choose_encoding(file, dialect.encoding))
     kind = dialect.format or EXTENSIONS.get(extension(file.name))
     guessing = kind in (None, "txt") and not dialect.format
     head = [line for line in text.head if line.strip()]

@@ -69,6 +69,18 @@ def test_unicode_gets_no_notice(read, caplog, codec):
     assert read(table(JAPANESE).encode(codec)).height == 3 and not caplog.messages
 
 
+@pytest.mark.parametrize("named", ["cp1252", "cp932"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_flag_for_another_table_does_not_garble_unicode(read, caplog, codec, named):
+    assert read(table(WESTERN).encode(codec), encoding=named)["text"].to_list() == WESTERN
+    assert (f"not read as {named}" in caplog.text) == (codec == "utf-8")
+
+
+def test_the_word_in_the_notice_is_one_that_a_wrong_guess_would_spoil(read, caplog):
+    read(table(["El niño pidió información."]).encode("cp1252"))
+    assert "gives 'ni" in caplog.text
+
+
 def test_a_header_is_the_only_sign_among_numbers(read):
     content = "被験者,item,setting,評定\n" + "".join(f"{n},1,C+S+A,7\n" for n in range(150))
     assert read(content.encode("cp932")).columns[:4] == ["被験者", "item", "setting", "評定"]
@@ -107,6 +119,7 @@ def test_an_unknown_encoding_and_a_binary_file_are_refused(read):
 
 def test_an_older_chardet_is_not_asked(read, monkeypatch):
     monkeypatch.setattr("chardet.__version__", "6.0.0.post1")
-    assert read(table(JAPANESE).encode("utf-8-sig"))["text"].to_list() == JAPANESE
+    for codec in ("utf-8", "utf-8-sig", "utf-16"):
+        assert read(table(JAPANESE).encode(codec))["text"].to_list() == JAPANESE
     with pytest.raises(PairscoreError, match=r"--encoding.*upgrade chardet"):
         read(table(JAPANESE).encode("cp932"))
