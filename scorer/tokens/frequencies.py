@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,11 +13,18 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.io import read_table
+from pairscore.io.archive import split_path
+from pairscore.io.cells import to_text
 from pairscore.io.header import HeaderHint
+from pairscore.names import plain_name
+from pairscore.settings import Dialect
 
 _COUNT_NAMES = ("count", "frequency", "freq", "freqcount")
+_MAY_BE_THOUSANDS = r"^(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"  # as 998 beside 1.002
+_HINT = HeaderHint(tuple(("word", name) for name in _COUNT_NAMES))
 # For these wordfreq would split a word again, by analysers that it does not install.
 _ANALYSED_LANGUAGES = ("ja", "ko", "zh")
+_log = logging.getLogger("pairscore")
 
 
 def _plain(words: pl.Series) -> pl.Series:
@@ -45,41 +53,64 @@ class Frequencies:
         return found.cast(pl.Float64).to_numpy(), distinct.filter(is_word & (probability == 0))
 
 
-def load_frequencies(source: str) -> Frequencies:
+def load_frequencies(source: str, dialect: Dialect | None = None) -> Frequencies:
     """From the file of that name, or else from wordfreq's list for that language."""
     path = Path(source).expanduser()
-    if path.is_file():
-        stat = path.stat()
-        return _from_table(path.resolve(), stat.st_size, stat.st_mtime_ns)
+    file, _member = split_path(path)
+    if file.is_file():
+        stat = file.stat()
+        return _from_table(path.absolute(), dialect or Dialect(), stat.st_size, stat.st_mtime_ns)
     if path.suffix or len(path.parts) > 1:
         raise PairscoreError(f"--frequencies {source}: no such file")
     return _from_wordfreq(source)
 
 
-@functools.lru_cache(2)
-def _from_table(path: Path, *_version: int) -> Frequencies:
-    try:
-        table = read_table(path, hint=HeaderHint(tuple(("word", name) for name in _COUNT_NAMES)))
-    except PairscoreError as error:
-        raise PairscoreError(
-            f"{error}. Flags for reading apply only to the stimuli: save the table of "
-            "--frequencies as CSV in UTF-8, with the columns 'word' and 'count'"
-        ) from None
-    names = {name.strip().casefold(): name for name in table.columns}
+def _words_and_counts(path: Path, dialect: Dialect) -> tuple[pl.Series, pl.Series]:
+    """The table's two columns, as text."""
+    table = read_table(path, dialect=dialect, hint=_HINT)
+    names = {plain_name(name): name for name in table.columns}
     count_name = next((names[name] for name in _COUNT_NAMES if name in names), None)
     if "word" not in names or count_name is None:
         raise PairscoreError(
             f"{path} needs a header with the columns 'word' and 'count'. "
             f"Its columns: {', '.join(map(repr, table.columns[:30]))}"
         )
-    cells = table[count_name].cast(pl.String)
-    counts = cells.str.strip_chars().cast(pl.Float64, strict=False)
+    return to_text(table[names["word"]]), to_text(table[count_name])
+
+
+def _as_counts(cells: pl.Series, path: Path) -> pl.Series:
+    cells = cells.str.strip_chars()
+    counts = cells.cast(pl.Float64, strict=False)
     faulty = (~(counts.is_finite() & (counts >= 0)).fill_null(False)).arg_true()
     if len(faulty):
         raise PairscoreError(
-            f"{path}, row {faulty[0] + 1} below the header: {cells[faulty[0]]!r} is not a count"
+            f"{path}, row {faulty[0] + 1} below the header: {cells[faulty[0]] or ''!r} is not a "
+            "count. Write numbers as 12345 or 0.5, with nothing between the thousands"
         )
-    entries = pl.DataFrame({"word": _plain(table[names["word"]].cast(pl.String)), "count": counts})
+    if len(counts) > 3 and counts[-1] > 0 and np.isclose(2 * counts[-1], counts.sum(), rtol=1e-9):
+        raise PairscoreError(
+            f"{path}: the last count is the sum of the others. Remove that row if it is a total, "
+            "or move it up if it is a word"
+        )
+    pointed = cells.filter(cells.str.contains(".", literal=True))
+    if 0 < len(pointed) < len(cells) and cells.str.contains(_MAY_BE_THOUSANDS).all():
+        message = "%s: the point in %r is read as a decimal point. If it marks thousands, remove it"
+        _log.warning(message, path, pointed[0])
+    return counts
+
+
+@functools.lru_cache(2)
+def _from_table(path: Path, dialect: Dialect, *_version: int) -> Frequencies:
+    try:
+        words, cells = _words_and_counts(path, dialect)
+    except PairscoreError as error:
+        if dialect == Dialect():
+            raise
+        try:  # flags such as --sheet may be meant for the stimuli alone
+            words, cells = _words_and_counts(path, Dialect())
+        except PairscoreError:
+            raise error from None
+    entries = pl.DataFrame({"word": _plain(words), "count": _as_counts(cells, path)})
     entries = entries.filter(pl.col("word") != "", pl.col("count") > 0)
     if entries.is_empty():
         raise PairscoreError(f"{path} counts no word")
