@@ -18,7 +18,7 @@ from pairscore.io.lists import STRINGS
 from pairscore.names import OPTIONAL, plain_name
 from pairscore.settings import Layout
 from pairscore.stimuli.join import join_texts
-from pairscore.stimuli.prose import Profile, profile, word_counts
+from pairscore.stimuli.prose import Profile, profile
 
 _MOST_COLUMNS, _MOST_CHARACTERS, _COMPARED_ROWS = 30, 60, 10
 Profiles = Sequence[Profile]
@@ -30,8 +30,8 @@ class _Offer:
     options: list[str]
     sentences: list[tuple[str, str]]  # the context and text of the first item's sentences
 
-    def lines(self) -> list[str]:
-        lines = [f"If {self.case}:", "  " + shlex.join(self.options)]
+    def lines(self, first_options: list[str]) -> list[str]:
+        lines = [f"If {self.case}:", "  " + shlex.join([*first_options, *self.options])]
         for context, text in self.sentences[:2]:
             after = f" after {_short(context)!r}" if context else ""
             lines.append(f"      scores {_short(text)!r}{after}")
@@ -46,26 +46,34 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
             _short("" if cell is None else str(cell)) for cell in column[:2].to_list()
         )
         lines.append(f"  {_short(column.name)!r}: {cells}")
-    profiles = [
-        found for column in sample.get_columns()[:_MOST_COLUMNS] if (found := profile(column))
-    ]
-    if not layout.columns and any(map(_title_is_data, profiles)):
-        longest = max(profiles, key=lambda each: each.words).name
-        names = [f"column_{place}" for place in range(1, sample.width + 1)]
-        names[sample.columns.index(longest)] = "text"
-        lines.append("The first row looks like data. If there is no header, name the columns:")
-        return "\n".join([*lines, f"  --columns {','.join(names)}"])
+    naming: list[str] = []
+    if not layout.columns and _header_is_data(sample):
+        lines.append(
+            "The first row looks like data, so the commands below name the columns. If each line "
+            "is one whole sentence, use --input-format txt instead."
+        )
+        sample = _with_plain_names(sample)
+        naming = ["--columns", ",".join(sample.columns)]
+        if "text" in sample.columns:
+            return "\n".join([*lines, "  " + shlex.join(naming)])
 
-    if sample.width > _MOST_COLUMNS:  # a command would leave out whatever text the others have
-        profiles = []
+    # With more columns than are shown, a command would leave out whatever text the others have.
+    profiles = _profiles(sample) if sample.width <= _MOST_COLUMNS else []
     given = {plain_name(name) for name in (*layout.context, *layout.item)}
     candidates = [each for each in profiles if plain_name(each.name) not in given | OPTIONAL]
     texts = _text_columns(candidates)
     wanted = {plain_name(name) for name in layout.context} or {"context"}
     context = [each for each in profiles if plain_name(each.name) in wanted]
     has_item = bool(layout.item) or "item" in map(plain_name, sample.columns)
-    for offer in _offers([] if layout.no_context else context, texts, has_item):
-        lines += offer.lines()
+    if layout.no_context:
+        context = []
+    if not context and _are_lone_words(texts):
+        texts = [max(texts, key=lambda each: each.variety)]  # the others are tags of the words
+        offers = [_as_word_rows(texts[0], has_item)]
+    else:
+        offers = list(_offers(context, texts))
+    for offer in offers:
+        lines += offer.lines(naming)
     read = {each.name for each in texts}
     if labels := [repr(each.name) for each in candidates if each.name not in read]:
         lines.append(f"Taken for labels, and not read: {', '.join(labels)}.")
@@ -76,10 +84,48 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
     return "\n".join(lines)
 
 
-def _title_is_data(column: Profile) -> bool:
-    """Whether a column of running text has a title that is about as long as its cells."""
-    title_words = word_counts(pl.Series([column.name]))[0]
-    return column.words >= 3 and title_words >= max(3, column.words - 2)
+def _profiles(sample: pl.DataFrame) -> list[Profile]:
+    return [found for column in sample.get_columns()[:_MOST_COLUMNS] if (found := profile(column))]
+
+
+def _header_is_data(sample: pl.DataFrame) -> bool:
+    """Whether what was read as the header is a row, which every other command would drop."""
+    numbers = [name for name in sample.columns if name.isdecimal()]
+    # Programs number columns from 0, and people number regions from 1.
+    counted = len(numbers) > 1 and all(int(b) == int(a) + 1 for a, b in pairwise(numbers))
+    texts = [column for column in sample if column.dtype == pl.String]
+    over_numbers = any(
+        column.name in numbers and column.str.contains(r"^\d+$").all() for column in texts
+    )
+    return (over_numbers and not counted) or any(map(_title_is_text, _profiles(sample)))
+
+
+def _title_is_text(column: Profile) -> bool:
+    """Whether a column's title ends as its sentences do, or is about as long as they are."""
+    title = profile(pl.Series([column.name]))
+    if title is None:
+        return False
+    as_long = column.words >= 3 and title.words >= max(3, column.words - 2)
+    return as_long or (title.closed and column.closed)
+
+
+def _with_plain_names(sample: pl.DataFrame) -> pl.DataFrame:
+    """The columns numbered, except that the only one with sentences is `text`."""
+    names = {name: f"column_{place}" for place, name in enumerate(sample.columns, 1)}
+    texts = _text_columns(_profiles(sample))
+    if len(texts) == 1 and not _are_lone_words(texts):
+        names[texts[0].name] = "text"
+    return sample.rename(names)
+
+
+def _are_lone_words(texts: Profiles) -> bool:
+    """Whether these may be a corpus's words and their tags, as opposed to alternatives."""
+    lone = all(each.words <= 1 and not each.closed and not each.first_list for each in texts)
+    return bool(texts) and lone and not _alternatives(texts)
+
+
+def _alternatives(texts: Profiles) -> range:
+    return _last_run(texts, _share_their_words) or _last_run(texts, _are_named_as_opposites)
 
 
 def _text_columns(profiles: Profiles) -> list[Profile]:
@@ -116,7 +162,7 @@ def _is_label_after(column: Profile, earlier: Profiles) -> bool:
     return nearest_text.closed or bool(nearest_text.first_list)
 
 
-def _offers(context: Profiles, texts: Profiles, has_item: bool) -> Iterator[_Offer]:
+def _offers(context: Profiles, texts: Profiles) -> Iterator[_Offer]:
     """`context` has the columns that are already read as the context."""
     if not texts:
         return
@@ -128,11 +174,8 @@ def _offers(context: Profiles, texts: Profiles, has_item: bool) -> Iterator[_Off
         whole = [(read_first, _joined([last]))]
         yield _Offer("each list holds regions", [*options, "--variants", last.name], whole)
         return
-    similar = _last_run(texts, _share_their_words) or _last_run(texts, _are_named_as_opposites)
-    if similar:
+    if similar := _alternatives(texts):
         yield _as_alternatives(context, texts, similar)
-    elif not context and all(each.words <= 1 and not each.closed for each in texts):
-        yield _as_word_rows(texts[0], has_item)
     else:
         yield from _uncertain_offers(context, texts)
 

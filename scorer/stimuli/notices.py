@@ -13,6 +13,7 @@ from pairscore.stimuli.design import Design
 from pairscore.stimuli.prose import profile, word_counts
 
 _SAMPLE_ROWS = 100
+_PASSAGE = 4  # words; natural text repeats few passages of this length
 # What a user cannot see in a sentence, and a tokenizer can.
 _HIDDEN = r"[\x00-\x08\x0b-\x1f\xa0\u200b\ufeff\u0300-\u036f\u3099\u309a]"
 _LIST = (
@@ -73,6 +74,7 @@ class Notices:
         self._texts = 0
         self._all_lone_words = not layout.word_rows and layout.settings != ("A",)
         self._repeated_words = 0
+        self._repeated_passages = 0
         self._text_runs: list[pl.Series] = []  # under --word-rows, a hash for each run of one text
 
     def add_once(self, source: str, notice: str) -> None:
@@ -149,6 +151,9 @@ class Notices:
         if self._layout.word_rows:
             self._repeated_words += int((texts == texts.shift()).sum())
             keys = sentences.select("_item", "_condition").hash_rows()
+            passages = pl.DataFrame({str(back): texts.shift(back) for back in range(_PASSAGE)})
+            seen = ~passages.with_columns(key=keys).hash_rows().is_first_distinct()
+            self._repeated_passages += int((seen & texts.is_not_null()).sum())
             self._text_runs.append(keys.filter(keys.ne_missing(keys.shift())))
 
     def report(self) -> None:
@@ -164,7 +169,7 @@ class Notices:
             )
         if self._words_seem_out_of_order():
             _log.warning(
-                "the rows of a text lie apart, or most repeat the word before them. --word-rows "
+                "the rows of a text lie apart, or many repeat its earlier words. --word-rows "
                 "joins an item's rows in file order, so each word must be there once, in reading "
                 "order. If each participant has a copy of the text, add that column to --item"
             )
@@ -174,4 +179,5 @@ class Notices:
             return False
         keys = pl.concat(self._text_runs)
         runs = keys.filter(keys.ne_missing(keys.shift()))  # a run may go on in the next block
-        return runs.n_unique() < len(runs) or 2 * self._repeated_words >= max(self._texts, 1)
+        repeats = max(2 * self._repeated_words, 4 * self._repeated_passages)
+        return runs.n_unique() < len(runs) or repeats >= max(self._texts, 1)

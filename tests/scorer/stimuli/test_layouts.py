@@ -165,6 +165,8 @@ def test_a_word_without_an_item_is_refused(tmp_path):
         ({"word": ["So", "true", "Not", "false"], "item": [1, 1, 2, 2]}, None),
         ({"word": list("abcd"), "item": [1, 2, 1, 2]}, "reading order"),
         ({"word": list("aabb"), "item": [1] * 4}, "reading order"),
+        ({"word": list("abcdef") * 2, "item": [1] * 12}, "each participant"),
+        ({"word": list("abcdef") * 2, "item": [1] * 6 + [2] * 6}, None),
         ({"word": list("abcd"), "story": [1, 1, 2, 2]}, "all the words of an input are one text"),
     ],
 )
@@ -360,6 +362,36 @@ def test_the_advice_for_lists_and_for_a_missing_header(tmp_path):
     assert advised(write_shape("choices.jsonl", tmp_path))[0] == ["--choices", "choices"]
     headerless = write_shape("headerless_labels.txt", tmp_path)
     assert advised(headerless) == [["--columns", "column_1,text"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("Owls hunt.\nCats nap.\nDogs bark.\n", "--columns text"),
+        ("猫は寝た。\n犬が吠えた。\n", "--columns text"),
+        (
+            "The hen laid an,egg,office\nThe barber trimmed the,beard,sun\n",
+            "--columns column_1,column_2,column_3 --context column_1 --variants column_2,column_3",
+        ),
+        (
+            "Owls hunt.,Owls hunts.\nCats nap.,Cats naps.\n",
+            "--columns column_1,column_2 --variants column_1,column_2",
+        ),
+        (
+            "The,1,1\nferry,2,1\nleft,3,1\n",
+            "--columns column_1,column_2,column_3 --word-rows column_1 --item COL",
+        ),
+    ],
+)
+def test_the_advice_for_a_missing_header_loses_no_row_and_no_column(tmp_path, content, options):
+    (tmp_path / "a.csv").write_text(content, encoding="utf-8")
+    assert advised(tmp_path / "a.csv")[0] == options.split()
+
+
+def test_the_advice_for_word_rows_names_the_columns_that_it_leaves_out():
+    table = {"tag": ["det", "noun", "verb", "det"], "form": ["the", "owl", "saw", "a"]}
+    with pytest.raises(PairscoreError, match=r"(?s)--word-rows form.*not read: 'tag'"):
+        stimuli(table)
 
 
 @pytest.mark.parametrize(
