@@ -52,7 +52,11 @@ def direct_tokenizer(
             raise PairscoreError(f"--segmenter does not apply to the masked LM {source.name}")
         return None
     # transformers honours added tokens and a suppressed prefix; the SentencePiece file alone can't.
-    amended = "added_tokens.json" in source.files or config.get("add_prefix_space") is False
+    amended = (
+        "added_tokens.json" in source.files
+        or config.get("add_prefix_space") is False
+        or _lacks_chat_markers(processor, source, config)
+    )
     served = has_fast or (amended and family != "BertGeneration")
     if served and not (no_start or lower or segmenter != "none"):
         return None
@@ -104,6 +108,25 @@ def _family(tokenizer_class: str) -> str:
     return tokenizer_class.removesuffix("Fast").removesuffix("Tokenizer")
 
 
+def _template(source: Source, config: dict[str, Any]) -> str | None:
+    if _TEMPLATE_FILE in source.files:
+        return source.file(_TEMPLATE_FILE).read_text("utf-8")
+    template = config.get("chat_template")
+    return template if isinstance(template, str) else None
+
+
+def _added_tokens(config: dict[str, Any]) -> list[str]:
+    return [token["content"] for token in config.get("added_tokens_decoder", {}).values()]
+
+
+def _lacks_chat_markers(processor: Any, source: Source, config: dict[str, Any]) -> bool:
+    """Whether a chat model's configuration adds tokens that are not SentencePiece's pieces."""
+    return _template(source, config) is not None and any(
+        processor.id_to_piece(processor.piece_to_id(token)) != token
+        for token in _added_tokens(config)
+    )
+
+
 def _describe(tokenizer: PieceTokenizer, source: Source, config: dict[str, Any]) -> None:
     """Fill in the special tokens and the chat template from the configuration."""
     pieces = tokenizer.pieces()
@@ -120,13 +143,9 @@ def _describe(tokenizer: PieceTokenizer, source: Source, config: dict[str, Any])
     tokenizer.bos_id = tokenizer.id_of(specials.get("bos_token", ""))
     tokenizer.eos_id = tokenizer.id_of(specials.get("eos_token", ""))
 
-    template = config.get("chat_template")
-    if _TEMPLATE_FILE in source.files:
-        template = source.file(_TEMPLATE_FILE).read_text("utf-8")
-    if isinstance(template, str):
+    if (template := _template(source, config)) is not None:
         tokenizer.chat_template = ChatTemplate(template, specials)
-        added = (token["content"] for token in config.get("added_tokens_decoder", {}).values())
-        markers = {piece: tokenizer.id_of(piece) for piece in (*specials.values(), *added)}
+        markers = {p: tokenizer.id_of(p) for p in (*specials.values(), *_added_tokens(config))}
         tokenizer.chat_markers = {p: number for p, number in markers.items() if number is not None}
         tokenizer.prefix_after_added = config.get("legacy") is not False
     tokenizer.start_id = tokenizer.id_of(

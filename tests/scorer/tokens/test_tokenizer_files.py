@@ -100,6 +100,18 @@ def test_a_unigram_tokenizer_model_labelled_as_llamas(tmp_path, amendment):
         assert "".join(texts[1][start:end] for start, end in spans) == texts[1]
 
 
+def test_turn_markers_that_only_the_configuration_adds_to_sentencepiece(tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(piece_model(byte_fallback=True))
+    own = SentencePieceProcessor(model_proto=piece_model(byte_fallback=True))
+    added = {len(own): {"content": "<|user|>", "special": True}}
+    template = "{% for m in messages %}<|user|>{{ m.content }}{% endfor %}"
+    label(
+        tmp_path, "LlamaTokenizer", added_tokens_decoder=added, chat_template=template, legacy=True
+    )
+    tokenizer = loaded_from(tmp_path).for_chat()
+    assert ids_of(tokenizer, ["<|user|>猫が"]) == [[len(own), *own.encode("猫が")]]
+
+
 def without_prefix(model):
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
