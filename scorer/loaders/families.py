@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pairscore.models.readout import is_patched
 from pairscore.models.weights import Attention, Ends, HeadNorms, Layer, Linear, Norm, Rotation
 
 
@@ -118,8 +119,7 @@ def _is_stock(module: nn.Module, family_file: str) -> bool:
     """Whether transformers built this module so. Adapters and quantizers put their own in."""
     kind = type(module)
     known = kind in _PLAIN_TORCH or kind.__name__ in ("Conv1D", *_ACTIVATIONS)
-    patched = "forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks
-    return (known or kind.__module__ == family_file) and not patched
+    return (known or kind.__module__ == family_file) and not is_patched(module)
 
 
 def _part(module: Any, path: str | None) -> Any:

@@ -9,7 +9,7 @@ from pairscore.errors import PairscoreError
 from pairscore.loaders.checkpoint import Checkpoint, find_checkpoint
 from pairscore.loaders.source import Source
 from pairscore.models.base import Model
-from pairscore.models.device import choose_device
+from pairscore.models.device import choose_device, full_precision
 from pairscore.settings import ModelSettings
 
 
@@ -37,6 +37,7 @@ def load_model(settings: ModelSettings, tokenizer_object: Any = None) -> Model:
     return load_checkpoint(find_checkpoint(settings), settings, tokenizer_object)
 
 
+@full_precision()  # the probes' verdicts outlast this process
 def load_checkpoint(
     checkpoint: Checkpoint, settings: ModelSettings, tokenizer_object: Any = None
 ) -> Model:

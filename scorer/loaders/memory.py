@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import os
 import sys
+import types
 import uuid
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -21,7 +23,7 @@ from pairscore.loaders.module import caps_attention, describe, is_masked, refuse
 from pairscore.loaders.source import brief, locate_tokenizer
 from pairscore.loaders.tokenizer import load_tokenizer, tokenizer_of
 from pairscore.models.base import Model
-from pairscore.models.device import choose_device
+from pairscore.models.device import choose_device, full_precision
 from pairscore.settings import ModelSettings
 from pairscore.tokens.base import Tokenizer
 
@@ -73,10 +75,7 @@ class InMemoryModel:
         """The settings with the device filled in, and a model to run in this block and thread."""
         module = _unwrapped(self._model)
         device = self._device(module)
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.autocast(device.type, enabled=False),
-        ):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), full_precision():
             settings = dataclasses.replace(self._settings, device=str(device))
             yield settings, self._build(module, device)
 
@@ -134,6 +133,13 @@ def _plain_copy(module: Any, device: torch.device, dtype: torch.dtype) -> Any:
     # For mixed precision, accelerate and the Trainer wrap the forward pass in autocast.
     if "_original_forward" in vars(copy):
         copy.forward = copy._original_forward
+    # After `part.forward = torch.compile(part.forward)`, the copy would still run the original.
+    for part, copied in zip(module.modules(), copy.modules(), strict=True):
+        compiled: Any = getattr(vars(copied).get("forward"), "_torchdynamo_orig_callable", None)
+        if getattr(compiled, "__self__", None) is part:
+            copied.forward = types.MethodType(compiled.__func__, copied)
+    if copy.config.model_type == "rwkv":  # in eval mode, it divides some of its weights in place
+        copy = deepcopy(copy)
     # FlashAttention takes only 16 bits.
     if caps_attention(copy.config) or copy.config._attn_implementation not in ("sdpa", "eager"):
         copy.set_attn_implementation("eager")

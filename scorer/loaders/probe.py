@@ -148,4 +148,4 @@ def arithmetics(module: torch.nn.Module) -> list[Arithmetic[Any, Any]]:
 def _has_room_to_split(module: torch.nn.Module, device: torch.device) -> bool:
     """Split weights can take half as much memory again. They may have half of what is free."""
     growth = sum(weight.nbytes for weight in module.parameters()) // 2
-    return device.type != "cuda" or growth <= torch.cuda.mem_get_info(device)[0] // 2
+    return device.type != "cuda" or growth <= devices.free_memory(device) // 2

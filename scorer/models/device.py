@@ -4,9 +4,9 @@ import contextlib
 import importlib.util
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -51,6 +51,31 @@ def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
+def free_memory(device: torch.device) -> int:
+    """Bytes on a CUDA device, with those that torch keeps from tensors that it has freed."""
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Suspend autocast and TF32, which a training script may have switched on around us."""
+    with contextlib.ExitStack() as stack:
+        for kind in ("cpu", "cuda", "mps"):
+            if torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        libraries: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+        if any(library.fp32_precision not in ("none", "ieee") for library in libraries):
+            # torch has a setting for each library and an older one for both, which must agree.
+            for library in libraries:
+                stack.callback(setattr, library, "fp32_precision", library.fp32_precision)
+            with contextlib.suppress(RuntimeError):  # the older one was not used
+                older = torch.get_float32_matmul_precision()
+                stack.callback(torch.set_float32_matmul_precision, older)
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
 class TryAgain(Exception):
     """Work under `Budget.attempt` found its results unusable, and will do better next time."""
 
@@ -62,9 +87,11 @@ class Budget:
     tokens: int
 
     def attempt(self, work: Callable[[], T]) -> T:
+        """The result of `work`, which every run of a model is. It may be called several times."""
         while True:
             try:
-                return work()
+                with full_precision():
+                    return work()
             except TryAgain:
                 continue
             except torch.OutOfMemoryError:
@@ -86,7 +113,7 @@ def fit_budget(module: torch.nn.Module, asked: int | None) -> Budget:
     table = next((m for m in module.modules() if isinstance(m, torch.nn.Embedding)), None)
     # A layer holds about 32 vectors of the model's width for each token, some in float32.
     per_token = 32 * 4 * (table.embedding_dim if table else 4096)
-    fits = torch.cuda.mem_get_info(weight.device)[0] // 2 // per_token
+    fits = free_memory(weight.device) // 2 // per_token
     return Budget(2 ** min(max(fits.bit_length() - 1, 6), 16))
 
 
@@ -124,15 +151,20 @@ def is_right_and_faster(
     `key` is the kernel's name, then whatever else the verdict depends on. The verdict is cached,
     unless the kernel could not run: a missing compiler may yet be installed.
     """
-    kernel_name = key[0]
+    kernel_name, checked = key[0], False
 
     def check() -> bool:
+        nonlocal checked
+        checked = True
         largest_error = float((fast().float() - simple().float()).abs().max())
         is_right = largest_error <= tolerance  # False for NaN
         return is_right and elapsed(fast, device) < elapsed(simple, device)
 
     try:
-        return cached_verdict((*key, *identity(device)), check)
+        verdict = cached_verdict((*key, *identity(device)), check)
+        if verdict and not checked:
+            fast()  # the verdict may come from a machine that has a compiler, and this has none
+        return verdict
     except torch.OutOfMemoryError:
         raise  # says nothing of the kernel
     except Exception as error:  # a compiler or launch failure, of any of Triton's types

@@ -25,6 +25,11 @@ def agree(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
     return bool(errors.max() <= tolerance)
 
 
+def is_patched(module: nn.Module) -> bool:
+    """Whether hooks, or a `forward` of its own, may make it do other work than its class does."""
+    return bool("forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks)
+
+
 def _work_after_head(
     module: Any, layer: nn.Linear, ids: Tensor
 ) -> tuple[float, float | None] | None:
@@ -64,8 +69,9 @@ class Readout:
         self.module = module
         self.head: Head
         layer, ids = module.get_output_embeddings(), torch.tensor([[5, 6]], device=module.device)
+        is_plain = type(layer) is nn.Linear and not is_patched(layer)
         with torch.inference_mode():
-            after = _work_after_head(module, layer, ids) if type(layer) is nn.Linear else None
+            after = _work_after_head(module, layer, ids) if is_plain else None
             if after is None:
                 self.head = LogitsHead(module(input_ids=ids).logits.shape[-1], module.dtype)
                 return

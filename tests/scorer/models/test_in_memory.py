@@ -1,5 +1,6 @@
 """Models and tokenizers that are already in memory: scored as they are now, and left as found."""
 
+import contextlib
 import copy
 import random
 import threading
@@ -11,6 +12,7 @@ import transformers
 
 from pairscore import PairscoreError, Scorer
 from pairscore.engine.engine import Engine
+from pairscore.models.device import Budget
 from tests.tiny import Reference, byte_tokenizer, random_model, save_model, unigram_tokenizer
 from tests.tiny_adapters import with_lora
 
@@ -148,6 +150,65 @@ def test_a_hook_added_between_calls_acts_as_in_the_models_own_forward():
     model.model.layers[0].mlp.register_forward_hook(double_the_second_position)
     assert first != own_scores(model, tokenizer)
     assert scores(scorer) == own_scores(model, tokenizer)
+
+
+def test_a_hook_on_the_head_acts_too():
+    model, tokenizer = random_model("llama"), byte_tokenizer()
+    model.lm_head.register_forward_hook(lambda _module, _inputs, logits: logits / 2)
+    assert scores(Scorer(model, tokenizer=tokenizer)) == own_scores(model, tokenizer)
+
+
+def test_a_compiled_forward_is_run_without_dropout():
+    model, tokenizer = random_model("gpt2").train(), byte_tokenizer()
+    right = own_scores(model, tokenizer)
+    model.forward = torch.compile(model.forward, backend="eager")
+    assert scores(Scorer(model, tokenizer=tokenizer)) == right
+
+
+def test_weights_that_eval_mode_rescales_are_left_as_found():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "rescale_every": 1}
+    model = transformers.RwkvForCausalLM(transformers.RwkvConfig(vocab_size=304, **sizes)).train()
+    for block in model.rwkv.blocks:
+        torch.nn.init.normal_(block.attention.output.weight)
+    tokenizer, before = byte_tokenizer(), state_of(model)
+    assert scores(Scorer(model, tokenizer=tokenizer)) == own_scores(model, tokenizer)
+    assert state_of(model) == before
+
+
+def test_autocast_does_not_reach_a_model_that_was_named(tmp_path):
+    reference = Reference(save_model("bloom", tmp_path))
+    right = own_scores(reference.model, reference.tokenizer)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert scores(Scorer(tmp_path, device="cpu")) == right
+
+
+@pytest.mark.parametrize(
+    "switch_on",
+    [
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+    ],
+    ids=["for both libraries", "older", "newer"],
+)
+def test_tf32_is_off_while_a_model_runs(switch_on):
+    libraries = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+
+    def precisions():
+        older = None
+        with contextlib.suppress(RuntimeError):  # as it does once the newer setting is used
+            older = torch.get_float32_matmul_precision()
+        return [older, *(library.fp32_precision for library in libraries)]
+
+    try:
+        switch_on()
+        before = precisions()
+        assert Budget(1).attempt(precisions) == ["highest", "ieee", "ieee"]
+        assert precisions() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for library in libraries:
+            library.fp32_precision = "none"
 
 
 def test_objects_and_names_mix(tiny_model):
