@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -119,19 +120,19 @@ class SplitArithmetic(GpuArithmetic):
 
     def product(self, x: Tensor, layer: DeviceLinear, out: Tensor | None = None) -> Tensor:
         x, weight = x[:, : layer.weight.shape[1]], layer.weight.T
-        # Only `addmm` takes a scale. With beta 0 it reads no bias, so any tensor will do.
-        beta = 0 if layer.bias is None else 1
-        bias = (
-            x.new_empty(len(layer.weight), dtype=self.dtype) if layer.bias is None else layer.bias
-        )
-        bias = bias.expand(len(x), -1)
-        if not x.is_cuda:  # under Triton's interpreter: on CPUs torch has no `out_dtype`
-            return torch.addmm(
-                bias, x.float(), weight.float(), beta=beta, alpha=layer.scale, out=out
-            )
-        return torch.addmm(
-            bias, x, weight, beta=beta, alpha=layer.scale, out_dtype=torch.float32, out=out
-        )
+        bias, shape = layer.bias, (len(x), len(layer.weight))
+        # Only `addmm` takes a scale. It would hand the bias of a single row to cuBLASLt, which
+        # wants it in float16. With beta 0 it reads none, so any tensor will do.
+        if bias is not None and len(x) > 1:
+            beta, start = 1, bias.expand(shape)
+        else:
+            beta, start = 0, x.new_empty(shape[1], dtype=self.dtype).expand(shape)
+        options: dict[str, Any] = {"beta": beta, "alpha": layer.scale, "out": out}
+        if x.is_cuda:
+            sums = torch.addmm(start, x, weight, out_dtype=torch.float32, **options)
+        else:  # under Triton's interpreter: on CPUs torch has no `out_dtype`
+            sums = torch.addmm(start, x.float(), weight.float(), **options)
+        return sums if beta or bias is None else sums.add_(bias)
 
     def widened(self) -> GpuArithmetic:
         return _JoinedArithmetic(torch.float32, self.device)

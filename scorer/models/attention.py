@@ -112,7 +112,10 @@ def _best_kernel(qkv: Triple, options: Options) -> Callable[..., Tensor]:
     device, dtype = qkv[0].device, qkv[0].dtype
     if devices.backend(device) != "triton":
         return reference.tree_attention
-    from pairscore.kernels.attention_triton import tree_attention
+    try:
+        from pairscore.kernels.attention_triton import tree_attention
+    except Exception:  # a Triton that does not fit this torch may fail in any way
+        return reference.tree_attention
 
     blocks = sample_blocks(80 if device.type == "cuda" else 1, device)
     random = torch.Generator().manual_seed(0)

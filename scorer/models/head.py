@@ -73,6 +73,9 @@ class LinearHead:
         if self.arithmetic != "float32":
             raise NoReducedArithmetic(f"the model already runs in {self.arithmetic}")
         twin = copy.copy(self)
-        twin.output = self.output.reduced()
+        try:
+            twin.output = self.output.reduced()
+        except (torch.OutOfMemoryError, MemoryError):
+            raise NoReducedArithmetic("there is no memory for 16-bit weights as well") from None
         twin.arithmetic = twin.output.reduced_arithmetic
         return twin

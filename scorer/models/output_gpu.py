@@ -5,6 +5,7 @@ and rows (low, high, high) meet weights (high, low, high), which gives float32's
 """
 
 import functools
+import logging
 from typing import NamedTuple
 
 import torch
@@ -14,8 +15,10 @@ from torch.nn import functional
 from pairscore.kernels.reference import Extras, HeadScores, in_chunks
 from pairscore.models import device as devices
 
+log = logging.getLogger("pairscore")
 _CHUNK = 2**27  # float32 logits held at once where the head is not fused
 _ALIGNMENT = 64  # words. With an odd vocabulary, cuBLAS would write misaligned rows of logits
+_WORDS_AT_ONCE = 4096  # rows of the weight that are converted together
 
 
 class _Scaled(NamedTuple):
@@ -38,13 +41,18 @@ def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _float16_weight(weight: Tensor, centre: bool, split: bool) -> _Scaled:
-    if centre:  # the softmax is the same, but logits near 0 lose less to rounding
-        weight = weight - weight[:: 1 + len(weight) // 512].mean(0)
-    lifted = _lifted(weight, torch.linalg.vector_norm(weight, torch.inf))
-    if not split:
-        return lifted._replace(values=lifted.values.half())
-    high, low = _halves(lifted.values)
-    return lifted._replace(values=torch.cat([high, low, high], 1))
+    """A few words at a time, since copies of a large vocabulary's weights take gigabytes."""
+    # Less a typical row, the softmax is the same, but logits near 0 lose less to rounding.
+    typical = weight[:: 1 + len(weight) // 512].mean(0) if centre else 0.0
+    parts = weight.split(_WORDS_AT_ONCE)
+    peak = torch.stack([(part - typical).abs().max() for part in parts]).max()
+    width = weight.shape[1] * (3 if split else 1)
+    values = weight.new_empty(len(weight), width, dtype=torch.float16)
+    for part, out in zip(parts, values.split(_WORDS_AT_ONCE), strict=True):
+        lifted, unit = _lifted(part - typical, peak)
+        high, low = _halves(lifted)
+        out.copy_(torch.cat([high, low, high], 1) if split else high)
+    return _Scaled(values, unit)
 
 
 def _float16_rows(hidden: Tensor, split: bool) -> _Scaled:
@@ -87,8 +95,18 @@ class GpuOutput:
         return GpuOutput(weight, self._bias, self._scale, self._softcap, unit)
 
     def scores(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
-        run = self.fused if self.fusing_pays(extras) else self.chunked
-        return run(hidden, rows, targets, extras)
+        if self._has_triton:
+            try:
+                run = self.fused if self.fusing_pays(extras) else self.chunked
+                return run(hidden, rows, targets, extras)
+            except torch.OutOfMemoryError:
+                raise  # a smaller batch may fit
+            except Exception as error:  # a compiler or launch failure, of any of Triton's types
+                kind = type(error).__name__
+                log.warning("The head's kernels do not run here (%s), so torch's do.", kind)
+                self._has_triton = False
+                vars(self).pop("_split_weight", None)
+        return self.chunked(hidden, rows, targets, extras)
 
     def _rows(self, hidden: Tensor) -> _Scaled:
         """States in the weight's dtype, with the unit of their products with it."""
@@ -117,8 +135,11 @@ class GpuOutput:
 
     @functools.cached_property
     def _padded_weight(self) -> Tensor:
+        """Only 16-bit products are slowed enough by misalignment to be worth the copy."""
         missing = -len(self._weight) % _ALIGNMENT
-        return functional.pad(self._weight, (0, 0, 0, missing)) if missing else self._weight
+        if not missing or self._weight.dtype == torch.float32:
+            return self._weight
+        return functional.pad(self._weight, (0, 0, 0, missing))
 
     def logits(self, hidden: Tensor) -> Tensor:
         (states, unit), weight = self._rows(hidden), self._padded_weight
@@ -158,7 +179,10 @@ class GpuOutput:
         """Each kind of request compiles to a kernel of its own, and so is checked on its own."""
         kind = (extras.subsets is not None, extras.entropy, extras.rank, extras.top_k)
         if kind not in self._verdicts:
-            self._verdicts[kind] = self._has_triton and self._check(kind, extras)
+            try:
+                self._verdicts[kind] = self._has_triton and self._check(kind, extras)
+            except torch.OutOfMemoryError:  # a smaller batch would not make the check smaller
+                self._verdicts[kind] = False
             # The check made both forms of the weight. Whichever is needed is made again.
             vars(self).pop("_padded_weight" if self._verdicts[kind] else "_split_weight", None)
         return self._verdicts[kind]

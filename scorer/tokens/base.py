@@ -1,17 +1,24 @@
-"""What the engine and the models need of a tokenizer."""
+"""What the engine and the models need of a tokenizer.
+
+It imports polars only where it is used, so that models can be tested and timed without it.
+"""
+
+from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from pairscore.plan.sequences import bounds_of, ranges
 from pairscore.tokens.chat import ChatTemplate
+
+if TYPE_CHECKING:
+    import polars as pl
 
 SPACE_MARKS = ("▁", "Ġ")  # how vocabularies write the space that begins a piece
 
@@ -34,7 +41,7 @@ class Tokens:
     # bool [strings]: those whose spans could not be found, and mean nothing. None if all were.
     unplaced: np.ndarray | None = None
 
-    def replacing(self, strings: np.ndarray, others: "Tokens") -> "Tokens":
+    def replacing(self, strings: np.ndarray, others: Tokens) -> Tokens:
         """These tokens, with `others` in place of those of the strings with these indices."""
         starts, counts = self.bounds[:-1].copy(), np.diff(self.bounds)
         starts[strings] = len(self.ids) + others.bounds[:-1]
@@ -46,7 +53,7 @@ class Tokens:
         return Tokens(ids, bounds_of(counts), spans)
 
 
-Encode = Callable[[pl.Series, bool], Tokens]  # as `Tokenizer.encode`
+Encode = Callable[["pl.Series", bool], Tokens]  # as `Tokenizer.encode`
 
 
 class Frame(NamedTuple):
@@ -66,7 +73,7 @@ class Tokenizer(ABC):
     eos_id: int | None = None
     unk_id: int | None = None
     chat_template: ChatTemplate | None = None
-    superseded: "Tokenizer | None" = None  # transformers' own, where it gives other ids than this
+    superseded: Tokenizer | None = None  # transformers' own, where it gives other ids than this
     # For masked LMs.
     mask_id: int | None = None
     frame = Frame([], [])
@@ -79,12 +86,14 @@ class Tokenizer(ABC):
     def pieces(self) -> list[str]:
         """The vocabulary by id. A piece that begins with a space starts with `▁` or `Ġ`."""
 
-    def for_chat(self) -> "Tokenizer":
+    def for_chat(self) -> Tokenizer:
         """This tokenizer in a form that reads the special tokens that a chat template writes."""
         return self
 
     def word_starts(self, texts: pl.Series, tokens: Tokens) -> np.ndarray:
         """bool [tokens]: which of the texts' tokens begin one of the tokenizer's own words."""
+        import polars as pl
+
         pieces = pl.Series(self.pieces(), dtype=pl.String)
         continues = pieces.str.starts_with("##")
         begins = ~continues if continues.any() else pieces.str.slice(0, 1).is_in(SPACE_MARKS)
@@ -93,6 +102,8 @@ class Tokenizer(ABC):
     @functools.cached_property
     def barrier(self) -> str:
         """Text to put before a fragment so that it gains no leading space, and merges with none."""
+        import polars as pl
+
         pieces = self.pieces()
 
         def pieces_of(text: str) -> list[str]:

@@ -1,5 +1,9 @@
 """The model's stage of `make bench-gpu`, on the GPU if there is one. Imports no polars."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -29,7 +33,7 @@ def test_a_kernel_must_be_right_and_faster_and_is_judged_once(
     simple, fast = lambda: torch.ones(2), lambda: torch.ones(2) + error
     monkeypatch.setattr(devices, "elapsed", lambda work, _device: seconds if work is fast else 2)
     assert devices.is_right_and_faster(("test",), fast, simple, 1e-3, DEVICE) == verdict
-    assert devices.is_right_and_faster(("test",), None, None, 1e-3, DEVICE) == verdict
+    assert devices.is_right_and_faster(("test",), fast, None, 1e-3, DEVICE) == verdict
 
 
 def test_a_kernel_that_could_not_run_is_tried_again(monkeypatch, tmp_path):
@@ -38,6 +42,20 @@ def test_a_kernel_that_could_not_run_is_tried_again(monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "elapsed", lambda work, _device: 1 if work is fast else 2)
     assert not devices.is_right_and_faster(("test",), lambda: 1 / 0, simple, 1e-3, DEVICE)
     assert devices.is_right_and_faster(("test",), fast, simple, 1e-3, DEVICE)
+    # Nor does a kept verdict vouch for a machine on which it cannot run.
+    assert not devices.is_right_and_faster(("test",), lambda: 1 / 0, simple, 1e-3, DEVICE)
+
+
+def test_the_model_stage_needs_no_polars():
+    program = "import sys; sys.modules['polars'] = None; import bench.gpu"
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(gpu.__file__).parents[1])
+
+
+def test_memory_that_torch_keeps_after_an_earlier_model_counts_as_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _device: (1, 80))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _device: 79)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _device: 10)
+    assert devices.free_memory(DEVICE) == 70
 
 
 def test_the_checks_of_both_kernels_find_them_right(monkeypatch, tmp_path):

@@ -242,6 +242,32 @@ def test_a_fused_head_that_is_wrong_in_any_result_is_not_used(field, monkeypatch
     assert output.fusing_pays(extras) == (field is None)
 
 
+@pytest.mark.parametrize("fault", ["no compiler", "no memory for the split weight"])
+def test_the_gpu_head_falls_back(fault, monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    from pairscore.kernels import gather_triton, head_triton
+
+    def fail(*_arguments, **_options):
+        raise RuntimeError(fault) if fault == "no compiler" else torch.OutOfMemoryError(fault)
+
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    if fault == "no compiler":
+        monkeypatch.setattr(head_triton, "fused_head", fail)
+        monkeypatch.setattr(gather_triton, "log_softmax_gather", fail)
+    else:
+        monkeypatch.setattr(output_gpu, "_float16_weight", fail)
+    monkeypatch.setitem(HEADS, "chosen", (gpu_head(GpuOutput.scores), 3e-7))
+    Case(4, 70, 16).check("chosen")
+
+
+@pytest.mark.parametrize("name", ["fused", "fused float16"])
+def test_a_weight_is_converted_a_few_words_at_a_time(name, monkeypatch):
+    monkeypatch.setattr(output_gpu, "_WORDS_AT_ONCE", 32)
+    case = Case(4, 70, 16)
+    case.weight[40] *= 9  # the largest is in neither the first part nor the last
+    case.check(name)
+
+
 def test_a_16_bit_head_has_no_twin():
     with pytest.raises(NoReducedArithmetic, match="bfloat16"):
         LinearHead(torch.randn(9, 4).bfloat16()).reduced()

@@ -22,6 +22,7 @@ from pairscore.models.base import ModelInfo, NoReducedArithmetic, Wanted
 from pairscore.models.decoder import Decoder
 from pairscore.models.device import Budget
 from pairscore.models.plain import PlainModel
+from pairscore.models.weights import Linear
 from pairscore.networks.transformer import Transformer, TransformerShape
 from pairscore.plan.tree import build_tree
 from tests.tiny import DECODER_FAMILIES, random_model
@@ -128,6 +129,16 @@ def test_a_pack_may_hold_no_node_that_predicts(kernels):
     module = tiny("gpt2", num_hidden_layers=1, num_attention_heads=1)
     arithmetic = Float32Arithmetic() if kernels == "numba" else gpu_arithmetic("float32")
     assert_matches(decoder_of(module, arithmetic, tokens=2), module)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_split_product(rows, has_bias):
+    split = gpu_arithmetic("split")
+    x, weight = torch.randn(rows, 32, device=DEVICE), torch.randn(16, 32, device=DEVICE)
+    bias = torch.randn(16, device=DEVICE) if has_bias else None
+    found = split.product(split.add_norm(x, None, None), split.prepare(Linear(weight, bias)))
+    torch.testing.assert_close(found, torch.nn.functional.linear(x, weight, bias))
 
 
 def test_weights_saved_in_16_bits_take_no_more_memory_when_split():
