@@ -53,7 +53,7 @@ def learning_curves(findings: Findings, name: str) -> list[Figure]:
 def _draw(axes: "Axes", frame: pl.DataFrame, axis: Axis) -> None:
     revisions = in_training_order(frame["revision"].unique(maintain_order=True))
     steps = [step_of(revision) for revision in revisions]
-    if None in steps or len(set(steps)) < len(steps):
+    if steps != sorted({step for step in steps if step is not None}):  # they do not all rise
         ordered = frame.sort(pl.col("revision").cast(pl.Enum(revisions)), maintain_order=True)
         plot_estimates(axes, ordered, "revision", axis.value, "_line", label=axis.title, lines=True)
         axes.set_xlabel("revision")

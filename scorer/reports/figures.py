@@ -99,9 +99,9 @@ def _style(salt: str) -> Any:
 
 
 def _short(label: str) -> str:
-    """A user's text as one line that leaves room for the plot."""
+    """A user's text as one line that leaves room for the plot. Paths differ at their ends."""
     label = one_line(label)
-    return label if len(label) <= 48 else label[:47] + "…"
+    return label if len(label) <= 48 else f"{label[:21]}…{label[-26:]}"
 
 
 def plot_estimates(

@@ -45,6 +45,7 @@ def measure_names(question: Question, default: str) -> MeasureNames:
 def tables(findings: Findings, compact: bool = True) -> list[Table]:
     """Every table. `compact` leaves out columns of zeros, and moves a lone model to the title."""
     shown, captions = [], _captions(findings)
+    has_strays = not findings.stray_rows().is_empty()
     for name, frame in findings.tables.items():
         title, note = captions[name]
         if not compact:
@@ -53,7 +54,7 @@ def tables(findings: Findings, compact: bool = True) -> list[Table]:
         if wide := _side_by_side(findings, name, title):
             shown.append(wide)
         idle = [column for column in _QUIET if column in frame and not frame[column].sum()]
-        if set(_QUIET) & set(frame.columns) <= set(idle):
+        if set(_QUIET) & set(frame.columns) <= set(idle) and not has_strays:
             note += " No item was left out."
         if frame["note"].is_null().all():
             idle.append("note")

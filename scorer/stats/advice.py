@@ -9,7 +9,7 @@ from pairscore.settings import RESULT_COLUMNS
 from pairscore.stats import cells
 from pairscore.stats.contrasts import MAX_CONDITIONS
 from pairscore.stats.findings import Findings
-from pairscore.stats.items import DUPLICATED
+from pairscore.stats.items import DUPLICATED, in_region
 from pairscore.stats.stored import SCORER_GROUPS, StoredScores
 
 _NO_ITEMS = "no usable items|needs"  # in a note; a class of F1 may lack items for other reasons
@@ -168,8 +168,13 @@ def _for_lone_sentences(findings: Findings, sentences: pl.DataFrame) -> Iterator
 
 def _for_unscored(findings: Findings) -> Iterator[Remedy]:
     frame = findings.scores.frame
-    if findings.question.measure != "sum" and not frame["_failed"].any():
-        yield Remedy("--measure sum", "An empty region has a sum but no mean: try --measure sum.")
+    if not frame["_failed"].any():
+        if frame.filter(in_region(findings.question.region))["_logprob"].is_null().any():
+            sentence = "A first token has no score unless a start token precedes it: see --bos."
+            yield Remedy("`score --bos`", sentence)
+        else:
+            sentence = "An empty region has a sum but no mean: try --measure sum."
+            yield Remedy("--measure sum", sentence)
         return
     failed = frame.filter("_failed")
     causes = failed.get_column("status", default=pl.Series(["none"])).drop_nulls().unique().sort()

@@ -29,11 +29,13 @@ def add_delta(findings: Findings, items: pl.DataFrame) -> None:
     items = items.with_columns(_ratio=special.expit(items["_margin"].to_numpy()))
     items = items.join(wordings, on="_id", how="left", maintain_order="left")
     first, second = (items.filter(values == level) for level in levels)
-    # Files that each hold one setting are runs too, which must not keep the settings apart.
-    one_run_each = (
-        "run" in scores.groups and first["run"].n_unique() == second["run"].n_unique() == 1
-    )
-    groups = [g for g in scores.groups if g != setting and not (g == "run" and one_run_each)]
+    # A setting may be one run, or one revision, which must not keep the settings apart.
+    implied = [
+        name
+        for name in ("run", "revision")
+        if name in scores.groups and first[name].n_unique() == second[name].n_unique() == 1
+    ]
+    groups = [name for name in scores.groups if name not in (setting, *implied)]
     sides = Sides(first, second, groups, [key for key in scores.identity if key != setting])
 
     rated = ["_rating"] if "_rating" in items.columns else []
@@ -58,8 +60,10 @@ def _links(sides: Sides, findings: Findings) -> pl.DataFrame:
     if question.item:
         return named
     settings = " and ".join(question.delta)
-    files = findings.scores.files_of(pl.concat([sides.first, sides.second]))
-    by_row = only_row_numbers_link(files)
+    # A file that holds both settings has numbered them alike.
+    one, other = map(findings.scores.files_of, (sides.first, sides.second))
+    same_files = [file.name for file in one] == [file.name for file in other]
+    by_row = not same_files and only_row_numbers_link(one + other)
     if sides.first["_wording"].is_null().all() or sides.second["_wording"].is_null().all():
         if by_row:
             findings.notices.append(

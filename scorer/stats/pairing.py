@@ -6,6 +6,7 @@ of another. The sentences themselves then decide.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import polars as pl
 
@@ -40,20 +41,57 @@ def _shared_items(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(pl.col("_file").n_unique().over("_id") > 1)
 
 
-def files_conflict(frame: pl.DataFrame) -> bool:
-    """Whether two files score a sentence of one item at the same level, or word it differently."""
+def _hashed(sentences: pl.DataFrame, context: bool) -> pl.DataFrame:
+    """Add `_wording`, a hash of each sentence whose text is known. An item's is their XOR."""
+    parts = ["_condition", "_text", *(["_context"] if context else [])]
+    return sentences.with_columns(
+        _wording=pl.when(pl.col("_text").is_not_null()).then(pl.struct(parts).hash())
+    )
+
+
+def files_conflict(frame: pl.DataFrame, files: Sequence[ScoreFile]) -> bool:
+    """Whether two files hold a sentence of one item, and one cannot stand in for the other.
+
+    It can if they are at different levels, with the same text, and were scored alike.
+    """
     sentences = _wordings(_shared_items(frame))
     if sentences.select(*_SENTENCE, "_level").is_duplicated().any():
         return True
+    by_name = {file.name: file for file in files}
+    for names in sentences.group_by(_SENTENCE).agg(pl.col("_file").sort())["_file"].unique():
+        if any(by_name[a].scored_unlike(by_name[b]) for a, b in combinations(names, 2)):
+            return True
     known = sentences.drop_nulls("_text")
     return known.n_unique([*_SENTENCE, "_text", "_context"]) > known.n_unique(_SENTENCE)
 
 
+def repeated_under_other_names(frame: pl.DataFrame, groups: Sequence[str]) -> list[str]:
+    """The files most of whose items another file of the group has too, under other names.
+
+    That happens when an input is scored once among others and once alone. Counted together, those
+    items would count twice. A few alike, as two of BLiMP's paradigms may have, are let pass.
+    """
+    rows = frame.filter(pl.col("_file").n_unique().over(groups) > 1)
+    if rows.is_empty():
+        return []
+    items = (
+        _hashed(_wordings(rows), context=True)
+        .group_by("_id", "_file")
+        .agg(pl.col("_wording").bitwise_xor())
+        .join(rows.select("_id", *groups).unique("_id"), on="_id")
+        .drop_nulls("_wording")
+        .filter(pl.len().over(*groups, "_file", "_wording") == 1)
+    )
+    repeated = pl.col("_id").n_unique().over(*groups, "_wording") > 1
+    shares = items.with_columns(_share=repeated).group_by("_file").agg(pl.col("_share").mean())
+    return shares.filter(pl.col("_share") > 0.5)["_file"].sort().to_list()
+
+
 def only_row_numbers_link(files: Sequence[ScoreFile]) -> bool:
-    """Whether these files number items by row, and are not known to be of the same stimuli."""
+    """Whether one of the files numbers items by row, and they may be of different stimuli."""
     inputs = {file.input_hashes for file in files}
     same_stimuli = len(files) == 1 or (len(inputs) == 1 and all(inputs))
-    return not same_stimuli and all(file.numbered_by_row for file in files)
+    return not same_stimuli and any(file.numbered_by_row for file in files)
 
 
 def spliced_by_row_number(
@@ -84,11 +122,7 @@ def item_wordings(rows: pl.DataFrame, conditions: Sequence[str], context: bool) 
     if rows["_text"].is_null().all() and "word" not in rows["_level"]:
         return rows.select(pl.col("_id").unique(), _wording=pl.lit(None, pl.UInt64))
     sentences = _wordings(rows.filter(pl.col("_condition").is_in(list(conditions))))
-    parts = ["_condition", "_text", *(["_context"] if context else [])]
-    hashed = sentences.with_columns(
-        _wording=pl.when(pl.col("_text").is_not_null()).then(pl.struct(parts).hash())
-    )
-    return hashed.group_by("_id").agg(pl.col("_wording").bitwise_xor())
+    return _hashed(sentences, context).group_by("_id").agg(pl.col("_wording").bitwise_xor())
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ _STEP = re.compile(
     r"step[-_]?(\d{1,12})(?=_)",
     re.IGNORECASE,
 )
+_STAGE = re.compile(r"stage[-_]?(\d{1,12})", re.IGNORECASE)  # each counts its steps from 0
 
 
 def step_of(revision: str) -> int | None:
@@ -18,7 +19,13 @@ def step_of(revision: str) -> int | None:
 
 
 def in_training_order(revisions: Iterable[str]) -> list[str]:
-    """The revisions by their steps. Those without, such as `main`, follow in the order given."""
+    """By stage and step. Those without a step, such as `main`, follow in the order given."""
     steps = {revision: step_of(revision) for revision in revisions}
-    numbered = sorted((step, name) for name, step in steps.items() if step is not None)
-    return [name for _, name in numbered] + [name for name, step in steps.items() if step is None]
+    numbered = [name for name, step in steps.items() if step is not None]
+    numbered.sort(key=lambda name: (_stage_of(name), steps[name], name))
+    return numbered + [name for name, step in steps.items() if step is None]
+
+
+def _stage_of(revision: str) -> int:
+    found = _STAGE.search(revision)
+    return int(found[1]) if found else 0

@@ -19,6 +19,8 @@ from pairscore.stats.regions import region_labels
 
 COARSE_FIRST = ("sentence", "region", "word", "token")
 _READ = ("item", "condition", "text", "suite", "correct")
+# Entries of the provenance that change a sentence's score, at whatever level it is stored.
+_SCORING = ("revision", "method", "start_token", "separator", "leading_space", "eos", "chat")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,20 @@ class ScoreFile:
         inputs = self.provenance.get("inputs")
         entries = inputs if isinstance(inputs, list) else []
         return tuple(str(entry.get("sha256")) for entry in entries if isinstance(entry, dict))
+
+    @property
+    def asked_revision(self) -> str | None:
+        """What `score --revision` was given, or "main". None for several, or with no record."""
+        options = self.provenance.get("options")
+        if not isinstance(options, dict) or "revision" not in options:
+            return None
+        revision = options["revision"] or "main"
+        return revision if isinstance(revision, str) else None
+
+    def scored_unlike(self, other: "ScoreFile") -> bool:
+        """Whether the two record other weights or rules, so that their scores need not agree."""
+        ours, theirs = self.provenance, other.provenance
+        return any(ours[key] != theirs[key] for key in _SCORING if key in ours and key in theirs)
 
 
 def read_files(sources: Any, question: Question) -> list[ScoreFile]:

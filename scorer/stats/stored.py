@@ -1,14 +1,18 @@
 """Stored scores of any level, from any number of files and models, in one form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells
-from pairscore.stats.pairing import files_conflict, spliced_by_row_number
+from pairscore.stats.pairing import (
+    files_conflict,
+    repeated_under_other_names,
+    spliced_by_row_number,
+)
 from pairscore.stats.question import Question
 from pairscore.stats.score_file import COARSE_FIRST, ScoreFile, prepare, read_files
 
@@ -90,17 +94,56 @@ def load(sources: Any, question: Question) -> StoredScores:
     groups = [*dict.fromkeys(groups), "model"]
     if revision and _repeats_sentences(frame, "revision", groups + identity):
         groups.append("revision")
+        frame = _with_asked_revisions(frame, files)
     frame = _with_ids(frame, groups + identity)
     if len(files) == 1:
         return StoredScores(files, frame, groups, identity)
 
+    scores = _with_runs(StoredScores(files, frame, groups, identity), question)
+    return scores if "revision" in names else _with_revisions_of_runs(scores)
+
+
+def _with_runs(scores: StoredScores, question: Question) -> StoredScores:
+    """Add the group `run` if the files' items cannot be counted together."""
+    files, frame, identity = scores.files, scores.frame, scores.identity
     apart, notice = (False, None) if question.item else spliced_by_row_number(frame, files)
-    if "run" not in groups and (apart or files_conflict(frame)):
-        groups.append("run")
-        frame = _with_ids(frame, groups + identity)
-        if apart or files_conflict(frame):  # the stimuli's own `run` is no help
-            frame = _with_ids(frame.with_columns(run="_file"), groups + identity)
-    return StoredScores(files, frame, groups, identity, (notice,) if notice else ())
+    scores = replace(scores, notices=(notice,) if notice else ())
+    if "run" in scores.groups:
+        return scores
+    if not apart and not files_conflict(frame, files):
+        if not (repeating := repeated_under_other_names(frame, scores.groups)):
+            return scores
+        notice = (
+            f"Most items of {cells.listing(repeating)} are in another file too, under other "
+            "names. Each file is a run of its own, so that none counts twice."
+        )
+        scores, apart = replace(scores, notices=(*scores.notices, notice)), True
+    groups = [*scores.groups, "run"]
+    frame = _with_ids(frame, groups + identity)
+    if apart or files_conflict(frame, files):  # the stimuli's own `run` is no help
+        frame = _with_ids(frame.with_columns(run="_file"), groups + identity)
+    return replace(scores, frame=frame, groups=groups)
+
+
+def _with_asked_revisions(frame: pl.DataFrame, files: Sequence[ScoreFile]) -> pl.DataFrame:
+    """Fill in `revision`: a file that was scored with a single one has it only in its record."""
+    asked = {file.name: file.asked_revision for file in files}
+    if not any(asked.values()) or not frame["revision"].has_nulls():
+        return frame
+    recorded = pl.col("_file").replace_strict(asked, return_dtype=pl.String)
+    return frame.with_columns(revision=pl.coalesce(pl.col("revision").cast(pl.String), recorded))
+
+
+def _with_revisions_of_runs(scores: StoredScores) -> StoredScores:
+    """Add the group `revision` if a model's runs were each scored with another `--revision`."""
+    if scores.groups[-1] != "run":  # `_with_runs` puts it last
+        return scores
+    frame = scores.frame.with_columns(revision=pl.lit(None, pl.String))
+    frame = _with_asked_revisions(frame, scores.files)
+    if frame.n_unique(["model", "revision"]) == frame["model"].n_unique():
+        return scores
+    groups = [*scores.groups[:-1], "revision", "run"]
+    return replace(scores, frame=_with_ids(frame, groups + scores.identity), groups=groups)
 
 
 def _with_ids(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

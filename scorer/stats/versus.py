@@ -1,20 +1,24 @@
 """Whether one model is more accurate than another on the same items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, pairwise, product
 
 import polars as pl
 
-from pairscore.stats import estimates
+from pairscore.stats import cells, estimates
 from pairscore.stats.findings import Findings
 from pairscore.stats.items import Row, usable
-from pairscore.stats.pairing import Sides, item_wordings
+from pairscore.stats.pairing import Sides, item_wordings, only_row_numbers_link
 from pairscore.stats.question import Question
 from pairscore.stats.revisions import in_training_order
 from pairscore.stats.stored import SCORER_GROUPS
 
 MAX_MODELS = 12  # for testing every pair; more are each tested against the most accurate
+_BY_NAME = (
+    " Their sentences and contexts were compared. If equal names in `item` mean the same item, "
+    "add --item item."
+)
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,13 @@ def paired_items(findings: Findings, items: pl.DataFrame, worded: bool) -> pl.Da
         items = items.with_columns(_wording=pl.lit(None, pl.UInt64))
     groups = [name for name in scores.groups if name not in SCORER_GROUPS]
     identity = [name for name in scores.identity if name not in SCORER_GROUPS]
-    parts = []
+    parts, tested = [], {}
     for first, second in _matches(_entrants(items, scorer_groups)):
         sides = Sides(first.items, second.items, groups, identity)
         links = sides.by_wording()
+        # Of a model's several runs, one with items in common is enough.
+        pair = f"{replace(first, run='').label} and {replace(second, run='').label}"
+        tested[pair] = tested.get(pair, False) or not links.is_empty()
         if links.height:
             both = sides.joined(links, ["_margin"])
             own = first.items.select(scorer_groups).head(1)
@@ -63,7 +70,25 @@ def paired_items(findings: Findings, items: pl.DataFrame, worded: bool) -> pl.Da
                     _against=pl.lit(second.label)
                 )
             )
+    if untested := [pair for pair, done in tested.items() if not done]:
+        findings.notices.append(
+            f"{untested[0]} have no item in common, so `versus` does not test them"
+            + (f", nor {len(untested) - 1} other pairs." if untested[1:] else ".")
+            + (_BY_NAME if worded and not question.item else "")
+        )
+    if parts and worded and not question.item:
+        _mention_row_numbers(findings, items)
     return pl.concat(parts) if parts else None
+
+
+def _mention_row_numbers(findings: Findings, items: pl.DataFrame) -> None:
+    unworded = findings.scores.files_of(items.filter(pl.col("_wording").is_null()))
+    textless = [file.name for file in unworded if "text" not in file.frame.columns]
+    if textless and only_row_numbers_link(findings.scores.files):
+        findings.notices.append(
+            f"There is no column text in {cells.listing(textless)}, so the models are taken to "
+            "list the same items in the same order."
+        )
 
 
 def _entrants(items: pl.DataFrame, scorer_groups: list[str]) -> list[Entrant]:

@@ -70,3 +70,9 @@ def test_models_as_a_factor(caplog):
 def test_sentences_without_scores_name_the_flags_of_score():
     scores = sentence_scores([(1, "good", None), (1, "bad", None)])
     assert "--truncate" in compare(scores)["accuracy"]["note"].item()
+
+
+def test_a_first_word_without_a_score_names_the_start_token():
+    words = unit_scores([[[0, 1], [0, 2]]], "ab", "xy", "word", tokens=[0, 1])
+    words = words.with_columns(logprob=pl.when(pl.col("index") > 0).then("logprob"), place=1)
+    assert "--bos" in compare(words, at="place")["means"]["note"][0]

@@ -28,9 +28,9 @@ def scorer(tiny_model):
     return Scorer(tiny_model, device="cpu")
 
 
-def saved(folder, name, scores, stimuli=None):
+def saved(folder, name, scores, stimuli=None, **recorded):
     """As `pairscore score` records the file of stimuli."""
-    provenance = {"inputs": [{"name": "stimuli.csv", "sha256": stimuli or name}]}
+    provenance = {"inputs": [{"name": "stimuli.csv", "sha256": stimuli or name}], **recorded}
     write_results(scores, folder / f"{name}.csv", provenance)
     return folder / f"{name}.csv"
 
@@ -61,6 +61,26 @@ def test_a_context_at_another_level_is_another_run(scorer):
     assert len(compare(both)["accuracy"]) == 2
 
 
+@pytest.mark.parametrize("entry", ["revision", "start_token", "eos"])
+def test_a_file_at_another_level_that_was_scored_otherwise_is_another_run(scorer, tmp_path, entry):
+    pair = {"sentence_good": ["a b"], "sentence_bad": ["a b c"]}
+    whole = saved(tmp_path, "whole", scorer.score(pair), **{entry: "x"})
+    words = scorer.score(pair, level="word")
+    alike, unlike = (saved(tmp_path, value, words, **{entry: value}) for value in "xy")
+    assert len(compare([whole, alike])["accuracy"]) == 1
+    assert compare([whole, unlike])["accuracy"]["run"].to_list() == ["whole", "y"]
+
+
+def test_an_input_scored_among_others_and_alone_does_not_count_twice(caplog):
+    def scores(texts, **columns):
+        return worded(texts, [1] * len(texts), ("good", "bad"), **columns)
+
+    together = scores("abcde", source_file=["x.csv"] * 4 + ["y.csv"] * 6)
+    assert compare([together, scores("ab")])["accuracy"]["n"].to_list() == [5, 2]
+    assert "Most items of table 2 are in another file" in caplog.text
+    assert compare([together, scores("apq")])["accuracy"]["n"].item() == 8
+
+
 def test_delta_matches_shifted_rows_on_their_sentences(scorer, tmp_path):
     paths = [
         saved(tmp_path, name, scorer.score([{"s_ha": top, "s_ga": nom} for top, nom in pairs]))
@@ -75,6 +95,27 @@ def test_delta_refuses_row_numbers_with_no_sentence_in_common(tmp_path):
     with pytest.raises(PairscoreError, match=r"only row numbers.*--item item"):
         compare(paths, delta="ab,cd")
     assert compare(paths, delta="ab,cd", item="item")["delta"]["n"].item() == 2
+
+
+def test_row_numbers_are_not_taken_for_another_files_names(tmp_path):
+    def from_1(scores):
+        return scores.with_columns(pl.col("item") + 1)
+
+    paths = [saved(tmp_path, "x", worded("abc", [1] * 3))]
+    paths.append(saved(tmp_path, "y", from_1(worded("pqr", [1] * 3))))
+    with pytest.raises(PairscoreError, match="only row numbers"):
+        compare(paths, delta="x,y")
+    good, bad = worded("abc", [1] * 3, ("good", "bad")).partition_by("condition")
+    halves = [saved(tmp_path, "good", good), saved(tmp_path, "bad", from_1(bad))]
+    assert compare(halves)["accuracy"]["n"].to_list() == [0, 0]
+
+
+def test_files_that_each_hold_both_settings_keep_their_own_numbers():
+    def scores(model):
+        settings = (("abc", "S+A"), ("xyz", "A"))
+        return pl.concat(worded(texts, [1] * 3, setting=s, model=model) for texts, s in settings)
+
+    assert compare([scores("m"), scores("n")], delta="S+A,A")["delta"]["n"].to_list() == [3, 3]
 
 
 def test_delta_matches_renumbered_items_within_one_table(caplog):
@@ -128,6 +169,13 @@ def test_rows_outside_the_conditions_are_counted(caplog):
         ("no condition", 1),
     ]
     assert "1 rows have no condition" in caplog.text and "left out: odd" in caplog.text
+
+
+def test_a_table_does_not_deny_that_rows_were_left_out(tmp_path):
+    rows = [(1, "good", -1), (1, "bad", -2), (2, None, -3)]
+    sentence_scores(rows, label=[1, 0, 1]).write_csv(path := tmp_path / "scores.csv")
+    result = run("compare", path, "--labels", "label")
+    assert "left out" in result.stderr and "No item" not in result.stdout
 
 
 @pytest.mark.parametrize("name", ["_id", "*", "^.*$"])

@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import stats as scipy_stats
 
 from pairscore import stats
+from pairscore.io import write_results
 from pairscore.reports import report
 from pairscore.reports.curves import learning_curves
 from pairscore.stats import compare
@@ -53,14 +54,22 @@ def test_versus_pairs_the_items_of_two_models():
     assert (row["difference_low"], row["difference_high"]) == approx(tuple(expected), abs=0.006)
 
 
-def test_versus_is_for_the_same_sentences_only():
+def test_versus_is_for_the_same_sentences_only(caplog):
     def scores(model, texts, margins):
         return pair_scores(margins, model=model, text=[t + end for t in texts for end in "+-"])
 
     first = scores("a", "xyz", [1, -1, 1])
     shifted = compare([first, scores("b", "yz", [-1, 1])])["versus"]
     assert shifted.select("n", "unpaired", "difference", "p").row(0) == (2, 1, 0, 1)
-    assert "versus" not in compare([first, scores("b", "pq", [1, 1])])
+    assert not caplog.text
+    others = [first, scores("b", "pq", [1, 1])]
+    assert "versus" not in compare(others) and "a and b have no item in common" in caplog.text
+    assert "--item item" in caplog.text and compare(others, item="item")["versus"]["n"].item() == 2
+
+
+def test_versus_by_row_number_says_so(caplog):
+    compare([pair_scores([1, 1], model=name) for name in "ab"])
+    assert "same items in the same order" in caplog.text
 
 
 def test_versus_of_suites_and_of_groups():
@@ -94,6 +103,21 @@ def test_revisions_are_groups_and_each_is_tested_against_the_one_before():
     assert own.select("against", "wins").rows() == [("m@step512", 1), ("n@step1000", 0)]
 
 
+def test_revisions_that_were_scored_one_at_a_time(tmp_path):
+    names = ["step10", "step200", None]
+    paths = [tmp_path / f"{letter}.csv" for letter in "cab"]
+    for n, (name, path) in enumerate(zip(names, paths, strict=True)):
+        write_results(pair_scores([1] * n + [-1] * (4 - n)), path, {"options": {"revision": name}})
+    assert compare(paths)["versus"].select("revision", "against", "wins").rows() == [
+        ("step200", "m@step10 (c)", 1),
+        ("main", "m@step200 (a)", 1),
+    ]
+    assert curve(paths).lines[0].get_ydata().tolist() == [0, 0.25, 0.5]
+    assert compare(paths, delta="a,c")["delta"]["n"].item() == 4
+    with_others = compare([checkpoints(["step0", "step1"]), paths[1]])["accuracy"]
+    assert with_others["revision"].to_list() == ["step0", "step1", "step200"]
+
+
 def test_a_stimulus_column_called_revision_is_no_group():
     table = compare(pair_scores([1, 1], revision=[1, 1, 2, 2]))["accuracy"]
     assert "revision" not in table.columns and table["n"].item() == 2
@@ -119,6 +143,12 @@ def test_a_learning_curve_follows_the_steps(tmp_path):
     assert axes.get_xscale() == "symlog"
     report(scores, tmp_path / "r.html", export=tmp_path, formats="svg")
     assert "training step" in (tmp_path / "accuracy-curve.svg").read_text("utf-8")
+
+
+def test_a_later_stage_counts_its_steps_again():
+    names = ["stage1-step150", "stage1-step9000", "stage2-step100"]
+    axes = curve(checkpoints(names).reverse())
+    assert [label.get_text() for label in axes.get_xticklabels()] == names
 
 
 def test_revisions_without_steps_follow_the_numbered_ones():
