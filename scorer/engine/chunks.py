@@ -21,7 +21,6 @@ _GUESSED_FLOPS = {"cpu": 2e10, "gpu": 1e13}
 class Chunk:
     rows: pl.DataFrame  # whole items, in `order.ORDERED_SCHEMA`
     approximate: bool = False  # score it in 16-bit arithmetic
-    sample_rows: int = 0  # of an approximate chunk, at least so many are also scored exactly
 
 
 def cost_of(rows: pl.DataFrame) -> int:

@@ -1,4 +1,4 @@
-"""The three stages of scoring a chunk. Only the second needs the device, so they overlap."""
+"""One model with its rules: `prepare` tokenizes and plans, `run` scores, and `finish` sums."""
 
 import functools
 import logging
@@ -29,6 +29,8 @@ log = logging.getLogger("pairscore")
 
 @dataclass(frozen=True)
 class Batch:
+    """Whole items, tokenized and planned."""
+
     request: Request
     encoded: Encoded
     plan: Plan  # of the first of `encoded.parts`

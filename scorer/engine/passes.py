@@ -73,6 +73,11 @@ def score_all(
 
     if obstacle:
         _log.warning("--fast would not pay or cannot run, so float32 is used: %s.", obstacle)
+    if _compares_nothing(store):
+        _log.warning(
+            "--fast keeps only the order within an item, and no item here has two sentences. To "
+            "compare these scores, name their items with --item, or leave out --fast."
+        )
     settled = RowSet(final_results(store))
     if len(settled) < total:
         with Meter("scored again", total - len(settled), progress) as meter:
@@ -88,10 +93,16 @@ def final_results(store: Store) -> Iterator[pl.DataFrame]:
         yield results
 
 
+def _compares_nothing(store: Store) -> bool:
+    """Whether there are 16-bit scores, and every one is alone in its item."""
+    leads = (results[LEAD].drop_nulls() for results in store.results())
+    return {bool(each.is_infinite().all()) for each in leads if len(each)} == {True}
+
+
 def _fast_record(store: Store, total: int, obstacle: str | None) -> dict[str, Any]:
     errors = store.errors
     rescored = len(RowSet(results.filter(is_close(errors)) for results in store.results()))
-    used = {name for results in store.results() for name in results["arithmetic"].unique()}
+    used = {name for results in final_results(store) for name in results["arithmetic"].unique()}
     return {
         "arithmetic": ", ".join(sorted(used - {"float32"})) or "float32",
         "sampled": errors.sampled,

@@ -1,5 +1,6 @@
-"""The three stages that a chunk goes through. Only the second needs the device."""
+"""A chunk's way through the engine, fitted in size and, under `--fast`, checked on a sample."""
 
+import math
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,7 +21,15 @@ from pairscore.stimuli.word_rows import gather_texts, spread_scores
 class Prepared:
     chunk: Chunk  # the rows that were kept of the chunk that was given
     batch: Batch
-    sample: "Prepared | None" = None  # the items of an approximate chunk that check it
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The items of an approximate chunk that were also scored exactly, to measure its error."""
+
+    prepared: Prepared
+    scores: Scores
+    first_rows: int  # how many of its rows count towards `margin.FIRST_SAMPLE`
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Raw:
     """What the device gave for a chunk."""
 
     scores: Scores
-    sample_scores: Scores | None = None  # present when `scores` are approximate
+    sample: Sample | None = None  # present when `scores` are approximate
     obstacle: str | None = None  # why an approximate chunk was scored exactly after all
 
 
@@ -42,6 +51,7 @@ class Stages:
     chunk_seconds: float | None  # as `ChunkSizer` takes it
     sizer: ChunkSizer = field(init=False)
     provenance: dict[str, Any] = field(init=False)
+    _first_sample_left: int = field(init=False, default=margin.FIRST_SAMPLE)
 
     def __post_init__(self) -> None:
         self.engine.check(self.request)
@@ -67,12 +77,7 @@ class Stages:
         while (count := self.sizer.rows_to_keep(rows, batch.n_forward)) < rows.height:
             rows = rows[:count]
             batch = self.plan(rows)
-        if not chunk.approximate:
-            return Prepared(Chunk(rows), batch)
-        sample = margin.sample_of(rows, chunk.sample_rows)
-        return Prepared(
-            replace(chunk, rows=rows), batch, Prepared(Chunk(sample), self.plan(sample))
-        )
+        return Prepared(replace(chunk, rows=rows), batch)
 
     def run(self, prepared: Prepared, progress: Progress = lambda share: None) -> Raw:
         began = time.perf_counter()
@@ -82,21 +87,30 @@ class Stages:
 
     def _run(self, prepared: Prepared, progress: Progress) -> Raw:
         engine = self.engine
-        if prepared.sample is None:
+        if not prepared.chunk.approximate or not prepared.batch.encoded.rows.height:
             return Raw(engine.run(prepared.batch, progress))
         try:
             reduced = engine.reduced_model
         except NoReducedArithmetic as reason:
             return Raw(engine.run(prepared.batch, progress), obstacle=str(reason))
-        return Raw(engine.run(prepared.batch, progress, reduced), engine.run(prepared.sample.batch))
+        return Raw(engine.run(prepared.batch, progress, reduced), self._run_sample(prepared))
+
+    def _run_sample(self, prepared: Prepared) -> Sample:
+        """Only items that the model scores can show its error, so the others are passed over."""
+        scored_items = prepared.batch.encoded.rows["_item"].implode()
+        candidates = prepared.chunk.rows.filter(pl.col("_item").is_in(scored_items))
+        first_rows = min(self._first_sample_left, candidates.height)
+        self._first_sample_left -= first_rows
+        share = math.ceil(margin.SAMPLE_SHARE * candidates.height)
+        rows = margin.sample_of(candidates, max(first_rows, share))
+        batch = self.plan(rows)
+        return Sample(Prepared(Chunk(rows), batch), self.engine.run(batch), first_rows)
 
     def finish(self, prepared: Prepared, raw: Raw) -> ScoredChunk:
         """Sum the tokens' scores into the result's rows."""
         batch, rows = prepared.batch, prepared.chunk.rows
-        if prepared.sample is not None and raw.sample_scores is not None:
-            return self._finish_approximate(
-                prepared, raw.scores, prepared.sample, raw.sample_scores
-            )
+        if raw.sample is not None:
+            return self._finish_approximate(prepared, raw.scores, raw.sample)
         results = self._exact_results(prepared, raw.scores)
         return ScoredChunk(
             results, rows.height, batch.n_tokens, batch.n_forward, obstacle=raw.obstacle
@@ -114,26 +128,27 @@ class Stages:
         return results.with_columns(no_lead, arithmetic=pl.lit(self.engine.model.arithmetic))
 
     def _finish_approximate(
-        self, prepared: Prepared, scores: Scores, sample: Prepared, sample_scores: Scores
+        self, prepared: Prepared, scores: Scores, sample: Sample
     ) -> ScoredChunk:
         """The sample's exact results, and the others' approximate ones with their items' leads."""
         engine, batch, rows = self.engine, prepared.batch, prepared.chunk.rows
+        sample_batch, sample_rows = sample.prepared.batch, sample.prepared.chunk.rows
         sentences = engine.sentence_scores(batch, scores)
-        errors = margin.measure(sentences, engine.sentence_scores(sample.batch, sample_scores))
+        errors = margin.measure(sentences, engine.sentence_scores(sample_batch, sample.scores))
         leads = rows.select("_row", "_item").join(margin.leads(sentences), on="_item", how="left")
         if not errors.sampled:  # nothing vouches for this chunk, so all of it is scored again
             leads = leads.with_columns(pl.lit(0.0).alias(margin.LEAD))
         approximate = (
             self._results(prepared, scores)
-            .join(sample.chunk.rows.select("_row"), on="_row", how="anti", maintain_order="left")
+            .join(sample_rows.select("_row"), on="_row", how="anti", maintain_order="left")
             .join(leads.drop("_item"), on="_row", how="left", maintain_order="left")
             .with_columns(arithmetic=pl.lit(engine.reduced_model.arithmetic))
         )
         return ScoredChunk(
-            pl.concat([approximate, self._exact_results(sample, sample_scores)]),
+            pl.concat([approximate, self._exact_results(sample.prepared, sample.scores)]),
             rows.height,
             batch.n_tokens,
-            batch.n_forward + sample.batch.n_forward,
+            batch.n_forward + sample_batch.n_forward,
             errors=errors,
-            sampled_rows=sample.chunk.rows.height,
+            sampled_rows=max(sample_rows.height - sample.first_rows, 0),
         )

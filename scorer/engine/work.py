@@ -1,6 +1,5 @@
 """One pass over the work: the chunks that a back end takes, and where it commits their scores."""
 
-import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -25,7 +24,7 @@ class ScoredChunk:
     forward: int  # tokens that passed through the model
     # The rest is for chunks that were asked for in 16 bits.
     errors: Errors | None = None
-    sampled_rows: int = 0
+    sampled_rows: int = 0  # beyond the first sample, which is a fixed cost
     obstacle: str | None = None  # why it was scored exactly after all
 
 
@@ -98,8 +97,7 @@ class FastWork(Work):
         super().__init__(pages, store, advance)
         self.obstacle: str | None = None  # why the remaining chunks are exact
         self._break_even = _BREAK_EVEN["cpu" if on_cpu else "gpu"]
-        self._taken_rows = self._scored_rows = 0
-        self._twice_scored_rows = -margin.FIRST_SAMPLE  # that sample is a fixed cost
+        self._taken_rows = self._scored_rows = self._twice_scored_rows = 0
 
     def _next_chunk(self, cost: float) -> Chunk | None:
         if self.obstacle:
@@ -108,10 +106,8 @@ class FastWork(Work):
         rows = self._chunker.take(cost, max(MIN_FAST_ROWS, self._taken_rows))
         if rows is None:
             return None
-        still_to_sample = margin.FIRST_SAMPLE - self._taken_rows
         self._taken_rows += rows.height
-        share = math.ceil(margin.SAMPLE_SHARE * rows.height)
-        return Chunk(rows, approximate=True, sample_rows=max(still_to_sample, share))
+        return Chunk(rows, approximate=True)
 
     def _record(self, scored: ScoredChunk) -> None:
         super()._record(scored)

@@ -1,8 +1,13 @@
 """`--fast` over a stand-in for 16-bit arithmetic: the exact scores, with noise of a known size."""
 
+import contextlib
 import dataclasses
 import itertools
+import os
+import pickle
 import random
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -11,8 +16,14 @@ import pytest
 from pairscore import PairscoreError, Scorer, score_files
 from pairscore.engine import chunks, margin
 from pairscore.engine.engine import Engine
+from pairscore.engine.passes import final_results
 from pairscore.engine.work import MemoryStore
 from pairscore.io import read_results
+from pairscore.jobs import cluster
+from pairscore.jobs.folder import Folder
+from pairscore.jobs.job import Job
+from pairscore.jobs.model import ModelToLoad
+from pairscore.jobs.run import run_job
 from pairscore.models.base import NoReducedArithmetic
 from pairscore.settings import LEVELS
 
@@ -119,6 +130,76 @@ def test_a_margin_that_proves_too_small_widens_and_committed_items_are_revisited
     assert errors.max() / 3 < scorer.provenance["fast"]["largest_error"] < errors.max() * 3
 
 
+@pytest.mark.parametrize("cause", ["blank rows come first", "chunks are cut short"])
+def test_the_first_sample_is_whole(scorer, pairs, noise, monkeypatch, cause):
+    noise(0.001)
+    table = pairs.head(130)
+    if cause == "blank rows come first":
+        table = pl.concat([table, pairs.clear(130)])
+    else:
+        monkeypatch.setattr(
+            chunks.ChunkSizer, "rows_to_keep", lambda _, rows, n: min(rows.height, 40)
+        )
+    real, sampled = MemoryStore.commit, []
+
+    def commit(store, scored):
+        real(store, scored)
+        sampled.append(scored.errors.sampled if scored.errors else 0)
+
+    monkeypatch.setattr(MemoryStore, "commit", commit)
+    scorer.score(table, fast=True)
+    assert sum(sorted(sampled)[-2:]) >= margin.FIRST_SAMPLE
+
+
+def test_a_margin_that_widens_after_a_resume_revisits_the_earlier_run(
+    cli, tiny_model, pairs, exact, noise, monkeypatch
+):
+    noise(0.0001, 0.0001, 0.03)
+    pairs.write_csv("pairs.csv")
+    words = ("score", "pairs.csv", "-m", tiny_model, "-o", "out.csv", "--region-marker=/", "--fast")
+    calls, real = itertools.count(), Engine.run
+
+    def interrupted(*given):
+        if next(calls) == 4:
+            raise KeyboardInterrupt
+        return real(*given)
+
+    monkeypatch.setattr(Engine, "run", interrupted)
+    assert cli(*words).exit_code == 130
+    store = Folder(Path("out.csv.unfinished")).store(0)
+    trusted = pl.concat(final_results(store)).filter(arithmetic="noisy")["_row"]
+    assert cli(*words).exit_code == 0
+    scores, provenance = read_results("out.csv")
+    check(scores, exact)
+    assert provenance["fast"]["margin"] > 50 * store.errors.margin
+    assert set(scores["arithmetic"][trusted]) == {"noisy", "float32"}
+
+
+def test_workers_share_one_margin(cli, tiny_model, pairs, exact, noise, monkeypatch):
+    """Two workers behind a stand-in for Ray, which runs each call at once."""
+
+    def actor():
+        worker = cluster.Worker(job, ModelToLoad(job.models[0]), threads=1)
+        start = SimpleNamespace(remote=lambda: Answer(worker.start()))
+        score = SimpleNamespace(remote=lambda *given: Answer(worker.score(*given)))
+        return cluster._Actor(SimpleNamespace(start=start, score=score))
+
+    class Answer:
+        def __init__(self, value):
+            self.value = pickle.loads(pickle.dumps(value))
+
+    noise(0.0001, 0.0001, 0.0001, 0.03)
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # a worker sets its threads there
+    pairs.write_csv("pairs.csv")
+    job = Job.of(("pairs.csv",), Path("out.csv"), model=tiny_model, region_marker="/", fast=True)
+    ray = SimpleNamespace(wait=lambda calls, timeout: (calls, []), get=lambda call: call.value)
+    backend = cluster.Cluster(ray, [actor(), actor()])
+    run_job(job, backend=lambda *_: contextlib.nullcontext(backend))
+    scores, provenance = read_results("out.csv")
+    check(scores, exact)
+    assert provenance["fast"]["sampled"] >= 2 * margin.FIRST_SAMPLE
+
+
 def test_an_item_that_overflows_is_scored_again(scorer, pairs, exact, noise):
     noise(0.001, overflow=0.004)
     scores = scorer.score(pairs, region_marker="/", fast=True)
@@ -196,6 +277,14 @@ def test_a_small_table_or_a_model_without_16_bits_runs_float32(
         scores = scorer.score(pairs.head(count), region_marker="/", fast=True)
         same(scores, exact.head(2 * count).with_columns(arithmetic=pl.lit("float32")))
         assert reason in caplog.text and reason in scorer.provenance["fast"]["obstacle"]
+
+
+def test_sentences_that_are_not_in_items_get_a_notice(scorer, pairs, noise, caplog):
+    noise(0.001)
+    scorer.score(pairs.head(130), fast=True)
+    assert "no item here has two sentences" not in caplog.text
+    scorer.score(pairs["sentence_good"].head(260), fast=True)
+    assert "no item here has two sentences" in caplog.text
 
 
 def test_fast_needs_float32_to_check_against(tiny_model):
