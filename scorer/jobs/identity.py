@@ -24,6 +24,17 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return found
 
 
+def has_partial_words(provenance: dict[str, Any], level: str) -> bool:
+    """Whether these scores may hold the sum of only some of a word's tokens.
+
+    Version 0.1 gave that sum where a token is not scored. Such a word is now null.
+    """
+    if not provenance["version"].startswith("0.1.") or level != "word":
+        return False
+    no_start_token = provenance["method"] == "causal" and provenance["start_token"] is None
+    return no_start_token or provenance["method"] == "cloze"
+
+
 def _option_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """An option that an earlier release lacked counts as left out: None, false or empty."""
     found = []

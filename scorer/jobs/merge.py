@@ -11,7 +11,7 @@ from pairscore.errors import PairscoreError
 from pairscore.io.results import open_results
 from pairscore.io.schema import CommonSchema, conform
 from pairscore.io.write import check_output, write_frames
-from pairscore.jobs.identity import differences
+from pairscore.jobs.identity import differences, has_partial_words
 from pairscore.jobs.restore import Tally, in_input_order
 from pairscore.settings import Dialect
 
@@ -66,7 +66,7 @@ def _one_whole_job(shards: Sequence[str], dialect: Dialect) -> dict[str, Any]:
         provenance["shards"] = shard[1]
         records.append(provenance)
         shared = shared or provenance
-        if changes := differences(shared, provenance):
+        if changes := differences(_comparable(shared), _comparable(provenance)):
             raise PairscoreError(
                 f"{shards[0]} and {path} are of different jobs: {'; '.join(changes)}"
             )
@@ -76,7 +76,26 @@ def _one_whole_job(shards: Sequence[str], dialect: Dialect) -> dict[str, Any]:
     count = shared.pop("shards")
     if missing := [f"{index}/{count}" for index in range(count) if index not in found]:
         raise PairscoreError(f"{len(missing)} shard(s) are missing: {', '.join(missing[:20])}")
+    _require_one_word_rule(shards, records)
     return _with_fast_records(shared, records)
+
+
+def _comparable(provenance: dict[str, Any]) -> dict[str, Any]:
+    """Without --bos. The `start_token` decides, since `auto` was another token in version 0.1."""
+    return provenance | {"options": provenance["options"] | {"bos": None}}
+
+
+def _require_one_word_rule(shards: Sequence[str], records: list[dict[str, Any]]) -> None:
+    partial = [
+        path
+        for path, record in zip(shards, records, strict=True)
+        if has_partial_words(record, record["level"])
+    ]
+    if 0 < len(partial) < len(shards):
+        raise PairscoreError(
+            "a word with a token that is not scored is null in some shards, and a partial sum in "
+            f"those that pairscore 0.1 wrote. Score these again: {', '.join(partial)}"
+        )
 
 
 def _with_fast_records(shared: dict[str, Any], records: list[dict[str, Any]]) -> dict[str, Any]:

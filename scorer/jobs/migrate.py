@@ -5,6 +5,7 @@ last place in the work, and its stimuli kept each row's place in the input under
 Every step can be repeated, so a kill in the middle does no harm.
 """
 
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +18,12 @@ from pairscore.errors import PairscoreError
 from pairscore.files import atomic_write, move_into_place
 from pairscore.io.schema import conform
 from pairscore.jobs.folder import FORMAT, Folder
+from pairscore.jobs.identity import has_partial_words
 from pairscore.jobs.pages import is_sound, read_pages, write_pages
 from pairscore.jobs.store import parts_in
 from pairscore.stimuli.reader import PLACE
+
+_log = logging.getLogger("pairscore")
 
 
 def upgrade(folder: Folder) -> None:
@@ -39,7 +43,14 @@ def _from_format_1(folder: Folder, job: dict[str, Any]) -> None:
     options, store = job["options"], folder.store(0)
     asked = {name: options.pop(name) for name in ("model", "revision")}
     store.write_model_note({"asked": asked, "provenance": job["model"]})
-    for old in parts_in(folder.path / "parts"):
+    parts = parts_in(folder.path / "parts")
+    if parts and has_partial_words(job["model"], options["level"]):
+        _log.warning(
+            "pairscore 0.1 began this job, and gave a partial sum for a word with a token that is "
+            "not scored. Such a word is now null, so its sentences are all scored again."
+        )
+        parts = []
+    for old in parts:
         start, stop = old[:2]
         new = old._replace(number=start, rows=stop - start)
         move_into_place(folder.path / "parts" / old.name, store.path / new.name)

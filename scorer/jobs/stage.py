@@ -93,19 +93,24 @@ def _stage_beside_scores(
 
 def _require_same_rows(sources: Sequence[Input], job: Job, folder: Folder) -> None:
     """Another release may have read the input otherwise. A file that it staged can tell."""
-
-    def checksum(frames: Iterable[pl.DataFrame], text: str) -> int:
-        hashes = (frame.select("_row", text=text).hash_rows() for frame in frames)
-        return sum(int(values.sum()) for values in hashes) % 2**64
-
-    now = checksum((stimuli.work for stimuli in reader_of(job).read_files(sources)), "_text")
-    for path, text in ((folder.stimuli, "text"), (folder.work, "_text")):
-        if is_sound(path) and checksum(read_pages(path), text) == now:
+    rows_now = work_now = 0
+    for stimuli in reader_of(job).read_files(sources):
+        rows_now += _checksum(stimuli.rows)
+        work_now += _checksum(stimuli.work)
+    for path, now in ((folder.stimuli, rows_now), (folder.work, work_now)):
+        if is_sound(path) and (sum(map(_checksum, read_pages(path))) - now) % 2**64 == 0:
             return
     raise PairscoreError(
         f"{folder.path} is damaged, and nothing shows that this version of pairscore reads the "
         "input as the one that began the job did. Start again with --restart"
     )
+
+
+def _checksum(page: pl.DataFrame) -> int:
+    """Of the texts and contexts in a page of stimuli or of work. Those of several pages add up."""
+    names = ("text", "context", "_text", "_context")
+    columns = (name for name in names if page.schema.get(name) == pl.String)
+    return sum(int(page.select("_row", name).drop_nulls().hash_rows().sum()) for name in columns)
 
 
 def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.Event) -> Staged:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from pairscore import __version__
 from pairscore.engine.passes import Backend, RowSet, score_all
 from pairscore.engine.results import model_labels
 from pairscore.errors import PairscoreError
@@ -90,6 +91,8 @@ class Sweep:
                 note = {"asked": asked, "provenance": backend.provenance}
                 store.write_model_note(note)
             self._require_same_model(note, asked, backend.provenance)
+            if note.pop("finished", None):  # new parts could reach the old count before the end
+                store.write_model_note(note)
             with self.waits.timing("staging"):
                 total = self.staged.result().own
             if scored:
@@ -112,6 +115,12 @@ class Sweep:
         recorded = {key: value for key, value in note["provenance"].items() if key != "model"}
         if found := differences(recorded, provenance):
             renamed = differences({"options": note["asked"]}, {"options": asked})
+            if recorded["version"] != __version__ and not renamed:
+                raise DifferentJobError(
+                    f"{self.folder.path} was begun by pairscore {recorded['version']}, and the "
+                    f"model has changed or now loads otherwise: {'; '.join(found)}. The scores "
+                    "would not agree, so start again with --restart"
+                )
             raise different_job(self.folder, renamed + found)
 
 

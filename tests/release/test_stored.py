@@ -11,7 +11,10 @@ import polars as pl
 import pytest
 
 import pairscore
-from pairscore.io import read_results
+from pairscore.io import read_results, write_results
+from pairscore.io.read import Input
+from pairscore.jobs.merge import merge_shards
+from pairscore.settings import Dialect
 from pairscore.stats import compare
 from pairscore.training import recipe
 from tests.experiments.made_up import reproduce
@@ -93,6 +96,69 @@ def test_an_unfinished_job_finishes_as_it_began(samples, same, model, level):
     same(now.select(then.columns), then)
     assert new["start_token"] == old["start_token"]
     assert not Path(f"{output}.unfinished").exists()
+
+
+def edit_job(name, options=(), model=()):
+    """Make a sample job one that the release began otherwise."""
+    path = Path(f"jobs/{name}.parquet.unfinished/job.json")
+    job = json.loads(path.read_text("utf-8"))
+    job["options"].update(options)
+    job["model"].update(model)
+    path.write_text(json.dumps(job), "utf-8")
+
+
+def test_partial_sums_of_words_are_not_mixed_with_nulls_on_resuming(run, same):
+    edit_job("gpt2", {"bos": "none"}, {"start_token": None})
+    command = ("score", "in.csv", "-m", "gpt2", "--region-marker=|", "--level=word", "--bos=none")
+    assert "all scored again" in run(*command, "-o", "jobs/gpt2.parquet").stderr
+    run(*command, "-o", "fresh.parquet")
+    assert scores("fresh.parquet")["logprob"].has_nulls()
+    same(scores("jobs/gpt2.parquet"), scores("fresh.parquet"))
+
+
+def test_nor_on_merging(run):
+    frame, provenance = read_results("shards/0.parquet")
+    write_results(frame, "old.parquet", provenance | {"start_token": None})
+    options = ("--region-marker=|", "--level=word", "--bos=none", "--shard=1/2")
+    run("score", "in.csv", "-m", "gpt2", *options, "-o", "new.parquet")
+    with pytest.raises(pairscore.PairscoreError, match=r"again: old\.parquet$"):
+        merge_shards(["old.parquet", "new.parquet"], Path("merged.csv"), False, Dialect())
+
+
+def test_a_shard_merges_with_one_that_names_its_start_token(run):
+    options = ("--region-marker=|", "--level=word", "--bos=<s>", "--shard=1/2")
+    run("score", "in.csv", "-m", "gpt2", *options, "-o", "new.parquet")
+    run("merge", "shards/0.parquet", "new.parquet", "-o", "merged.parquet")
+
+
+def test_a_job_whose_model_now_loads_otherwise_is_refused(samples):
+    edit_job("gpt2", model={"tokenizer": "T5Tokenizer"})
+    with pytest.raises(pairscore.PairscoreError, match=r"begun by pairscore 0\.1\.0.*T5Tokenizer"):
+        pairscore.score_files(
+            "in.csv", "jobs/gpt2.parquet", "gpt2", level="word", region_marker="|"
+        )
+
+
+@pytest.mark.parametrize("lost", ["stimuli", "work"])
+def test_damaged_staging_keeps_the_scores_only_if_the_contexts_are_read_alike(
+    samples, same, monkeypatch, lost
+):
+    def resume():
+        return pairscore.score_files("in.csv", output, "gpt2", level="word", region_marker="|")
+
+    def misread(source):
+        for block in blocks(source):
+            shouted = block.frame.with_columns(pl.col("context").str.to_uppercase())
+            yield dataclasses.replace(block, frame=shouted)
+
+    output, blocks = "jobs/gpt2.parquet", Input.blocks
+    Path(f"{output}.unfinished", lost).unlink()
+    with monkeypatch.context() as patch, pytest.raises(pairscore.PairscoreError, match="--restart"):
+        patch.setattr(Input, "blocks", misread)
+        resume()
+    assert resume().resumed == 8
+    then = scores("jobs/gpt2-whole.parquet")
+    same(scores(output).select(then.columns), then)
 
 
 def test_a_resumed_job_equals_a_fresh_one(run, same):

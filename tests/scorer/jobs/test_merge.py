@@ -51,7 +51,7 @@ def test_anything_but_one_whole_job_is_refused(cli, score, shards):
 
     assert "missing: 1/2" in refusal(first)
     assert "both shard 0" in refusal(first, first, second)
-    assert "--bos was 'auto' and is now 'none'" in refusal(first, "other.csv")
+    assert "start_token was '<s>' and is now None" in refusal(first, "other.csv")
     assert "not a shard" in refusal("whole.csv")
     lines = Path(second).read_bytes().splitlines(keepends=True)
     Path(second).write_bytes(b"".join(lines[:-1]))
