@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from numbers import Integral
@@ -41,6 +41,12 @@ def _require_count(name: str, value: object) -> None:
         raise PairscoreError(f"{name} must be at least 1, not {value!r}")
 
 
+def _name_or_path(option: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise PairscoreError(f"{option} must be a name or a path here, not {type(value).__name__}")
+    return str(os.fspath(value))
+
+
 def column_names(columns: Names) -> tuple[str, ...]:
     return tuple(columns.split(",") if isinstance(columns, str) else columns or ())
 
@@ -71,8 +77,8 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         # Python callers pass torch's own objects, and "None" is a token of most vocabularies.
-        if isinstance(self.tokenizer, os.PathLike):
-            object.__setattr__(self, "tokenizer", os.fspath(self.tokenizer))
+        if self.tokenizer is not None:
+            object.__setattr__(self, "tokenizer", _name_or_path("tokenizer", self.tokenizer))
         object.__setattr__(self, "device", str(self.device))
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
         if (bos := str(self.bos).lower()) in ("auto", "none"):
@@ -89,8 +95,8 @@ def take_models(options: dict[str, Any]) -> tuple[ModelSettings, ...]:
 
     def listed(option: str) -> list[str]:
         given = options.pop(option, None)
-        values = [given] if isinstance(given, str | os.PathLike) else given or ()
-        return [os.fspath(value) for value in values]
+        values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        return [_name_or_path(option, value) for value in values if value is not None]
 
     models, revisions, names = listed("model"), listed("revision"), listed("name")
     if not models:

@@ -11,10 +11,17 @@ def test_score_files_takes_what_a_scorer_takes(cli, tiny_model, table, same):
     same(pl.read_parquet("out.parquet"), Scorer(tiny_model, bos="None").score(table))
 
 
-@pytest.mark.parametrize("option", [{"quiet": True}, {"shard": "0/2"}])
+@pytest.mark.parametrize(
+    "option", [{"quiet": True}, {"shard": "0/2"}, {"tokenizer": object()}, {"revision": 1000}]
+)
 def test_a_bad_option_is_named(cli, tiny_model, option):
     with pytest.raises(PairscoreError, match=next(iter(option))):
         score_files("in.csv", "out.parquet", tiny_model, **option)
+
+
+def test_a_job_takes_no_model_in_memory(cli):
+    with pytest.raises(PairscoreError, match="model must be a name or a path"):
+        score_files("in.csv", "out.parquet", torch.nn.Linear(1, 1))
 
 
 def test_a_file_that_vanishes_during_a_job_calls_for_another_run(tmp_path):
