@@ -1,7 +1,7 @@
 """What to say of a table whose columns are not recognised.
 
-Each command that is offered reads all of the table's text, and is shown with what it would score,
-so that no advice drops a context unseen.
+Each command that is offered reads all of the table's text or names what it leaves out, and is shown
+with what it would score, so that no advice drops a context unseen.
 """
 
 import re
@@ -17,6 +17,7 @@ import polars as pl
 from pairscore.io.lists import STRINGS
 from pairscore.names import OPTIONAL, plain_name
 from pairscore.settings import Layout
+from pairscore.stimuli.cells import without_labels
 from pairscore.stimuli.join import join_texts
 from pairscore.stimuli.prose import Profile, profile
 
@@ -85,7 +86,8 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
 
 
 def _profiles(sample: pl.DataFrame) -> list[Profile]:
-    return [found for column in sample.get_columns()[:_MOST_COLUMNS] if (found := profile(column))]
+    columns = map(without_labels, sample.get_columns()[:_MOST_COLUMNS])
+    return [found for column in columns if (found := profile(column))]
 
 
 def _header_is_data(sample: pl.DataFrame) -> bool:
@@ -168,12 +170,14 @@ def _offers(context: Profiles, texts: Profiles) -> Iterator[_Offer]:
         return
     *before, last = texts
     if last.first_list:
-        options, read_first = _context_option(context, before), _joined([*context, *before])
-        choices = [(read_first, choice) for choice in last.first_list]
-        yield _Offer("each list holds alternatives", [*options, "--choices", last.name], choices)
-        whole = [(read_first, _joined([last]))]
-        yield _Offer("each list holds regions", [*options, "--variants", last.name], whole)
+        yield _as_choices(context, texts, len(before))
+        options = [*_context_option(context, before), "--variants", last.name]
+        whole = (_joined([*context, *before]), _joined([last]))
+        yield _Offer("each list holds regions", options, [whole])
         return
+    for place, each in enumerate(before):
+        if each.first_list and (place or context):  # answers may have a key or a reason after them
+            yield _as_choices(context, texts, place)
     if similar := _alternatives(texts):
         yield _as_alternatives(context, texts, similar)
     else:
@@ -183,13 +187,18 @@ def _offers(context: Profiles, texts: Profiles) -> Iterator[_Offer]:
 def _uncertain_offers(context: Profiles, texts: Profiles) -> Iterator[_Offer]:
     """Columns of the same shape may be alternatives, or the parts of one text."""
     run = _last_run(texts, _are_numbered_alike) or _last_run(texts, _have_one_shape)
+    if run.start > 0 and run.stop < len(texts):
+        yield _as_alternatives(context, texts, run)
     endings = run if run.stop == len(texts) else range(len(texts) - 1, len(texts))
     yield _as_alternatives(context, texts, endings)
     if len(endings) == len(texts) > 1:
         yield _as_alternatives(context, texts, endings[1:])
-    if len(texts) > 1 and not any(each.closed for each in texts[:-1]):
-        whole = (_joined(context), _joined(texts))
-        yield _Offer("these are the regions of one text", ["--regions", _listed(texts)], [whole])
+    end = next((place + 1 for place, each in enumerate(texts) if each.closed), len(texts))
+    if end > 1:
+        regions, question = texts[:end], texts[end:]
+        case = "these are the regions of one text" + _leaving_out(question)
+        whole = (_joined(context), _joined(regions))
+        yield _Offer(case, ["--regions", _listed(regions)], [whole])
 
 
 def _last_run(texts: Profiles, alike: Callable[[Profile, Profile], bool]) -> range:
@@ -236,6 +245,19 @@ def _as_word_rows(column: Profile, has_item: bool) -> _Offer:
     options = ["--word-rows", column.name, *([] if has_item else ["--item", "COL"])]
     case = "each row is a word" + ("" if has_item else ", and COL names its text")
     return _Offer(case, options, [("", opening)])
+
+
+def _as_choices(context: Profiles, texts: Profiles, place: int) -> _Offer:
+    before, choices = texts[:place], texts[place]
+    case = "each list holds alternatives" + _leaving_out(texts[place + 1 :])
+    options = [*_context_option(context, before), "--choices", choices.name]
+    question = _joined([*context, *before])
+    return _Offer(case, options, [(question, choice) for choice in choices.first_list])
+
+
+def _leaving_out(columns: Profiles) -> str:
+    names = " and ".join(repr(each.name) for each in columns)
+    return f", and the model should not read {names}" if columns else ""
 
 
 def _as_alternatives(context: Profiles, texts: Profiles, places: range) -> _Offer:

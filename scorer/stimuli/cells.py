@@ -22,6 +22,13 @@ def trimmed(labels: pl.Series) -> pl.Series:
     return labels.str.strip_chars() if labels.dtype == pl.String else labels
 
 
+def without_labels(choices: pl.Series) -> pl.Series:
+    """The texts of choices that stand beside their labels, as ARC has them; else the column."""
+    if isinstance(choices.dtype, pl.Struct) and "text" in choices.struct.fields:
+        return choices.struct.field("text").alias(choices.name)
+    return choices
+
+
 def as_text(column: pl.Series, source: str) -> pl.Series:
     """The column as String, or as a list of String if it holds lists. NaN is a missing value."""
     dtype = column.dtype

@@ -28,7 +28,7 @@ _log = logging.getLogger("pairscore")
 
 class _Check(NamedTuple):
     in_text: str | None  # patterns
-    in_context: str
+    in_context: str | None
     finding: str
 
 
@@ -44,6 +44,7 @@ _CHECKS = (
         r"^(?:NA|#?N/A|NaN|nan|None|null|NULL)$",
         "have a context such as NA, which is text and not a missing value",
     ),
+    _Check(r"\S\t+\S", None, "have a tab inside (if it divides cells, add --input-format tsv)"),
     _Check(_LIST, _LIST, "have a text or context that looks like a list, but was not read as one"),
     _Check(
         rf"{_OBJECT}|^(?:true|false|NaN)$",
@@ -59,7 +60,7 @@ _CHECKS = (
 )
 # Most blocks need no notice, which one pass can tell.
 _ANY_IN_TEXT = "|".join(check.in_text for check in _CHECKS if check.in_text)
-_ANY_IN_CONTEXT = "|".join(check.in_context for check in _CHECKS)
+_ANY_IN_CONTEXT = "|".join(check.in_context for check in _CHECKS if check.in_context)
 
 
 class Notices:
@@ -135,7 +136,9 @@ class Notices:
         contexts, runs = repeated.filter(changes), changes.cum_sum() - 1
         if texts.str.contains(_ANY_IN_TEXT).any() or contexts.str.contains(_ANY_IN_CONTEXT).any():
             for check in _CHECKS:
-                found = contexts.str.contains(check.in_context).gather(runs)
+                found = pl.repeat(False, len(texts), eager=True)
+                if check.in_context:
+                    found |= contexts.str.contains(check.in_context).gather(runs)
                 if check.in_text:
                     found |= texts.str.contains(check.in_text)
                 if len(rows := found.arg_true()):

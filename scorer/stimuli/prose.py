@@ -12,6 +12,7 @@ from pairscore.stimuli.contexts import as_one_text
 from pairscore.stimuli.join import UNSPACED
 
 _UNSPACED_WORD = 3  # characters that count as one word, in a script without spaces
+_MOST_LABELS = 4  # in a small table, so few different phrases may name its conditions
 _IDENTIFIER = r"^\s*(?:[!-~]*(?:[\d_]|\w[./]\w)[!-~]*|(?i:true|false|nan?)|\P{L}*)\s*$"
 _ENDS_SENTENCE = r"""[.!?。！？…।؟]["'”’」』)\s]*$"""
 
@@ -39,6 +40,8 @@ class Profile:
     def running(self) -> bool:
         """Whether this is running text. A short phrase that repeats often is a label."""
         if self.words >= 6:
+            return True
+        if self.words >= 2 and self.variety > 0.5 and self.cells.n_unique() > _MOST_LABELS:
             return True
         unspaced = self.cells.str.contains(UNSPACED).any()
         phrase = self.words >= 4 or (self.words >= 2 and (self.capital or self.closed or unspaced))

@@ -8,7 +8,7 @@ import polars as pl
 
 from pairscore.io.lists import STRINGS, as_lists
 from pairscore.settings import Layout
-from pairscore.stimuli.cells import Cells, as_text, nulls, where
+from pairscore.stimuli.cells import Cells, as_text, nulls, where, without_labels
 from pairscore.stimuli.contexts import contexts_of
 from pairscore.stimuli.design import Design
 from pairscore.stimuli.items import Items
@@ -96,9 +96,7 @@ class SentenceMaker:
     def _of_choices(self, cells: Cells, design: Design) -> pl.DataFrame:
         """A sentence for each of a row's choices, or one with a status for a row without any."""
         (recipe,) = design.recipes
-        column = cells.frame[str(recipe.text[0])]
-        if isinstance(column.dtype, pl.Struct) and "text" in column.struct.fields:
-            column = column.struct.field("text")  # beside their labels, as ARC has them
+        column = without_labels(cells.frame[str(recipe.text[0])])
         lists = as_lists(as_text(column, cells.source))
         counts = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
         sizes = counts.clip(1)

@@ -352,6 +352,18 @@ def test_the_only_advice_is_a_command_that_reads_all_the_text(tmp_path, name, op
             },
             "--context 文脈 --variants 正文,非文",
         ),
+        (
+            {"lead": "The keys to the door", "good": "are", "bad": "is", "rest": "on the table."},
+            "--condition good=lead,good,rest --condition bad=lead,bad,rest",
+        ),
+        (
+            {"ask": "What do owls eat?", "options": ["mice", "oaks"], "why": "They hunt at night."},
+            "--context ask --choices options",
+        ),
+        (
+            {"ask": "What do owls eat?", "options": {"text": ["mice", "oaks"]}, "key": "A"},
+            "--context ask --choices options",
+        ),
     ],
 )
 def test_the_first_advice_keeps_contexts_and_labels_out_of_the_variants(row, options):
@@ -415,6 +427,23 @@ def test_the_advice_for_word_rows_names_the_columns_that_it_leaves_out():
 def test_a_reading_that_misses_something_gets_a_notice(tmp_path, caplog, name, options, notice):
     stimuli_of_files(write_shape(name, tmp_path), **options)
     assert notice in caplog.text
+
+
+def test_regions_are_advised_before_a_comprehension_question():
+    table = {"a": ["The owl"], "b": ["hunted"], "c": ["the mice."], "ask": ["Did it hunt mice?"]}
+    assert ["--regions", "a,b,c"] in advised(table)
+
+
+def test_a_short_prefix_in_lower_case_is_unused_text(caplog):
+    prefixes = [f"the {noun}" for noun in ("owls", "cats", "dogs", "hens", "bats")]
+    stimuli({"prefix": prefixes, "a": ["are here"] * 5, "b": ["is here"] * 5}, variants="a,b")
+    assert "'prefix' is carried along" in caplog.text
+
+
+def test_a_table_that_is_read_as_lines_gets_a_notice(tmp_path, caplog):
+    (tmp_path / "a.txt").write_text("Owls hunt.\tOwls hunts.\nCats nap.\n")
+    stimuli_of_files(tmp_path / "a.txt")
+    assert "1 sentence(s)" in caplog.text and "--input-format tsv" in caplog.text
 
 
 def test_labels_and_parts_of_the_sentences_are_not_unused_text(caplog):
