@@ -173,7 +173,7 @@ def _for_unscored(findings: Findings) -> Iterator[Remedy]:
             sentence = "A first token has no score unless a start token precedes it: see --bos."
             yield Remedy("`score --bos`", sentence)
         else:
-            sentence = "An empty region has a sum but no mean: try --measure sum."
+            sentence = "A region without tokens or words has a sum but no mean: try --measure sum."
             yield Remedy("--measure sum", sentence)
         return
     failed = frame.filter("_failed")

@@ -92,12 +92,9 @@ def _amount_and_length(measure: str) -> tuple[pl.Expr, pl.Expr]:
     """A row's parts in the two sums whose quotient is the measure."""
     logprob = pl.col("_logprob")
     if measure == "slor":
-        # A unit without tokens has no SLOR, and adds nothing.
-        unknown = logprob.is_not_null() & pl.col("_slor").is_null() & (logprob != 0)
-        amount = pl.when(logprob.is_not_null()).then(
-            (pl.col("_slor") * pl.col("_words")).fill_null(0)
-        )
-        return amount, pl.when(~unknown).then(pl.col("_words").fill_null(0))
+        scored = logprob.is_not_null()
+        amount = pl.when(scored).then(pl.col("_excess").fill_null(0))
+        return amount, pl.when(scored).then("_words")
     if measure in ("char", "byte"):
         return logprob, _length_of("_unit", measure)
     return logprob, pl.col("_tokens")

@@ -240,10 +240,17 @@ def _with_failures(frame: pl.DataFrame, sentence: Sequence[str], level: str) -> 
 
 
 def _with_slor(frame: pl.DataFrame, file: ScoreFile) -> pl.DataFrame:
-    """Add `_slor` and `_words`. The SLOR of several units is their mean, weighted by words."""
+    """Add `_excess` and `_words`, null if unknown. SLOR is the quotient of their sums."""
     if "slor" not in frame.columns or file.level == "token":
-        return frame.with_columns(_slor=pl.lit(None, pl.Float64), _words=pl.lit(None, pl.Float64))
-    slor, words = pl.lit(file.numbers("slor")), pl.lit(1.0)
-    if file.level == "region":  # its count of words is not stored, but is SLOR's divisor
-        words = ((pl.col("_logprob") - file.numbers("unigram_logprob")) / slor).round().fill_nan(1)
-    return frame.with_columns(_slor=slor, _words=pl.when(slor.is_not_null()).then(words))
+        return frame.with_columns(_excess=pl.lit(None, pl.Float64), _words=pl.lit(None, pl.Float64))
+    slor, unigram = pl.lit(file.numbers("slor")), pl.lit(file.numbers("unigram_logprob"))
+    logprob, words = pl.col("_logprob"), pl.lit(1.0)
+    if file.level != "sentence":  # a unit's count of words is not stored, but is SLOR's divisor
+        words = ((logprob - unigram) / slor).round().fill_nan(1)
+        words = words.fill_null(1) if file.level == "word" else words
+    # Punctuation, and an empty region, have no SLOR of their own. They count as 0 words.
+    wordless = slor.is_null() & ((unigram == 0) | (logprob == 0))
+    return frame.with_columns(
+        _excess=pl.when(wordless).then(logprob).otherwise(slor * words),
+        _words=pl.when(wordless).then(0.0).when(slor.is_not_null()).then(words),
+    )

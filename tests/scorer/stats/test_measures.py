@@ -157,6 +157,17 @@ def test_slor_of_a_sentence_from_its_parts(level, counts):
     assert compare(parts, measure="slor")["items"]["margin"][0] == approx(expected)
 
 
+def test_punctuation_counts_in_slor_at_every_level(tiny_model, tmp_path):
+    (counts := tmp_path / "counts.csv").write_text("word,count\nthe,9\ncat,2\nsat,1\n")
+    stimuli = {"item": [1, 1], "condition": ["good", "bad"], "x": ["the cat", "cat , the"]}
+    stimuli |= {"y": ["sat .", ""], "z": ["!", "sat"]}
+    scorer, margins = Scorer(tiny_model, device="cpu"), []
+    for level in ("sentence", "region", "word"):
+        scores = scorer.score(stimuli, level=level, regions="x,y,z", frequencies=str(counts))
+        margins.append(compare(scores, measure="slor", stats="accuracy")["items"]["margin"].item())
+    assert margins[1:] == approx([margins[0]] * 2)
+
+
 def test_slor_of_sentences():
     scores = pair_scores([1, 1, 1], slor=[0.5, 1.5, 2.0, 1.0, None, 1.0])
     table = compare(scores, measure="slor")["accuracy"]
