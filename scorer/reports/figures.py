@@ -21,6 +21,7 @@ FIGURE_FORMATS = ("svg", "png", "pdf")
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 _MARKERS = "osD^vP"
+_LABEL_WIDTH = 52  # in letters
 # Those with TrueType outlines come first, as a PDF embeds them best.
 _JAPANESE_FONTS = (
     *("IPAexGothic", "IPAGothic", "TakaoGothic", "Yu Gothic", "Meiryo", "MS Gothic"),
@@ -101,7 +102,10 @@ def _style(salt: str) -> Any:
 def _short(label: str) -> str:
     """A user's text as one line that leaves room for the plot. Paths differ at their ends."""
     label = one_line(label)
-    return label if len(label) <= 48 else f"{label[:21]}…{label[-26:]}"
+    if (width := display_width(label)) <= _LABEL_WIDTH:
+        return label
+    half = len(label) * _LABEL_WIDTH // width // 2  # a kanji is twice as wide as a letter
+    return f"{label[: half - 1]}…{label[-half:]}"
 
 
 def plot_estimates(
@@ -154,9 +158,12 @@ def plot_estimates(
     else:
         axes.set_xlim(-0.5, len(names) - 0.5)
     if series and parts:
-        draw_legend(axes, handles, [str(part[series][0]) for part in parts])
+        draw_legend(axes, handles, [str(part[series][0]) for part in parts], above=horizontal)
 
 
-def draw_legend(axes: "Axes", handles: Sequence["Artist"], titles: Sequence[str]) -> None:
-    """A legend to the right of the plot."""
-    axes.legend(handles, list(map(_short, titles)), loc="upper left", bbox_to_anchor=(1.01, 1))
+def draw_legend(
+    axes: "Axes", handles: Sequence["Artist"], titles: Sequence[str], above: bool = False
+) -> None:
+    """A legend to the right of the plot, or above one whose labels leave no room beside it."""
+    corner, anchor = ("lower right", (1.0, 1.0)) if above else ("upper left", (1.01, 1.0))
+    axes.legend(handles, list(map(_short, titles)), loc=corner, bbox_to_anchor=anchor)

@@ -84,6 +84,7 @@ def summary_figure(findings: Findings, name: str) -> Figure | None:
             axes.set_xlim(-0.02, 1.02)
 
     height = 0.9 + 0.14 * frame["_line"].n_unique() + 0.08 * len(frame)
+    height += 0.2 * frame[series].n_unique() if series else 0  # for the legend
     return Figure(name, axis.title[0].upper() + axis.title[1:], draw, size=(7.5, height))
 
 

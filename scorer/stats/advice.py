@@ -32,19 +32,25 @@ def advise(findings: Findings) -> None:
     if findings.question.at:
         _explain_critical_words(findings)
     for reason, remedies_of in (("unpaired", _for_unpaired), ("unscored", _for_unscored)):
-        tables = {name: table for name, table in findings.tables.items() if reason in table.columns}
-        undefined = (
-            (pl.col("n") == 0) & (pl.col(reason) > 0) & pl.col("note").str.contains(_NO_ITEMS)
-        )
-        if not any(table.filter(undefined).height for table in tables.values()):
-            continue
-        remedies = list(remedies_of(findings))
-        findings.notices.append(" ".join(remedy.sentence for remedy in remedies))
-        hint = pl.format("{}; try {}", "note", pl.lit(" or ".join(r.flags for r in remedies)))
-        for name, table in tables.items():
-            note = pl.when(undefined).then(hint).otherwise("note")
-            findings.tables[name] = table.with_columns(note=note)
+        tables = (table for table in findings.tables.values() if reason in table.columns)
+        if any(table.filter(_undefined_for(reason)).height for table in tables):
+            remedies = list(remedies_of(findings))
+            findings.notices.append(" ".join(remedy.sentence for remedy in remedies))
+            _name_flags(findings, reason, " or ".join(remedy.flags for remedy in remedies))
     _explain_small_groups(findings)
+
+
+def _undefined_for(reason: str) -> pl.Expr:
+    """Whether a table's row has no item to go on, and left some out for this reason."""
+    return (pl.col("n") == 0) & (pl.col(reason) > 0) & pl.col("note").str.contains(_NO_ITEMS)
+
+
+def _name_flags(findings: Findings, reason: str, flags: str) -> None:
+    hint = pl.format("{}; try {}", "note", pl.lit(flags))
+    note = pl.when(_undefined_for(reason)).then(hint).otherwise("note")
+    for name, table in findings.tables.items():
+        if reason in table.columns:
+            findings.tables[name] = table.with_columns(note=note)
 
 
 def _flag_value(columns: Sequence[str]) -> str:
@@ -227,14 +233,16 @@ def _explain_duplicates(findings: Findings) -> None:
         for name in _stimulus_columns(scores)
         if name not in scores.keys and rows.height and rows.n_unique([*unit, name]) == len(rows)
     ]
+    flags = "--by COL or --item COL"
     advice = " Name the columns that tell them apart with --by or --item."
     if apart:
         best = min(apart, key=lambda name: rows[name].n_unique())
-        pooled = _flag_value([best, *scores.identity])
+        flags, pooled = f"--by {_flag_value([best])}", _flag_value([best, *scores.identity])
         advice = (
-            f" The column {cells.unshielded(best)!r} tells them apart: add --by "
-            f"{_flag_value([best])}, or pool them with --item {pooled}"
+            f" The column {cells.unshielded(best)!r} tells them apart: add {flags}, or pool them "
+            f"with --item {pooled}"
         )
+    _name_flags(findings, "duplicated", flags)
     findings.notices.append(f"Items that have a condition twice are left out.{advice}")
     if "model" in findings.question.factors:
         models = ",".join(findings.question.conditions[:2])

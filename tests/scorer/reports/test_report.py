@@ -3,6 +3,7 @@
 import io
 import re
 import xml.etree.ElementTree as ET
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -14,7 +15,7 @@ from pairscore import PairscoreError
 from pairscore.io import write_results
 from pairscore.reports import Figure, Section, Table, export, figures, render_markdown, report
 from pairscore.reports.heatmaps import example_sections
-from pairscore.reports.plots import region_figures
+from pairscore.reports.plots import region_figures, summary_figure
 from pairscore.stats.analysis import analyse
 from pairscore.stats.question import Question
 from tests.scores import pair_scores, run, unit_scores
@@ -183,3 +184,17 @@ def test_figures_are_valid_svg_and_embed_truetype():
         assert ET.fromstring(figure.render("svg")).tag.endswith("svg")
     pdf = own.render("pdf")
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+@pytest.mark.parametrize("group", ["sentential_negation_npi_licensor_present_", "花子が" * 20])
+def test_long_names_stay_apart_and_leave_room_for_the_plot(group):
+    groups = [f"{group}{n}" for n in (1, 1, 2, 2)]
+    models = [f"{'runs/' * 12}checkpoint-{step}" for step in (500, 1000)]
+    scores = [pair_scores([1, -1], model=model, UID=groups) for model in models]
+    figure = summary_figure(analyse(scores, Question(by="UID")), "accuracy")
+    drawn = []
+    replace(figure, draw=lambda axes: (figure.draw(axes), drawn.append(axes))).render("svg")
+    (axes,) = drawn
+    assert axes.get_position().width > 0.4
+    assert len({text.get_text() for text in axes.get_legend().get_texts()}) == 2
+    assert len({text.get_text() for text in axes.get_yticklabels()}) == 3

@@ -54,7 +54,8 @@ def test_a_group_that_holds_the_conditions_is_named(caplog):
 
 def test_models_as_a_factor(caplog):
     scores = pl.concat([pair_scores([1, 2], model="A"), pair_scores([3, 5], model="B")])
-    assert compare(scores, factors="model")["preference"]["n"].item() == 0
+    n, note = compare(scores, factors="model")["preference"].select("n", "note").row(0)
+    assert n == 0 and note.endswith("try --by condition")
     for flags in (
         "--item condition,item",
         "--by condition",

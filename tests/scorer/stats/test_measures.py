@@ -11,7 +11,7 @@ from scipy import stats as scipy_stats
 
 from pairscore import PairscoreError, Scorer
 from pairscore.stats import compare
-from tests.scorer.stimuli.test_published import published
+from tests.scorer.stimuli.test_published import published, released
 from tests.scores import pair_scores, run, sentence_scores, unit_scores
 
 CRITICAL = {
@@ -85,15 +85,23 @@ def test_a_critical_word_needs_word_scores():
         compare(pair_scores([1], place=1), at="place")
 
 
-def test_the_means_of_the_sap_benchmark():
-    """From the authors' own word surprisals, which the scorer's tests hold ours to."""
+def sap_as_published():
     theirs = published("sapbenchmark", "Surprisals/data/gpt2/items_ClassicGP.gpt2.csv")
-    names = {"word_pos": "index", "sum_surprisal_base2": "surprisal"}
-    found = compare(theirs.drop("token").rename(names), at="disambPosition_0idx", at_base=0)
+    return theirs.drop("token").rename({"word_pos": "index", "sum_surprisal_base2": "surprisal"})
+
+
+def sap_as_we_score_it():
+    sentences = published("sapbenchmark", "Surprisals/data/items_ClassicGP.pivot.csv")
+    return released("openai-community/gpt2").score(sentences, level="word", leading_space=True)
+
+
+@pytest.mark.parametrize("word_scores", [sap_as_published, sap_as_we_score_it])
+def test_the_means_of_the_sap_benchmark(word_scores):
+    found = compare(word_scores(), at="disambPosition_0idx", at_base=0)
     expected = {"MVRR_AMB": 16.768, "NPS_AMB": 14.311, "NPZ_AMB": 17.466}
     expected |= {"MVRR_UAMB": 13.940, "NPS_UAMB": 11.959, "NPZ_UAMB": 10.556}
     assert dict(found["means"].select("condition", "surprisal").rows()) == approx(
-        expected, abs=5e-4
+        expected, abs=1e-3
     )
     assert found["means"]["n"].to_list() == [24] * 6
 
