@@ -20,8 +20,8 @@ def locked(folder: Path, output: Path) -> Iterator[None]:
     try:
         try:
             lock.acquire()
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
+        except (OSError, NotImplementedError) as error:  # the second is filelock 3's ENOSYS
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
                 raise
             lock = filelock.SoftFileLock(folder / "lock.soft", blocking=False)
             lock.acquire()

@@ -214,6 +214,8 @@ def test_the_margin_grows_with_length_and_covers_means():
             *[("long", -10.0, 100), ("long", -11.0, 100)],
             *[("same mean", -8.0, 4), ("same mean", -18.0, 9)],
             *[("three", -1.0, 1), ("three", -9.0, 1), ("three", -1.5, 1)],
+            *[("close sums", -10.0, 4), ("close sums", -10.5, 25)],
+            *[("close means", -8.0, 4), ("close means", -52.5, 25)],
             ("alone", -3.0, 2),
         ],
         ["_item", "logprob", "n_tokens"],
@@ -221,7 +223,14 @@ def test_the_margin_grows_with_length_and_covers_means():
     )
     assert dict(margin.leads(sentences).rows()) == pytest.approx(
         {"short": 0.25, "long": 0.05, "same mean": 0.0, "three": 0.25, "alone": np.inf}
+        | {"close sums": 0.5 / (2 * 5), "close means": 0.1 * 2 / 2}
     )
+
+
+def test_the_sample_is_whole_items_spread_evenly_and_the_longest():
+    rows = pl.DataFrame({"_row": range(200), "_first": [True, False] * 100})
+    rows = rows.with_columns(_cost=10 + (pl.col("_row") == 7))
+    assert margin.sample_of(rows, 4)["_row"].to_list() == [6, 7, 50, 51, 150, 151]
 
 
 def test_a_job_resumes_in_either_pass(cli, tiny_model, pairs, exact, noise, monkeypatch):

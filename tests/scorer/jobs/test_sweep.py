@@ -5,11 +5,13 @@ import gc
 import itertools
 import os
 import weakref
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 from pairscore import Scorer, score_files
+from pairscore.engine import chunks
 from pairscore.engine.engine import Engine
 from pairscore.io import read_results
 from pairscore.jobs import run, stage, sweep
@@ -74,6 +76,28 @@ def test_a_stopped_sweep_goes_on_with_the_model_under_way(
     loads.clear()
     assert "(320 from an earlier run)" in score("in.csv", "-m", other, "-o", "out.parquet").stderr
     assert [name for name, _ in loads] == [other]
+    same(pl.read_parquet("out.parquet"), stacked)
+
+
+def test_a_finished_model_that_lost_a_part_is_finished_again(
+    stacked, score, other, monkeypatch, same
+):
+    """Its one part is scored again as two, and the job stops between them."""
+    calls, real = itertools.count(), Engine.run
+
+    def interrupted(*given):
+        if next(calls) in (1, 3):
+            raise KeyboardInterrupt
+        return real(*given)
+
+    monkeypatch.setattr(Engine, "run", interrupted)
+    monkeypatch.setattr(chunks.ChunkSizer, "cost", 10**9)
+    words = ("in.csv", "-m", other, "-o", "out.parquet")
+    assert score(*words).exit_code == 130
+    (part,) = Path("out.parquet.unfinished/scores/0").glob("*-*")
+    part.write_bytes(b"")
+    monkeypatch.setattr(chunks, "MAX_ROWS", 120)
+    assert [score(*words).exit_code for _ in range(2)] == [130, 0]
     same(pl.read_parquet("out.parquet"), stacked)
 
 
