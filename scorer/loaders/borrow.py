@@ -12,15 +12,20 @@ M = TypeVar("M", bound=nn.Module)
 def borrow(module: M, device: torch.device | None = None, dtype: torch.dtype | None = None) -> M:
     """New modules, hooks and settings, in eval mode, around the same memory for the weights.
 
-    A tensor is copied only to put it on another `device`, or a weight in another `dtype`.
+    A tensor is copied only to put it on another `device` or in another `dtype`.
     """
     # `deepcopy` takes whatever it finds in its memo as already copied.
     memo: dict[int, Any] = {}
     for part in module.modules():
         # Activations that a module keeps from its last forward pass cannot be copied at all.
-        for tensor in (*part.buffers(recurse=False), *vars(part).values()):
+        for tensor in vars(part).values():
             if isinstance(tensor, Tensor):
                 memo[id(tensor)] = tensor.detach().to(device=device)
+    own_dtype = next(module.parameters()).dtype
+    for name, buffer in module.named_buffers():
+        # A table of positions must have the weights' dtype. Rotary frequencies must not be rounded.
+        follows = buffer.dtype == own_dtype and "inv_freq" not in name
+        memo[id(buffer)] = buffer.detach().to(device, dtype if follows else None)
     for weight in module.parameters():
         converted = weight.detach().to(device, dtype if weight.is_floating_point() else None)
         memo[id(weight)] = nn.Parameter(converted, requires_grad=False)

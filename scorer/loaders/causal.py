@@ -161,7 +161,10 @@ class _Ways:
 
 
 def _known_obstacle(module: Any) -> str:
-    kinds = set(getattr(module.config.get_text_config(), "layer_types", None) or ())
+    config = module.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if getattr(config, "attn_temperature_tuning", False):  # Llama 4; too slight for 16-bit probes
+        return "it scales its attention by a token's place in the batch"
     if getattr(module, "_is_stateful", False) or kinds - _ATTENTION_LAYERS:
         return "it has recurrent layers"
     if (

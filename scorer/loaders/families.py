@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pairscore.models.readout import is_patched
+from pairscore.models.linear import is_patched
 from pairscore.models.weights import Attention, Ends, HeadNorms, Layer, Linear, Norm, Rotation
 
 

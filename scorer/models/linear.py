@@ -57,6 +57,11 @@ class FastLinear(nn.Module):
         return out.unflatten(0, x.shape[:-1])
 
 
+def is_patched(module: nn.Module) -> bool:
+    """Whether hooks, or a `forward` of its own, may make it do other work than its class does."""
+    return bool("forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks)
+
+
 def pack_linears(module: nn.Module) -> LiveRows:
     """Swap the module's linear layers, fusing the activations that follow them where possible."""
     live = LiveRows()
@@ -77,14 +82,15 @@ def pack_linears(module: nn.Module) -> LiveRows:
 
 
 def _swap_children(parent: nn.Module, live: LiveRows) -> None:
-    for name, child in list(parent.named_children()):
+    plain = {name: child for name, child in parent.named_children() if not is_patched(child)}
+    for name, child in plain.items():
         if type(child) is nn.Linear:
             setattr(parent, name, FastLinear(child.weight, child.bias, live))
         elif type(child).__name__ == "Conv1D":  # GPT-2's linear layer, stored transposed
             weight = child.get_parameter("weight").T
             setattr(parent, name, FastLinear(weight, child.get_parameter("bias"), live))
     for first, second in _FEEDS:
-        layer, kind = getattr(parent, first, None), type(getattr(parent, second, None)).__name__
+        layer, kind = getattr(parent, first, None), type(plain.get(second)).__name__
         if isinstance(layer, FastLinear) and kind in _ACTIVATIONS:
             if layer.packed:
                 layer.activation = _ACTIVATIONS[kind]

@@ -6,8 +6,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from pairscore.errors import PairscoreError
 from pairscore.models.base import ModelInfo
 from pairscore.models.head import Head, LinearHead, LogitsHead
+from pairscore.models.linear import is_patched
 
 
 class _Reached(Exception):
@@ -25,9 +27,14 @@ def agree(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
     return bool(errors.max() <= tolerance)
 
 
-def is_patched(module: nn.Module) -> bool:
-    """Whether hooks, or a `forward` of its own, may make it do other work than its class does."""
-    return bool("forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks)
+def _own_logits(module: Any, ids: Tensor) -> Tensor:
+    try:
+        return module(input_ids=ids).logits
+    except Exception as error:  # any model's code may fail in any way, and no path is left
+        raise PairscoreError(
+            f"the forward pass of {type(module).__name__} itself fails, under transformers "
+            f"{transformers.__version__} and in {module.dtype}: {error!r:.300}"
+        ) from error
 
 
 def _work_after_head(
@@ -39,7 +46,7 @@ def _work_after_head(
     """
     raw: list[Tensor] = []
     with layer.register_forward_hook(lambda _m, _i, output: raw.append(output.float().clone())):
-        logits = module(input_ids=ids).logits.float()
+        logits = _own_logits(module, ids).float()
     if len(raw) != 1 or raw[0].shape != logits.shape:
         return None
     config = module.config.get_text_config()
@@ -73,7 +80,7 @@ class Readout:
         with torch.inference_mode():
             after = _work_after_head(module, layer, ids) if is_plain else None
             if after is None:
-                self.head = LogitsHead(module(input_ids=ids).logits.shape[-1], module.dtype)
+                self.head = LogitsHead(_own_logits(module, ids).shape[-1], module.dtype)
                 return
         self.head = LinearHead(layer.weight, layer.bias, scale=after[0], softcap=after[1])
         layer.register_forward_pre_hook(_stop)

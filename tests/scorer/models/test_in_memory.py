@@ -152,10 +152,22 @@ def test_a_hook_added_between_calls_acts_as_in_the_models_own_forward():
     assert scores(scorer) == own_scores(model, tokenizer)
 
 
-def test_a_hook_on_the_head_acts_too():
+@pytest.mark.parametrize(
+    "name", ["lm_head", "model.layers.0.mlp.gate_proj", "model.layers.0.mlp.act_fn"]
+)
+def test_a_hook_on_a_module_that_kernels_would_replace_acts_too(name, caplog):
     model, tokenizer = random_model("llama"), byte_tokenizer()
-    model.lm_head.register_forward_hook(lambda _module, _inputs, logits: logits / 2)
+    model.get_submodule(name).register_forward_hook(lambda _module, _inputs, output: output / 2)
     assert scores(Scorer(model, tokenizer=tokenizer)) == own_scores(model, tokenizer)
+    assert "plain batches" not in caplog.text
+
+
+def test_a_table_of_positions_follows_the_weights_into_16_bits():
+    sizes = {"d_model": 32, "ffn_dim": 32, "num_layers": 1, "attention_heads": 2}
+    model = transformers.XGLMForCausalLM(transformers.XGLMConfig(vocab_size=304, **sizes))
+    tokenizer = byte_tokenizer()
+    found = scores(Scorer(model, tokenizer=tokenizer, dtype="bfloat16"))
+    assert found == pytest.approx(own_scores(model, tokenizer).expected, abs=0.3)
 
 
 def test_a_compiled_forward_is_run_without_dropout():
@@ -229,6 +241,12 @@ def test_a_masked_model(tmp_path):
     assert found == pytest.approx(scores(Scorer(tmp_path)), abs=1e-4)
 
 
+def with_a_broken_forward():
+    model = random_model("gpt2")
+    model.transformer.register_forward_pre_hook(lambda *_: 1 / 0)
+    return model
+
+
 def holding_a_lock():
     model = random_model("gpt2")
     model.lock = threading.Lock()
@@ -245,6 +263,7 @@ def holding_a_lock():
         (lambda: random_model("gpt2"), {"revision": "main"}, "a revision does not apply"),
         (lambda: random_model("gpt2").to("meta"), {}, "not in memory"),
         (holding_a_lock, {}, "cannot be copied"),
+        (with_a_broken_forward, {}, "GPT2LMHeadModel itself fails.*ZeroDivisionError"),
     ],
 )
 def test_refusals(make, options, message):
