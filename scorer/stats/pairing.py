@@ -4,6 +4,7 @@ Where the stimuli name no items, `item` is a row number, and row 3 of one file n
 of another. The sentences themselves then decide.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -65,13 +66,20 @@ def files_conflict(frame: pl.DataFrame, files: Sequence[ScoreFile]) -> bool:
     return known.n_unique([*_SENTENCE, "_text", "_context"]) > known.n_unique(_SENTENCE)
 
 
-def repeated_under_other_names(frame: pl.DataFrame, groups: Sequence[str]) -> list[str]:
-    """The files most of whose items another file of the group has too, under other names.
+def repeated_under_other_names(
+    frame: pl.DataFrame, files: Sequence[ScoreFile], groups: Sequence[str]
+) -> list[str]:
+    """The files most of whose items another file of the same input has too, under other names.
 
     That happens when an input is scored once among others and once alone. Counted together, those
-    items would count twice. A few alike, as two of BLiMP's paradigms may have, are let pass.
+    items would count twice.
     """
-    rows = frame.filter(pl.col("_file").n_unique().over(groups) > 1)
+    # The shards of a job share its inputs, but none of its items.
+    whole = [file for file in files if not file.options.get("shard")]
+    uses = Counter(digest for file in whole for digest in set(file.input_hashes))
+    sharing = [file.name for file in whole if any(uses[digest] > 1 for digest in file.input_hashes)]
+    rows = frame.filter(pl.col("_file").is_in(sharing))
+    rows = rows.filter(pl.col("_file").n_unique().over(groups) > 1)
     if rows.is_empty():
         return []
     items = (

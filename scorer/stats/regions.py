@@ -15,7 +15,7 @@ _REGION_COLUMNS = ("region_name", "region", "input_region")
 def region_labels(
     frame: pl.DataFrame,
     sentence: Sequence[str],
-    provenance: Mapping[str, Any],
+    score_options: Mapping[str, Any],
     where: str,
     question: Question,
 ) -> pl.Expr:
@@ -28,8 +28,7 @@ def region_labels(
     if level == "word" and question.at:
         return _critical_words(frame, sentence, question.at, where, question)
     if level in ("word", "token") and question.region:
-        options = provenance.get("options")
-        scored = options.get("regions") if isinstance(options, dict) else None
+        scored = score_options.get("regions")
         if scored and {*scored, "start"} <= set(frame.columns):
             return _scored_regions(scored)
         for wanted in _REGION_COLUMNS:

@@ -66,12 +66,17 @@ class ScoreFile:
         return tuple(str(entry.get("sha256")) for entry in entries if isinstance(entry, dict))
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Those of `pairscore score`, as far as they are recorded."""
+        options = self.provenance.get("options")
+        return options if isinstance(options, dict) else {}
+
+    @property
     def asked_revision(self) -> str | None:
         """What `score --revision` was given, or "main". None for several, or with no record."""
-        options = self.provenance.get("options")
-        if not isinstance(options, dict) or "revision" not in options:
+        if "revision" not in self.options:
             return None
-        revision = options["revision"] or "main"
+        revision = self.options["revision"] or "main"
         return revision if isinstance(revision, str) else None
 
     def scored_unlike(self, other: "ScoreFile") -> bool:
@@ -151,7 +156,7 @@ def prepare(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.Data
         frame = frame.with_columns(correct=cells.truths(file.column("correct"), file.where))
     frame = _numbered(frame, keys[-1], file.where)
     sentence = list(dict.fromkeys(sentence))
-    labels = region_labels(frame, sentence, file.provenance, file.where, question)
+    labels = region_labels(frame, sentence, file.options, file.where, question)
     frame = _with_failures(frame.with_columns(_label=labels), sentence, file.level)
     return _with_slor(frame, file) if question.measure == "slor" else frame
 

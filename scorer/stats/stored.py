@@ -111,7 +111,7 @@ def _with_runs(scores: StoredScores, question: Question) -> StoredScores:
     if "run" in scores.groups:
         return scores
     if not apart and not files_conflict(frame, files):
-        if not (repeating := repeated_under_other_names(frame, scores.groups)):
+        if not (repeating := repeated_under_other_names(frame, files, scores.groups)):
             return scores
         notice = (
             f"Most items of {cells.listing(repeating)} are in another file too, under other "

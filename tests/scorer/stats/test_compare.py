@@ -108,7 +108,7 @@ def test_duplicates_name_the_column_that_parts_them(caplog):
     assert (result["accuracy"], result["duplicated"], result["note"]) == (
         None,
         2,
-        "no usable items",
+        "no usable items; try --by list",
     )
     assert "--by list" in caplog.text and "--item list,item" in caplog.text
     assert row(compare(scores, item=["list", "item"])["accuracy"])["accuracy"] == 0.75

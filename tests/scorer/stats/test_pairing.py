@@ -71,14 +71,15 @@ def test_a_file_at_another_level_that_was_scored_otherwise_is_another_run(scorer
     assert compare([whole, unlike])["accuracy"]["run"].to_list() == ["whole", "y"]
 
 
-def test_an_input_scored_among_others_and_alone_does_not_count_twice(caplog):
+def test_an_input_scored_among_others_and_alone_does_not_count_twice(tmp_path, caplog):
     def scores(texts, **columns):
         return worded(texts, [1] * len(texts), ("good", "bad"), **columns)
 
-    together = scores("abcde", source_file=["x.csv"] * 4 + ["y.csv"] * 6)
-    assert compare([together, scores("ab")])["accuracy"]["n"].to_list() == [5, 2]
-    assert "Most items of table 2 are in another file" in caplog.text
-    assert compare([together, scores("apq")])["accuracy"]["n"].item() == 8
+    stacked = scores("abcde", source_file=["x.csv"] * 4 + ["y.csv"] * 6)
+    both = saved(tmp_path, "both", stacked, inputs=[{"sha256": "x"}, {"sha256": "y"}])
+    assert compare([both, saved(tmp_path, "x", scores("ab"))])["accuracy"]["n"].to_list() == [5, 2]
+    assert "Most items of x are in another file" in caplog.text
+    assert compare([both, saved(tmp_path, "z", scores("ab"))])["accuracy"]["n"].item() == 7
 
 
 def test_delta_matches_shifted_rows_on_their_sentences(scorer, tmp_path):
