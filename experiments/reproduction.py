@@ -18,6 +18,7 @@ from pairscore.experiments.profiles import FULL_SIZE, GPT2, PROFILES, SCALED_DOW
 from pairscore.experiments.tables import Gap
 from pairscore.experiments.topic import corpora, ntc
 from pairscore.experiments.topic.dataset import NEEDS_VOTES, Dataset, authors_dataset
+from pairscore.settings import Dialect
 
 log = logging.getLogger("pairscore")
 
@@ -43,6 +44,7 @@ class Options:
     corpus: Path | None = None
     ntc_dir: Path | None = None
     judgments: Path | None = None
+    dialect: Dialect | None = None  # of the judgments
     offline: bool = False
     device: str = "auto"
 
@@ -58,7 +60,7 @@ def run(options: Options) -> Outcome:
     names = _model_names(options)
     if options.ntc_dir is not None:
         ntc.article_files(options.ntc_dir)  # a mistyped folder fails before anything is fetched
-    own = [] if options.judgments is None else [judgments.read_dataset(options.judgments)]
+    own = [judgments.read_dataset(options.judgments, options.dialect)] if options.judgments else []
     with _locked(options.out):
         found = {name: _find(name, options) for name in (_VOTES, *corpora.OPEN_CORPORA, _ISLANDS)}
         datasets = [authors_dataset(_path(found[_VOTES]), options.ntc_dir), *own]

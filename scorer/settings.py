@@ -190,6 +190,7 @@ class Request:
     predictors: tuple[str, ...] = ()
     top_k: int | None = None
     frequencies: str | None = None  # a file of word counts, or a language of wordfreq
+    frequencies_dialect: Dialect | None = None  # a job's own, for that file
     chat: bool = False
     fast: bool = False
 

@@ -69,6 +69,7 @@ def _names(
 @click.option("--judgments", type=_FILE, help="Votes of your own, from `reproduce import`.")
 @click.option("--offline", is_flag=True, help="Download no data set.")
 @click.option("--device", default="auto", help="cpu, cuda or cuda:N. [default: cuda, else cpu]")
+@dialect_options
 @click.pass_context
 def reproduce(ctx: click.Context, **options: Any) -> None:
     """Reproduce two papers on Japanese: は/が topicalization, and relative-clause islands.
@@ -78,7 +79,7 @@ def reproduce(ctx: click.Context, **options: Any) -> None:
     changed. The subcommands collect new は/が judgments from people.
     """
     if ctx.invoked_subcommand:
-        for name in options:
+        for name in ctx.params:
             if ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE:
                 flag = name.replace("_", "-")
                 raise click.UsageError(f"--{flag} cannot come before {ctx.invoked_subcommand}")

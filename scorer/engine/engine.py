@@ -100,7 +100,8 @@ class Engine:
         if request.frequencies:
             if request.level == "token":
                 raise PairscoreError("--frequencies applies to words, not to --level token")
-            self._frequencies[request.frequencies] = load_frequencies(request.frequencies)
+            self._frequencies.pop(request.frequencies, None)  # the file may have changed
+            self._frequencies_of(request)
         if request.level == "word" or request.frequencies:
             split_words(pl.Series(["a"]), None, request.words)  # its dictionary may be missing
         self._notices_given.clear()
@@ -112,7 +113,7 @@ class Engine:
         if request.chat and rules.tokenizer.chat_template is not None:
             record["chat_template"] = rules.tokenizer.chat_template.digest
         if request.frequencies:
-            record["frequencies"] = self._frequencies_of(request.frequencies).identity
+            record["frequencies"] = self._frequencies_of(request).identity
         return record
 
     def prepare(self, work: pl.DataFrame, request: Request) -> Batch:
@@ -140,7 +141,7 @@ class Engine:
         """`_row` and the result columns, ordered by `_row`."""
         request, encoded, unigram = batch.request, batch.encoded, None
         if request.frequencies:
-            unigram, unseen = self._frequencies_of(request.frequencies).of(word_texts(encoded))
+            unigram, unseen = self._frequencies_of(request).of(word_texts(encoded))
             self._notice(
                 "The frequencies lack %r. Such a word counts as half as frequent as their rarest.",
                 unseen,
@@ -202,9 +203,10 @@ class Engine:
             return logprob
         return corrected(logprob, text, scores.mass, self._spaced, batch.request.eos)
 
-    def _frequencies_of(self, source: str) -> Frequencies:
+    def _frequencies_of(self, request: Request) -> Frequencies:
+        source = str(request.frequencies)
         if source not in self._frequencies:
-            self._frequencies[source] = load_frequencies(source)
+            self._frequencies[source] = load_frequencies(source, request.frequencies_dialect)
         return self._frequencies[source]
 
     def _notice(self, message: str, examples: pl.Series) -> None:

@@ -60,6 +60,7 @@ class Job:
         layout = options.pop("layout", None) or take(Layout, options)
         request = options.pop("request", None) or take(Request, options)
         dialect = options.pop("dialect", None) or take(Dialect, options)
+        request = dataclasses.replace(request, frequencies_dialect=dialect)
         if unknown := sorted(options.keys() - {own.name for own in dataclasses.fields(Job)}):
             raise PairscoreError(f"a job has no option {unknown[0]!r}")
         return Job(inputs, output, models, layout, request.for_layout(layout), dialect, **options)
@@ -73,6 +74,7 @@ class Job:
         chosen: dict[str, Any] = {}
         for group in (self.models[0], self.request, self.layout, self.dialect):
             chosen |= dataclasses.asdict(group)
+        del chosen["frequencies_dialect"]  # the same as `dialect`
         if len(self.models) > 1:
             chosen |= {name: [vars(each)[name] for each in self.models] for name in MODEL_OPTIONS}
         return {

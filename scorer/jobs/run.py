@@ -129,6 +129,7 @@ def _provenance(
     job: Job, folder: Folder, staged: Staged, models: list[dict[str, Any]]
 ) -> dict[str, Any]:
     request = dataclasses.asdict(job.request) | {"predictors": list(job.request.predictors)}
+    del request["frequencies_dialect"]
     provenance = request | stacked_provenance(models)
     if job.shard:
         stores = map(folder.store, range(len(models)))

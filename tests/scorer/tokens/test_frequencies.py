@@ -9,6 +9,7 @@ import pytest
 from pairscore import PairscoreError
 from pairscore.settings import Dialect
 from pairscore.tokens.frequencies import load_frequencies
+from tests.scores import run
 
 
 def share_of_cafe(path, **dialect):
@@ -26,6 +27,15 @@ def test_the_dialect_flags_apply(tmp_path):
 def test_a_flag_that_is_meant_for_the_stimuli_does_no_harm(tmp_path, flag):
     (tmp_path / "a.csv").write_text("word,count\ncafé,1\nthe,3\n", "utf-8")
     assert share_of_cafe(tmp_path / "a.csv", **flag) == pytest.approx(0.25)
+
+
+def test_the_dialect_flags_reach_the_frequencies(tiny_model, tmp_path):
+    (tmp_path / "a.csv").write_text("item^text\n1^cat\n")
+    (tmp_path / "counts.csv").write_text("word^count\ncat^1\ndog^3\n")
+    flags = ("--delimiter", "^", "--frequencies", tmp_path / "counts.csv")
+    result = run("score", tmp_path / "a.csv", "-m", tiny_model, "-o", tmp_path / "a.arrow", *flags)
+    assert result.exit_code == 0, result.output
+    assert pl.read_ipc(tmp_path / "a.arrow")["unigram_logprob"].exp().item() == pytest.approx(0.25)
 
 
 def test_a_table_in_an_archive(tmp_path):
