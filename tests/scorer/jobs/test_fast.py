@@ -102,6 +102,16 @@ def test_verdicts_are_float32s_at_every_level(scorer, pairs, exact, noise, level
     assert scorer.provenance["fast"]["obstacle"] is None
 
 
+def test_so_they_are_in_the_devices_own_16_bits(scorer, pairs, exact):
+    scores = scorer.score(pairs, region_marker="/", fast=True)
+    record = scorer.provenance["fast"]
+    if not record["sampled"]:
+        pytest.skip(record["obstacle"])
+    assert verdicts(scores) == verdicts(exact)
+    assert record["arithmetic"] in ("int16", "float16")
+    assert 0 < (scores["logprob"] - exact["logprob"]).abs().max() < 3 * record["largest_error"]
+
+
 def test_without_the_margin_this_noise_does_flip_verdicts(scorer, pairs, exact, noise, monkeypatch):
     noise(0.02)
     monkeypatch.setattr(margin, "SAFETY", 0.0)
