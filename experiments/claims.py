@@ -72,11 +72,16 @@ def verdict(rule: Rule, evidence: Evidence | Gap) -> str:
     failing = [name for name, verdicts in judged.items() if verdicts == {FAILS}]
     if len(holding) == len(judged):
         return HOLDS
+    if len(failing) == len(judged):
+        return FAILS
+    but = f"; {HOLDS} for {', '.join(holding)}" if holding else ""
     if failing:
-        return FAILS if len(failing) == len(judged) else f"{FAILS} for {', '.join(failing)}"
+        return f"{FAILS} for {', '.join(failing)}{but}"
+    if any({HOLDS, FAILS} <= verdicts for verdicts in judged.values()):
+        return f"{UNTESTED}: the seeds disagree{but}"
     if any(len(verdicts) > 1 for verdicts in judged.values()):
-        return f"{UNTESTED}: the seeds disagree"
-    return f"{UNTESTED}: the data do not decide"
+        return f"{UNTESTED}: only some seeds decide it{but}"
+    return f"{UNTESTED}: the data do not decide{but}"
 
 
 def claims_table(claims: Sequence[Claim]) -> Table:
@@ -99,7 +104,9 @@ def claims_table(claims: Sequence[Claim]) -> Table:
         "mean, and an interval that spans each seed's. Verdicts are drawn from each seed's own "
         "interval: a claim holds if it does for every seed of every model, and fails if every seed "
         "of some model contradicts it. Where a paper gives no threshold, the one under “holds if” "
-        "is our reading. Masked models are in the tables below, but in no verdict. A verdict on "
+        "is our reading. A claim that an effect is absent holds where none is found, which is "
+        "easier with a wide interval or a weak model. These intervals are not corrected for "
+        "multiple tests, so they may differ from a table's corrected p. Masked models are in the tables below, but in no verdict. A verdict on "
         "other models or text than the paper's says whether its finding carries over to them.",
     )
 

@@ -58,9 +58,9 @@ def claims(
             *ours("transformer", "ext_noisl", "no_ext"),
         ),
         Claim(
-            "Islands: an LSTM does not notice extraction",
+            "Islands: an LSTM does not find extraction surprising",
             "(3b) − (3a)",
-            includes(0),
+            not_above(0),
             "0.23, not significant",
             *ours("lstm", "ext_noisl", "no_ext"),
         ),

@@ -11,19 +11,21 @@ import numpy as np
 import polars as pl
 
 from pairscore import stats
+from pairscore.errors import PairscoreError
 from pairscore.experiments.models import Subject
 from pairscore.experiments.tables import SEEDS_NOTE, Table, cells_over_seeds, percent, table
 from pairscore.experiments.topic.dataset import Dataset
 from pairscore.experiments.topic.instances import PARTICLES, particle_place
-from pairscore.experiments.topic.model_tables import macro_f1, model_ratios
+from pairscore.experiments.topic.model_tables import auc, macro_f1, model_ratios
 from pairscore.reports import Section
 
 AS_PUBLISHED = "as in the paper"
 SUMMED = "summed, not averaged"
 NO_START = "no start token"
+END_TOKEN = "with the end token"  # as fairseq's own `score` has it
 LATER_SENTENCE = "after a fixed sentence"
 WHOLE_SPAN = "with its sentence's earlier words"
-VARIANTS = (AS_PUBLISHED, SUMMED, NO_START, LATER_SENTENCE, WHOLE_SPAN)
+VARIANTS = (AS_PUBLISHED, SUMMED, NO_START, END_TOKEN, LATER_SENTENCE, WHOLE_SPAN)
 # "So I thought.": it has neither particle, and says nothing about any argument.
 FIXED_SENTENCE = "そう思った。"
 
@@ -33,7 +35,9 @@ def variant_ratios(
 ) -> pl.DataFrame:
     """`item`, and a column of r for each variant. `scores` are those of the paper's settings."""
 
-    def ratios(variant: str, text: pl.Series, context: str | None, **settings: Any) -> pl.DataFrame:
+    def ratios(
+        variant: str, text: pl.Series, context: str | None, eos: bool = False, **settings: Any
+    ) -> pl.DataFrame:
         pairs = pl.DataFrame({"instance": instances["item"], "before": text}).join(
             pl.DataFrame({"particle": list(PARTICLES), "condition": list(PARTICLES.values())}),
             how="cross",
@@ -47,12 +51,17 @@ def variant_ratios(
             context=pl.lit(context, pl.String),
             text=pl.col("before") + pl.col("particle"),
         )
-        return model_ratios(model.score(f"{title}, A {variant}", stimuli, settings)[0])
+        return model_ratios(model.score(f"{title}, A {variant}", stimuli, settings, eos=eos)[0])
 
     alone, arguments = scores.filter(setting="A"), instances["argument"]
+    try:
+        ended = ratios(END_TOKEN, arguments, None, eos=True)
+    except PairscoreError:  # the model has no end token
+        ended = instances.select("item", pl.lit(None, pl.Float64).alias(END_TOKEN))
     parts = [
         model_ratios(alone).rename({"A": AS_PUBLISHED}),
         model_ratios(alone, "logprob").rename({"A": SUMMED}),
+        ended,
         ratios(LATER_SENTENCE, arguments, FIXED_SENTENCE),
         ratios(WHOLE_SPAN, _up_to_the_particle(instances), None),
         ratios(NO_START, arguments, None, bos="none"),  # last, since it loads the model again
@@ -84,7 +93,7 @@ def _cells(rows: pl.DataFrame, variant: str) -> dict[str, Any]:
         "n": scored.height,
         "は chosen %": percent(stats.mean(ratio > 0.5)),
         "macro F1": macro_f1(scored, variant),
-        "AUC": stats.auc(ratio, (scored["original"] == "TOP").to_numpy()),
+        "AUC": auc(scored, variant),
     }
 
 

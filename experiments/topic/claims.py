@@ -173,6 +173,14 @@ def _on_models(
             *measured(_all_instances, lambda rows: model_tables.macro_f1(rows, "A")),
             digits=1,
         ),
+        # A constant leaning to one particle lowers F1, but leaves the ranking as it is.
+        Claim(
+            "は/が: the argument alone tells models something about its particle",
+            "AUC in A",
+            above(0.5),
+            "not given; implied by its F1",
+            *measured(_all_instances, lambda rows: model_tables.auc(rows, "A")),
+        ),
         Claim(
             "は/が: from the argument alone, models hardly correlate with people",
             "ρ_r in A",

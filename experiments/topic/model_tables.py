@@ -123,6 +123,13 @@ def macro_f1(rows: pl.DataFrame, setting: str) -> stats.Estimate:
     return _f1(rows["original"], rows[setting])["macro F1"]
 
 
+def auc(rows: pl.DataFrame, setting: str) -> stats.Estimate:
+    """The chance that an original は has a higher ratio than an original が."""
+    scored = rows.drop_nulls(setting)
+    ratios = scored[setting].cast(pl.Float64).to_numpy()
+    return stats.auc(ratios, (scored["original"] == "TOP").to_numpy())
+
+
 def context_gain(rows: pl.DataFrame) -> stats.Estimate:
     """Macro F1 in C+S+A less that in S+A, on the instances that were scored in both."""
     scored = rows.drop_nulls(["C+S+A", "S+A"])

@@ -29,10 +29,10 @@ def test_a_verdict_follows_from_the_interval(rule, expected):
     ("evidence", "expected"),
     [
         ({"a": [POSITIVE] * 3, "b": [POSITIVE]}, "holds"),
-        ({"a": [POSITIVE, POSITIVE, WIDE]}, "can't be tested here: the seeds disagree"),
+        ({"a": [POSITIVE, POSITIVE, WIDE]}, "can't be tested here: only some seeds decide it"),
         ({"a": [NEGATIVE, POSITIVE]}, "can't be tested here: the seeds disagree"),
-        ({"a": [POSITIVE], "b": [WIDE]}, UNDECIDED),
-        ({"a": [POSITIVE], "b": [NEGATIVE] * 3}, "fails for b"),
+        ({"a": [POSITIVE], "b": [WIDE]}, f"{UNDECIDED}; holds for a"),
+        ({"a": [POSITIVE], "b": [NEGATIVE] * 3}, "fails for b; holds for a"),
         (Gap("needs votes"), "can't be tested here: needs votes"),
     ],
 )

@@ -38,12 +38,12 @@ def plain(tiny_model):
     tokenizer = AutoTokenizer.from_pretrained(tiny_model)
 
     @torch.no_grad()
-    def logprobs(context, text, start=True):
+    def logprobs(context, text, start=True, end=False):
         before, whole = (
             tokenizer.encode(t, add_special_tokens=False) for t in (context, context + text)
         )
         assert whole[: len(before)] == before
-        ids = torch.tensor([tokenizer.bos_token_id] * start + whole)
+        ids = torch.tensor([tokenizer.bos_token_id] * start + whole + [tokenizer.eos_token_id] * end)
         scores = model(ids[None]).logits[0, :-1].double().log_softmax(-1)
         return scores.gather(1, ids[1:, None])[len(before) :, 0].tolist()
 
@@ -221,6 +221,7 @@ def test_variants_of_the_argument_alone(run, plain):
     inputs = {
         argument.AS_PUBLISHED: lambda text: plain("", text),
         argument.NO_START: lambda text: plain("", text, start=False),
+        argument.END_TOKEN: lambda text: plain("", text, end=True),
         argument.LATER_SENTENCE: lambda text: plain("そう思った。", text),
         argument.WHOLE_SPAN: lambda text: plain("", "今朝、" + text),
         argument.SUMMED: lambda text: [sum(plain("", text))],
