@@ -59,7 +59,7 @@ ifdef OWN_TORCH
 	mkdir -p build/in-place/pairscore
 	ln -s "$(CURDIR)"/scorer/* "$(CURDIR)"/kernels build/in-place/pairscore/
 endif
-	$(GPU_PYTHON) -m pytest -q tests/kernels tests/bench/test_gpu.py
+	$(GPU_PYTHON) -m pytest -q tests/kernels tests/bench/test_gpu.py tests/scorer/models/test_decoder.py
 	$(GPU_PYTHON) -m bench.compile_triton
 	$(GPU_PYTHON) -m bench.gpu
 
