@@ -106,8 +106,9 @@ def claims_table(claims: Sequence[Claim]) -> Table:
         "of some model contradicts it. Where a paper gives no threshold, the one under “holds if” "
         "is our reading. A claim that an effect is absent holds where none is found, which is "
         "easier with a wide interval or a weak model. These intervals are not corrected for "
-        "multiple tests, so they may differ from a table's corrected p. Masked models are in the tables below, but in no verdict. A verdict on "
-        "other models or text than the paper's says whether its finding carries over to them.",
+        "multiple tests, so they may differ from a table's corrected p. Masked models are in the "
+        "tables below, but in no verdict. A verdict on other models or text than the paper's says "
+        "whether its finding carries over to them.",
     )
 
 

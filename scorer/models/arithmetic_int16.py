@@ -1,4 +1,4 @@
-"""The decoder's operations on CPUs with int16 products, about twice as fast as float32's."""
+"""The decoder's operations on CPUs with int16 products."""
 
 from dataclasses import dataclass
 

@@ -43,7 +43,9 @@ def plain(tiny_model):
             tokenizer.encode(t, add_special_tokens=False) for t in (context, context + text)
         )
         assert whole[: len(before)] == before
-        ids = torch.tensor([tokenizer.bos_token_id] * start + whole + [tokenizer.eos_token_id] * end)
+        ids = torch.tensor(
+            [tokenizer.bos_token_id] * start + whole + [tokenizer.eos_token_id] * end
+        )
         scores = model(ids[None]).logits[0, :-1].double().log_softmax(-1)
         return scores.gather(1, ids[1:, None])[len(before) :, 0].tolist()
 
