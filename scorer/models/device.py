@@ -64,7 +64,8 @@ def full_precision() -> Iterator[None]:
         for kind in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(kind):
                 stack.enter_context(torch.autocast(kind, enabled=False))
-        libraries: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+        backends: Any = torch.backends  # its annotations lack `mkldnn.matmul`
+        libraries = [backends.cuda.matmul, backends.mkldnn.matmul]
         if any(library.fp32_precision not in ("none", "ieee") for library in libraries):
             # torch has a setting for each library and an older one for both, which must agree.
             for library in libraries:

@@ -165,5 +165,8 @@ def draw_legend(
     axes: "Axes", handles: Sequence["Artist"], titles: Sequence[str], above: bool = False
 ) -> None:
     """A legend to the right of the plot, or above one whose labels leave no room beside it."""
-    corner, anchor = ("lower right", (1.0, 1.0)) if above else ("upper left", (1.01, 1.0))
-    axes.legend(handles, list(map(_short, titles)), loc=corner, bbox_to_anchor=anchor)
+    labels = [_short(title) for title in titles]
+    if above:
+        axes.legend(handles, labels, loc="lower right", bbox_to_anchor=(1.0, 1.0))
+    else:
+        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1.0))

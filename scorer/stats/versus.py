@@ -55,7 +55,8 @@ def paired_items(findings: Findings, items: pl.DataFrame, worded: bool) -> pl.Da
         items = items.with_columns(_wording=pl.lit(None, pl.UInt64))
     groups = [name for name in scores.groups if name not in SCORER_GROUPS]
     identity = [name for name in scores.identity if name not in SCORER_GROUPS]
-    parts, tested = [], {}
+    parts = []
+    tested: dict[str, bool] = {}
     for first, second in _matches(_entrants(items, scorer_groups)):
         sides = Sides(first.items, second.items, groups, identity)
         links = sides.by_wording()

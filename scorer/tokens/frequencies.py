@@ -87,7 +87,8 @@ def _as_counts(cells: pl.Series, path: Path) -> pl.Series:
             f"{path}, row {faulty[0] + 1} below the header: {cells[faulty[0]] or ''!r} is not a "
             "count. Write numbers as 12345 or 0.5, with nothing between the thousands"
         )
-    if len(counts) > 3 and counts[-1] > 0 and np.isclose(2 * counts[-1], counts.sum(), rtol=1e-9):
+    last = counts[-1] if len(counts) > 3 else 0
+    if last > 0 and np.isclose(2 * last, counts.to_numpy().sum(), rtol=1e-9):
         raise PairscoreError(
             f"{path}: the last count is the sum of the others. Remove that row if it is a total, "
             "or move it up if it is a word"
