@@ -39,9 +39,12 @@ def choose_encoding(file: InputFile, named: str | None) -> str:
         return _detect_encoding(file)
     if not codecs.lookup(codec).name.startswith("utf"):
         lines = _lines_beyond_ascii(file)
-        if lines and all(map(_is_utf8, lines)):
+        if lines and _is_all_utf8(file):
             word = _telling_word(b"".join(lines), "utf-8")
-            message = f"it is valid UTF-8, which gives {word!r}, so it is not read as {named}"
+            message = (
+                f"it is valid UTF-8, which gives {word!r}, so it is not read as {named}. If that "
+                "is wrong, save it again as UTF-8"
+            )
             file.notice(logging.WARNING, message)
             return "utf-8"
     return codec
@@ -122,6 +125,16 @@ def _lines_beyond_ascii(file: InputFile) -> list[bytes]:
                 lines += found
                 size += sum(map(len, found))
     return lines[:_SAMPLE_LINES]
+
+
+def _is_all_utf8(file: InputFile) -> bool:
+    with file.open() as stream:
+        try:
+            for _ in codecs.iterdecode(iter(lambda: stream.read(BLOCK), b""), "utf-8"):
+                pass
+        except UnicodeDecodeError:
+            return False
+    return True
 
 
 def _is_utf8(line: bytes) -> bool:

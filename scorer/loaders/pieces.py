@@ -52,11 +52,7 @@ def direct_tokenizer(
             raise PairscoreError(f"--segmenter does not apply to the masked LM {source.name}")
         return None
     # transformers honours added tokens and a suppressed prefix; the SentencePiece file alone can't.
-    amended = (
-        "added_tokens.json" in source.files
-        or config.get("add_prefix_space") is False
-        or _lacks_chat_markers(processor, source, config)
-    )
+    amended = "added_tokens.json" in source.files or config.get("add_prefix_space") is False
     served = has_fast or (amended and family != "BertGeneration")
     if served and not (no_start or lower or segmenter != "none"):
         return None
@@ -115,20 +111,16 @@ def _template(source: Source, config: dict[str, Any]) -> str | None:
     return template if isinstance(template, str) else None
 
 
-def _added_tokens(config: dict[str, Any]) -> list[str]:
-    return [token["content"] for token in config.get("added_tokens_decoder", {}).values()]
-
-
-def _lacks_chat_markers(processor: Any, source: Source, config: dict[str, Any]) -> bool:
-    """Whether a chat model's configuration adds tokens that are not SentencePiece's pieces."""
-    return _template(source, config) is not None and any(
-        processor.id_to_piece(processor.piece_to_id(token)) != token
-        for token in _added_tokens(config)
-    )
+def _added_tokens(config: dict[str, Any]) -> dict[str, int]:
+    listed = config.get("added_tokens_decoder", {})
+    return {token["content"]: int(number) for number, token in listed.items()}
 
 
 def _describe(tokenizer: PieceTokenizer, source: Source, config: dict[str, Any]) -> None:
     """Fill in the special tokens and the chat template from the configuration."""
+    template = _template(source, config)
+    if template is not None:
+        tokenizer.name_ids(_added_tokens(config))
     pieces = tokenizer.pieces()
     own = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
     specials = {name: pieces[number] for name, number in own.items() if number is not None}
@@ -143,7 +135,7 @@ def _describe(tokenizer: PieceTokenizer, source: Source, config: dict[str, Any])
     tokenizer.bos_id = tokenizer.id_of(specials.get("bos_token", ""))
     tokenizer.eos_id = tokenizer.id_of(specials.get("eos_token", ""))
 
-    if (template := _template(source, config)) is not None:
+    if template is not None:
         tokenizer.chat_template = ChatTemplate(template, specials)
         markers = {p: tokenizer.id_of(p) for p in (*specials.values(), *_added_tokens(config))}
         tokenizer.chat_markers = {p: number for p, number in markers.items() if number is not None}

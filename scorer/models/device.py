@@ -69,12 +69,19 @@ def full_precision() -> Iterator[None]:
         if any(library.fp32_precision not in ("none", "ieee") for library in libraries):
             # torch has a setting for each library and an older one for both, which must agree.
             for library in libraries:
-                stack.callback(setattr, library, "fp32_precision", library.fp32_precision)
+                stack.callback(_restore_precision, library, library.fp32_precision)
             with contextlib.suppress(RuntimeError):  # the older one was not used
                 older = torch.get_float32_matmul_precision()
                 stack.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision("highest")
         yield
+
+
+def _restore_precision(library: Any, precision: str) -> None:
+    """A library that inherited its setting from torch's general one goes on inheriting it."""
+    library.fp32_precision = "none"
+    if library.fp32_precision != precision:
+        library.fp32_precision = precision
 
 
 class TryAgain(Exception):

@@ -81,8 +81,15 @@ class ScoreFile:
 
     def scored_unlike(self, other: "ScoreFile") -> bool:
         """Whether the two record other weights or rules, so that their scores need not agree."""
-        ours, theirs = self.provenance, other.provenance
-        return any(ours[key] != theirs[key] for key in _SCORING if key in ours and key in theirs)
+        ours, theirs = (
+            file.provenance.get("models") or [file.provenance] for file in (self, other)
+        )
+        return len(ours) != len(theirs) or any(
+            one[key] != another[key]
+            for one, another in zip(ours, theirs, strict=True)
+            for key in _SCORING
+            if key in one and key in another
+        )
 
 
 def read_files(sources: Any, question: Question) -> list[ScoreFile]:

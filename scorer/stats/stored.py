@@ -140,7 +140,8 @@ def _with_revisions_of_runs(scores: StoredScores) -> StoredScores:
         return scores
     frame = scores.frame.with_columns(revision=pl.lit(None, pl.String))
     frame = _with_asked_revisions(frame, scores.files)
-    if frame.n_unique(["model", "revision"]) == frame["model"].n_unique():
+    recorded = frame.select("model", "revision").drop_nulls("revision").unique()
+    if recorded["model"].is_unique().all():
         return scores
     groups = [*scores.groups[:-1], "revision", "run"]
     return replace(scores, frame=_with_ids(frame, groups + scores.identity), groups=groups)

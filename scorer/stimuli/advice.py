@@ -56,7 +56,7 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
         sample = _with_plain_names(sample)
         naming = ["--columns", ",".join(sample.columns)]
         if "text" in sample.columns:
-            return "\n".join([*lines, "  " + shlex.join(naming)])
+            return "\n".join([*lines, *_as_named_text(sample, naming)])
 
     # With more columns than are shown, a command would leave out whatever text the others have.
     profiles = _profiles(sample) if sample.width <= _MOST_COLUMNS else []
@@ -75,14 +75,25 @@ def explain_columns(sample: pl.DataFrame, layout: Layout) -> str:
         offers = list(_offers(context, texts))
     for offer in offers:
         lines += offer.lines(naming)
-    read = {each.name for each in texts}
-    if labels := [repr(each.name) for each in candidates if each.name not in read]:
-        lines.append(f"Taken for labels, and not read: {', '.join(labels)}.")
-    lines.append(
+    return "\n".join([*lines, *_closing_lines(candidates, texts)])
+
+
+def _as_named_text(sample: pl.DataFrame, naming: list[str]) -> list[str]:
+    """For a table without a header, whose one column of sentences `naming` calls `text`."""
+    profiles = _profiles(sample)
+    texts = [each for each in profiles if each.name == "text"]
+    offer = _Offer("one column holds the whole text", [], [("", _joined(texts))])
+    return [*offer.lines(naming), *_closing_lines(profiles, texts)]
+
+
+def _closing_lines(candidates: Profiles, read: Profiles) -> Iterator[str]:
+    names = {each.name for each in read}
+    if labels := [repr(each.name) for each in candidates if each.name not in names]:
+        yield f"Taken for labels, and not read: {', '.join(labels)}."
+    yield (
         "For other shapes, see --variants with --context, --regions, --condition, --alternate, "
         "--choices and --word-rows. --dry-run shows the first item as it will be scored"
     )
-    return "\n".join(lines)
 
 
 def _profiles(sample: pl.DataFrame) -> list[Profile]:
@@ -99,7 +110,11 @@ def _header_is_data(sample: pl.DataFrame) -> bool:
     over_numbers = any(
         column.name in numbers and column.str.contains(r"^\d+$").all() for column in texts
     )
-    return (over_numbers and not counted) or any(map(_title_is_text, _profiles(sample)))
+    profiles = _profiles(sample)
+    if any(map(_title_is_text, profiles)):
+        return True
+    titled = any(each.running and each.name.isascii() and each.name.isalpha() for each in profiles)
+    return over_numbers and not counted and not titled
 
 
 def _title_is_text(column: Profile) -> bool:

@@ -87,12 +87,13 @@ def _as_counts(cells: pl.Series, path: Path) -> pl.Series:
             f"{path}, row {faulty[0] + 1} below the header: {cells[faulty[0]] or ''!r} is not a "
             "count. Write numbers as 12345 or 0.5, with nothing between the thousands"
         )
-    last = counts[-1] if len(counts) > 3 else 0
-    if last > 0 and np.isclose(2 * last, counts.to_numpy().sum(), rtol=1e-9):
-        raise PairscoreError(
-            f"{path}: the last count is the sum of the others. Remove that row if it is a total, "
-            "or move it up if it is a word"
-        )
+    total = counts.to_numpy().sum()
+    for place, end in ((0, "first"), (-1, "last")):
+        if len(counts) > 3 and total > 0 and np.isclose(2 * counts[place], total, rtol=1e-9):
+            raise PairscoreError(
+                f"{path}: the {end} count is the sum of the others. Remove that row if it is a "
+                "total, or move it among the others if it is a word"
+            )
     pointed = cells.filter(cells.str.contains(".", literal=True))
     if 0 < len(pointed) < len(cells) and cells.str.contains(_MAY_BE_THOUSANDS).all():
         message = "%s: the point in %r is read as a decimal point. If it marks thousands, remove it"

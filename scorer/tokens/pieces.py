@@ -173,6 +173,14 @@ class PieceTokenizer(Tokenizer):
     def id_of(self, piece: str) -> int | None:
         return self._index.get(piece)
 
+    def name_ids(self, ids: dict[str, int]) -> None:
+        """Make tokens known that are not among the pieces. Text is tokenized as before."""
+        unknown = {name: number for name, number in ids.items() if name not in self._index}
+        size = max(unknown.values(), default=0) + 1
+        self._pieces = self._pieces + [""] * (size - len(self._pieces))
+        for name, number in unknown.items():
+            self._pieces[number], self._index[name] = name, number
+
     def for_chat(self) -> Tokenizer:
         twin = copy.copy(self)
         twin.added = self.chat_markers | self.added

@@ -76,6 +76,14 @@ def test_a_flag_for_another_table_does_not_garble_unicode(read, caplog, codec, n
     assert (f"not read as {named}" in caplog.text) == (codec == "utf-8")
 
 
+@pytest.mark.parametrize(
+    ("codec", "sentences"), [("cp1252", ["We met at the café"]), ("gbk", ["女"] * 2000 + ["男"])]
+)
+def test_the_flag_holds_for_a_file_that_only_begins_like_utf8(read, codec, sentences):
+    content = table(sentences).rstrip().encode(codec)
+    assert read(content, encoding=codec)["text"].to_list() == sentences
+
+
 def test_the_word_in_the_notice_is_one_that_a_wrong_guess_would_spoil(read, caplog):
     read(table(["El niño pidió información."]).encode("cp1252"))
     assert "gives 'ni" in caplog.text

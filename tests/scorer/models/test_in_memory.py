@@ -223,6 +223,15 @@ def test_tf32_is_off_while_a_model_runs(switch_on):
             library.fp32_precision = "none"
 
 
+def test_tf32_can_be_switched_off_as_it_was_switched_on():
+    try:
+        torch.backends.fp32_precision = "tf32"
+        Budget(1).attempt(lambda: None)
+    finally:
+        torch.backends.fp32_precision = "none"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"
+
+
 def test_objects_and_names_mix(tiny_model):
     reference = Reference(tiny_model)
     model, right = reference.model, own_scores(reference.model, reference.tokenizer)

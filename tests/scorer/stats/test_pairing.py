@@ -71,6 +71,23 @@ def test_a_file_at_another_level_that_was_scored_otherwise_is_another_run(scorer
     assert compare([whole, unlike])["accuracy"]["run"].to_list() == ["whole", "y"]
 
 
+def test_a_sweep_does_not_stand_in_for_other_weights_under_the_same_name(scorer, tmp_path):
+    pair = {"sentence_good": ["a b"], "sentence_bad": ["a b c"]}
+    models = [{"revision": "x"}, {"revision": "y"}]
+    sweep = saved(tmp_path, "sweep", scorer.score(pair), models=models)
+    words = scorer.score(pair, level="word")
+    assert len(compare([sweep, saved(tmp_path, "alike", words, models=models)])["accuracy"]) == 1
+    for name, record in {"one": {"revision": "y"}, "other": {"models": models[::-1]}}.items():
+        other = saved(tmp_path, name, words, **record)
+        assert sorted(compare([sweep, other])["accuracy"]["run"]) == [name, "sweep"]
+
+
+def test_a_file_without_a_record_is_not_another_revision(tmp_path):
+    scores = worded("abc", [1] * 3, ("good", "bad"))
+    found = compare([saved(tmp_path, "a", scores, options={"revision": None}), scores])
+    assert "revision" not in found["accuracy"].columns and "versus" not in found
+
+
 def test_an_input_scored_among_others_and_alone_does_not_count_twice(tmp_path, caplog):
     def scores(texts, **columns):
         return worded(texts, [1] * len(texts), ("good", "bad"), **columns)

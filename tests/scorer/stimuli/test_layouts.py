@@ -400,6 +400,19 @@ def test_the_advice_for_a_missing_header_loses_no_row_and_no_column(tmp_path, co
     assert advised(tmp_path / "a.csv")[0] == options.split()
 
 
+def test_the_advice_for_a_missing_header_names_the_columns_that_it_leaves_out(tmp_path):
+    animals = ["dogs", "cats", "owls", "cows", "pigs"]
+    (tmp_path / "a.csv").write_text("".join(f"The {a} in the park,are,is\n" for a in animals))
+    shown = r"(?s)scores 'The cats in the park'.*not read: 'column_2', 'column_3'"
+    with pytest.raises(PairscoreError, match=shown):
+        stimuli_of_files(tmp_path / "a.csv")
+
+
+def test_one_numeric_title_does_not_make_a_header_data(tmp_path):
+    (tmp_path / "a.csv").write_text("id,stimulus,1\n1,The dog runs far.,3\n2,An owl hunts.,5\n")
+    assert advised(tmp_path / "a.csv") == [["--variants", "stimulus"]]
+
+
 def test_the_advice_for_word_rows_names_the_columns_that_it_leaves_out():
     table = {"tag": ["det", "noun", "verb", "det"], "form": ["the", "owl", "saw", "a"]}
     with pytest.raises(PairscoreError, match=r"(?s)--word-rows form.*not read: 'tag'"):

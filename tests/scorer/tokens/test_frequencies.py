@@ -45,8 +45,9 @@ def test_a_table_in_an_archive(tmp_path):
     assert share_of_cafe(tmp_path / "a.zip/fr.csv") == pytest.approx(0.5)
 
 
-def test_a_row_of_totals_is_refused(tmp_path):
-    (tmp_path / "a.csv").write_text("word,count\nthe,50\na,30\nowl,1\nTotal,81\n")
+@pytest.mark.parametrize("rows", ["the,50 a,30 owl,1 Total,81", "Total,81 the,50 a,30 owl,1"])
+def test_a_row_of_totals_is_refused(tmp_path, rows):
+    (tmp_path / "a.csv").write_text("\n".join(["word,count", *rows.split()]))
     with pytest.raises(PairscoreError, match="sum of the others"):
         share_of_cafe(tmp_path / "a.csv")
 

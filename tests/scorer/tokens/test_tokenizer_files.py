@@ -100,16 +100,19 @@ def test_a_unigram_tokenizer_model_labelled_as_llamas(tmp_path, amendment):
         assert "".join(texts[1][start:end] for start, end in spans) == texts[1]
 
 
-def test_turn_markers_that_only_the_configuration_adds_to_sentencepiece(tmp_path):
+@pytest.mark.parametrize("lower", [False, True])
+def test_turn_markers_that_only_the_configuration_adds_to_sentencepiece(tmp_path, lower):
     (tmp_path / "tokenizer.model").write_bytes(piece_model(byte_fallback=True))
     own = SentencePieceProcessor(model_proto=piece_model(byte_fallback=True))
     added = {len(own): {"content": "<|user|>", "special": True}}
     template = "{% for m in messages %}<|user|>{{ m.content }}{% endfor %}"
-    label(
-        tmp_path, "LlamaTokenizer", added_tokens_decoder=added, chat_template=template, legacy=True
-    )
-    tokenizer = loaded_from(tmp_path).for_chat()
-    assert ids_of(tokenizer, ["<|user|>猫が"]) == [[len(own), *own.encode("猫が")]]
+    chat = {"added_tokens_decoder": added, "chat_template": template, "legacy": True}
+    label(tmp_path, "LlamaTokenizer", do_lower_case=lower, **chat)
+    tokenizer = loaded_from(tmp_path)
+    assert ids_of(tokenizer.for_chat(), ["<|user|>猫が"]) == [[len(own), *own.encode("猫が")]]
+    assert tokenizer.pieces()[len(own)] == "<|user|>"
+    assert tokenizer.name.startswith("SentencePiece")
+    assert ids_of(tokenizer, [" a <unk> b"]) == [own.encode(" a <unk> b")]
 
 
 def without_prefix(model):
