@@ -25,8 +25,9 @@ FORCE:
 demo: install
 	$(BIN)/pairscore demo
 
+# The two processes share the cores, so their idle threads must sleep.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

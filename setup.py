@@ -76,6 +76,7 @@ setup(
             "mypy",
             "pandas",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "scikit-learn",
             "wordfreq",

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from pairscore.errors import PairscoreError
 
@@ -100,6 +99,8 @@ def _string_lists(cells: Sequence[list[Any] | None]) -> pl.Series | None:
     kinds = set(map(type, chain.from_iterable(filter(None, cells))))
     if str not in kinds or not kinds <= _TEXT_TYPES:
         return None
+    import pyarrow as pa
+
     return pl.Series(pa.array(list(cells), pa.large_list(pa.large_string())))
 
 

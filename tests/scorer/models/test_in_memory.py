@@ -126,6 +126,7 @@ def test_wrappers_for_training_are_seen_through():
 
     model, tokenizer = random_model("bloom"), byte_tokenizer()
     right = own_scores(model, tokenizer)
+    AcceleratorState._reset_state(reset_partial_state=True)  # lm-eval's tests leave one behind
     try:
         prepared = Accelerator(mixed_precision="bf16", cpu=True).prepare(model)
     finally:

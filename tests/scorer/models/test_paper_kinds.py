@@ -5,7 +5,7 @@ import math
 import polars as pl
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import pairscore
@@ -55,6 +55,7 @@ def test_tokens_words_and_regions_each_sum_to_the_sentence(scorer):
     regions = st.lists(awkward_text.map(lambda text: text[:8]), min_size=1, max_size=3)
 
     @settings(max_examples=8)
+    @example([(None, ["㍿"])])
     @given(st.lists(st.tuples(st.none() | awkward_text, regions), min_size=4, max_size=10))
     def check(rows):
         table = {
@@ -68,7 +69,12 @@ def test_tokens_words_and_regions_each_sum_to_the_sentence(scorer):
             units = scorer.score(table, level=level).filter(status="ok")
             sums = units.group_by("row").agg(pl.sum("logprob", "n_tokens")).sort("row")
             assert sums.select("row", "n_tokens").equals(whole.select("row", "n_tokens"))
-            assert sums["logprob"].to_list() == pytest.approx(whole["logprob"].to_list(), abs=1e-4)
+            # With no start token, a first word is null even if its later tokens are scored.
+            partial = units.filter(pl.col("logprob").is_null(), pl.col("n_tokens") > 0)
+            assert partial.is_empty() or (level == "word" and partial["index"].max() == 0)
+            complete = ~whole["row"].is_in(partial["row"].to_list())
+            found, right = (frame["logprob"].filter(complete).to_list() for frame in (sums, whole))
+            assert found == pytest.approx(right, abs=1e-4)
             for text, start, end, unit in units.select("text", "start", "end", level).iter_rows():
                 assert unit == text[start:end]
 
