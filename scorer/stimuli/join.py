@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 # Hangul is left out: Korean is written with spaces.
 UNSPACED = (
@@ -83,6 +82,8 @@ class _Pieces:
 
     def regrouped(self, values: pl.Series) -> pl.Series:
         """A value for each string, as lists again. An empty list is null."""
+        import pyarrow as pa  # late, so that a mistyped command is refused without it
+
         flat = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
         # Through polars, because pyarrow imports pandas to convert NumPy's arrays.
         bounds, empty = pl.Series(self.bounds), pl.Series(np.diff(self.bounds) == 0)
