@@ -79,7 +79,15 @@ class _TileWriter:
             return self._call(name, self._ints, total, left, right)
         halves = ir.VectorType(_I16, 2 * self._instruction.lanes)
         left, right = builder.bitcast(left, halves), builder.bitcast(right, halves)
-        return builder.add(total, self._call(name, self._ints, left, right))
+        return self._pinned(builder.add(total, self._call(name, self._ints, left, right)))
+
+    def _pinned(self, total: Any) -> Any:
+        """Pass a sum through an empty piece of assembly, which keeps the additions in order.
+
+        LLVM would regroup those of an unrolled loop, and then need more registers than AVX2 has.
+        """
+        signature = ir.FunctionType(self._ints, [self._ints])
+        return self._builder.asm(signature, "", "=v,0", [total], side_effect=True)
 
     def start_totals(self, rows: list[Any]) -> None:
         for row, totals in zip(rows, self._totals, strict=True):
