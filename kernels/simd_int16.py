@@ -26,10 +26,12 @@ class Instruction(NamedTuple):
     accumulates: bool  # else an addition follows
 
 
+# VNNI's instruction is the saturating one, though no sum comes to saturate. On Intel's CPUs, LLVM
+# would split the plain one into a product and an addition, which is slower.
 _BEST_FIRST = (
-    Instruction("avx512vnni", "llvm.x86.avx512.vpdpwssd.512", 16, True),
+    Instruction("avx512vnni", "llvm.x86.avx512.vpdpwssds.512", 16, True),
     Instruction("avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16, False),
-    Instruction("avxvnni", "llvm.x86.avx512.vpdpwssd.256", 8, True),
+    Instruction("avxvnni", "llvm.x86.avx512.vpdpwssds.256", 8, True),
     Instruction("avx2", "llvm.x86.avx2.pmadd.wd", 8, False),
 )
 _FEATURES = (config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")

@@ -104,6 +104,14 @@ def test_each_tile_gives_the_product_of_the_rounded_operands(instruction):
     np.testing.assert_allclose(out.reshape(ROWS, WIDTH), exact, atol=5e-5)
 
 
+@pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=lambda one: one.feature)
+def test_only_a_tile_without_vnni_multiplies_and_adds_apart(instruction):
+    run, x = tile_of(instruction), quantize(torch.ones(ROWS, BLOCK))
+    run(np.empty(ROWS * WIDTH, np.float32), x, linear_int16.pack(torch.ones(WIDTH, BLOCK)))
+    assembly = run.inspect_asm(run.signatures[0])
+    assert ("vpmaddwd" in assembly) == ("vnni" not in instruction.feature)
+
+
 def assert_near(found, exact):
     assert found.shape == exact.shape
     assert ((found - exact).norm(dim=1) <= 4e-4 * exact.norm(dim=1)).all()
