@@ -9,16 +9,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 _FEATURES = set((config.CPU_FEATURES or codegen.get_host_cpu_features()).split(","))
 HAS_AVX2 = {"+avx2", "+fma"} <= _FEATURES
-# A tile is ROWS vectors of two registers each: 12 accumulators, which leaves AVX2 its 4 operands.
+_CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()
+# A tile is ROWS vectors of two registers each. Six rows leave AVX2 four registers for operands.
+# AVX-512 has registers for twelve, which read the weights half as often. But all of a tile's rows
+# can fall into one set of the L1 cache, so twelve are for the Xeons whose L1 has twelve ways.
+_TWELVE_WAY_XEONS = ("icelake-server", "sapphirerapids", "emeraldrapids", "graniterapids")
 WIDTH = 32 if "+avx512f" in _FEATURES else 16
-ROWS = 6
+ROWS = 12 if "+avx512f" in _FEATURES and _CPU_NAME in _TWELVE_WAY_XEONS else 6
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
