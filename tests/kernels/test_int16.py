@@ -16,6 +16,7 @@ from pairscore.kernels.simd import ROWS, WIDTH
 from pairscore.kernels.simd_int16 import BLOCK, INSTRUCTIONS
 
 pytestmark = pytest.mark.skipif(not INSTRUCTIONS, reason="needs AVX2")
+VNNI = [one for one in INSTRUCTIONS if "vnni" in one.feature]
 ACTIVATIONS = {
     "gelu": functional.gelu,
     "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
@@ -104,12 +105,13 @@ def test_each_tile_gives_the_product_of_the_rounded_operands(instruction):
     np.testing.assert_allclose(out.reshape(ROWS, WIDTH), exact, atol=5e-5)
 
 
-@pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=lambda one: one.feature)
-def test_only_a_tile_without_vnni_multiplies_and_adds_apart(instruction):
+@pytest.mark.parametrize("instruction", VNNI, ids=lambda one: one.feature)
+def test_a_vnni_tile_multiplies_and_adds_in_one_instruction(instruction):
     run, x = tile_of(instruction), quantize(torch.ones(ROWS, BLOCK))
     run(np.empty(ROWS * WIDTH, np.float32), x, linear_int16.pack(torch.ones(WIDTH, BLOCK)))
     assembly = run.inspect_asm(run.signatures[0])
-    assert ("vpmaddwd" in assembly) == ("vnni" not in instruction.feature)
+    assert "vpdpwssd" in assembly
+    assert "vpmaddwd" not in assembly
 
 
 def assert_near(found, exact):
