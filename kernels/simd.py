@@ -14,15 +14,15 @@ from numba import njit, types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
-_FEATURES = set((config.CPU_FEATURES or codegen.get_host_cpu_features()).split(","))
-HAS_AVX2 = {"+avx2", "+fma"} <= _FEATURES
+CPU_FEATURES = set((config.CPU_FEATURES or codegen.get_host_cpu_features()).split(","))
+HAS_AVX2 = {"+avx2", "+fma"} <= CPU_FEATURES
 _CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()
 # A tile is ROWS vectors of two registers each. Six rows leave AVX2 four registers for operands.
 # AVX-512 has registers for twelve, which read the weights half as often. But all of a tile's rows
 # can fall into one set of the L1 cache, so twelve are for the Xeons whose L1 has twelve ways.
 _TWELVE_WAY_XEONS = ("icelake-server", "sapphirerapids", "emeraldrapids", "graniterapids")
-WIDTH = 32 if "+avx512f" in _FEATURES else 16
-ROWS = 12 if "+avx512f" in _FEATURES and _CPU_NAME in _TWELVE_WAY_XEONS else 6
+WIDTH = 32 if "+avx512f" in CPU_FEATURES else 16
+ROWS = 12 if "+avx512f" in CPU_FEATURES and _CPU_NAME in _TWELVE_WAY_XEONS else 6
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -42,13 +42,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS)
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, a, b, c)
+    return call_llvm(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, a, b, c)
 
 
 def _splat(builder: Any, scalar: Any) -> Any:
@@ -199,7 +199,9 @@ def tile(_typing: Any, out: Any, start: Any, a: Any, b: Any, rows: Any, depth: A
         def row_addresses(place: int) -> list[Any]:
             # Rows past the last repeat it, which spares the kernel a remainder loop.
             base, stride = operand(place)
-            numbers = [_call(builder, "llvm.smin.i64", intp, intp(r), last) for r in range(ROWS)]
+            numbers = [
+                call_llvm(builder, "llvm.smin.i64", intp, intp(r), last) for r in range(ROWS)
+            ]
             return [builder.gep(base, [builder.mul(number, stride)]) for number in numbers]
 
         outs, starts, lefts = (row_addresses(place) for place in range(3))
@@ -235,7 +237,7 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature.args[0], *args)
         byte = builder.bitcast(address, cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
 
     return types.void(array, types.intp), emit
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pairscore.kernels.simd import ROWS, WIDTH, vector
+from pairscore.kernels.simd import CPU_FEATURES, ROWS, WIDTH, call_llvm, vector
 
 BLOCK = 128  # terms that share a step, and are summed in int32
 _UNROLLED = 4  # pairs a turn of the inner loop
@@ -34,8 +34,7 @@ _BEST_FIRST = (
     Instruction("avxvnni", "llvm.x86.avx512.vpdpwssds.256", 8, True),
     Instruction("avx2", "llvm.x86.avx2.pmadd.wd", 8, False),
 )
-_FEATURES = (config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")
-INSTRUCTIONS = [one for one in _BEST_FIRST if f"+{one.feature}" in _FEATURES]
+INSTRUCTIONS = [one for one in _BEST_FIRST if f"+{one.feature}" in CPU_FEATURES]
 
 
 class _TileWriter:
@@ -51,11 +50,6 @@ class _TileWriter:
     def _variables(self, kind: Any) -> list[list[Any]]:
         builder = self._builder
         return [[cgutils.alloca_once(builder, kind) for _ in self._columns] for _ in range(ROWS)]
-
-    def _call(self, name: str, result: Any, *args: Any) -> Any:
-        signature = ir.FunctionType(result, [arg.type for arg in args])
-        function = cgutils.get_or_insert_function(self._builder.module, signature, name)
-        return self._builder.call(function, args)
 
     def _places(self, row: Any, kind: Any) -> list[Any]:
         builder = self._builder
@@ -78,10 +72,10 @@ class _TileWriter:
     def _multiply_add(self, total: Any, left: Any, right: Any) -> Any:
         name, builder = self._instruction.intrinsic, self._builder
         if self._instruction.accumulates:
-            return self._call(name, self._ints, total, left, right)
+            return call_llvm(builder, name, self._ints, total, left, right)
         halves = ir.VectorType(_I16, 2 * self._instruction.lanes)
         left, right = builder.bitcast(left, halves), builder.bitcast(right, halves)
-        return self._pinned(builder.add(total, self._call(name, self._ints, left, right)))
+        return self._pinned(builder.add(total, call_llvm(builder, name, self._ints, left, right)))
 
     def _pinned(self, total: Any) -> Any:
         """Pass a sum through an empty piece of assembly, which keeps the additions in order.
@@ -116,7 +110,7 @@ class _TileWriter:
             for column_step, one, total in zip(columns, sums, totals, strict=True):
                 value = builder.sitofp(builder.load(one), self._floats)
                 step = builder.fmul(row_step, column_step)
-                added = self._call(fma, self._floats, value, step, builder.load(total))
+                added = call_llvm(builder, fma, self._floats, value, step, builder.load(total))
                 builder.store(added, total)
 
     def write_totals(self, rows: list[Any]) -> None:
