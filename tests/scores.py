@@ -58,3 +58,11 @@ def unit_scores(bits, conditions, names, level="region", tokens=1, model="m"):
         }
         for (item, condition, index), value in np.ndenumerate(bits)
     )
+
+
+def row(table, **where):
+    return table.filter(**where).row(0, named=True) if where else table.row(0, named=True)
+
+
+def pick(table, *names):
+    return table.select(names).rows()
