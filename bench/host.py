@@ -28,7 +28,7 @@ from pairscore.jobs.job import Job, Summary
 from pairscore.jobs.model import ModelToLoad
 from pairscore.jobs.run import run_job
 from pairscore.loaders.tokenizer import tokenizer_of
-from pairscore.models.base import ModelInfo, NoReducedArithmetic, Plan, Progress, Scores, Wanted
+from pairscore.models.base import ModelInfo, NoLowPrecision, Plan, Progress, Scores, Wanted
 from pairscore.models.tree import TreePlan
 from pairscore.plan.sequences import Sequences
 from pairscore.plan.tree import build_tree
@@ -56,8 +56,8 @@ class StandIn:
         time.sleep(plan.n_forward * self.seconds_a_node)
         return Scores(np.zeros(plan.n_tokens, np.float32))
 
-    def reduced(self) -> "StandIn":
-        raise NoReducedArithmetic("it has no arithmetic")
+    def low_precision(self) -> "StandIn":
+        raise NoLowPrecision("it has no arithmetic")
 
 
 def run_without_model(source: Path, model: StandIn) -> Summary:

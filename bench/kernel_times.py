@@ -37,7 +37,7 @@ def _head(x: Tensor) -> Forms:
     if isinstance(head.output, GpuOutput):
         ours = {"triton rows": head.output.chunked, "triton fused": head.output.fused}
     else:
-        ours = {"numba": head} | ({"numba, int16": head.reduced()} if INSTRUCTIONS else {})
+        ours = {"numba": head} | ({"numba, int16": head.low_precision()} if INSTRUCTIONS else {})
     forms: Forms = {"torch": lambda: reference.log_softmax_gather(x @ weight.T, rows, rows * 3)[0]}
     return forms | {
         name: functools.partial(lambda run: run(*case)[0], run) for name, run in ours.items()

@@ -131,7 +131,7 @@ class Engine:
     def run(
         self, batch: Batch, progress: Progress = lambda share: None, model: Model | None = None
     ) -> Scores:
-        """Score on the device, by the engine's model or by `reduced_model`."""
+        """Score on the device, by the engine's model or by `low_precision_model`."""
         with self._running:  # a model holds the state of the batch under way
             if len(batch.encoded.parts) == 1:
                 return (model or self.model).run(batch.plan, progress)
@@ -170,9 +170,9 @@ class Engine:
         return pl.concat([shown, encoded.refused], how="diagonal").sort("_row")
 
     @functools.cached_property
-    def reduced_model(self) -> Model:
-        """The model's 16-bit twin, for `run`. Raises `NoReducedArithmetic` if it has none."""
-        return self.model.reduced()
+    def low_precision_model(self) -> Model:
+        """The model's 16-bit twin, for `run`. Raises `NoLowPrecision` if it has none."""
+        return self.model.low_precision()
 
     @functools.cached_property
     def _chat_rules(self) -> Rules:

@@ -11,7 +11,7 @@ from pairscore.engine import margin
 from pairscore.engine.chunks import Chunk, ChunkSizer
 from pairscore.engine.engine import Batch, Engine
 from pairscore.engine.work import ScoredChunk
-from pairscore.models.base import NoReducedArithmetic, Progress, Scores
+from pairscore.models.base import NoLowPrecision, Progress, Scores
 from pairscore.settings import Request
 from pairscore.stimuli.table import WORK_COLUMNS
 from pairscore.stimuli.word_rows import gather_texts, spread_scores
@@ -90,8 +90,8 @@ class Stages:
         if not prepared.chunk.approximate or not prepared.batch.encoded.rows.height:
             return Raw(engine.run(prepared.batch, progress))
         try:
-            reduced = engine.reduced_model
-        except NoReducedArithmetic as reason:
+            reduced = engine.low_precision_model
+        except NoLowPrecision as reason:
             return Raw(engine.run(prepared.batch, progress), obstacle=str(reason))
         return Raw(engine.run(prepared.batch, progress, reduced), self._run_sample(prepared))
 
@@ -142,7 +142,7 @@ class Stages:
             self._results(prepared, scores)
             .join(sample_rows.select("_row"), on="_row", how="anti", maintain_order="left")
             .join(leads.drop("_item"), on="_row", how="left", maintain_order="left")
-            .with_columns(arithmetic=pl.lit(engine.reduced_model.arithmetic))
+            .with_columns(arithmetic=pl.lit(engine.low_precision_model.arithmetic))
         )
         return ScoredChunk(
             pl.concat([approximate, self._exact_results(sample.prepared, sample.scores)]),

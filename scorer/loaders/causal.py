@@ -50,7 +50,7 @@ def causal_model(
     To keep a module, pass a `borrow` of it. The probe runs once for each `info.revision`,
     architecture and device, so a model can be built again cheaply whenever its weights change.
     """
-    ways = _Ways(module, fresh, info, tokenizer, batch_tokens)
+    ways = Backends(module, fresh, info, tokenizer, batch_tokens)
     for arithmetic in arithmetics(module):
         try:
             return ways.on_decoder(arithmetic)
@@ -66,7 +66,7 @@ def causal_model(
     return ways.in_plain_batches()
 
 
-class _Ways:
+class Backends:
     def __init__(
         self,
         module: Any,

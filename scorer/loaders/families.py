@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pairscore.models.linear import is_patched
-from pairscore.models.weights import Attention, Ends, HeadNorms, Layer, Linear, Norm, Rotation
+from pairscore.models.weights import Attention, Embeddings, HeadNorms, Layer, Linear, Norm, Rotation
 
 
 @dataclass(frozen=True)
@@ -158,14 +158,14 @@ class Reader:
         if is_opt and (stack.project_in is not None or not config.do_layer_norm_before):
             raise NotImplementedError("it projects its embeddings, or norms its residual stream")
 
-    def ends(self) -> Ends:
+    def ends(self) -> Embeddings:
         family, stack = self._family, self._stack
         embedding = _part(stack, family.embedding).weight.detach()
         positions = None
         if family.positions:
             table = _part(stack, family.positions).weight.detach()[family.first_position :]
             positions = functools.partial(torch.index_select, table, 0)
-        return Ends(
+        return Embeddings(
             embedding,
             embedding_scale=embedding.shape[1] ** 0.5 if family.scales_embedding else 1.0,
             positions=positions,

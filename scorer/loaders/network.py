@@ -17,7 +17,7 @@ from pairscore.models.decoder import Decoder
 from pairscore.models.device import Budget, fit_budget, identity
 from pairscore.models.lstm import LstmBody
 from pairscore.models.tree import Body
-from pairscore.models.weights import Attention, Ends, Layer, Linear, Norm
+from pairscore.models.weights import Attention, Embeddings, Layer, Linear, Norm
 from pairscore.networks import transformer
 from pairscore.networks.lstm import Lstm
 from pairscore.networks.transformer import FIRST_POSITION, Transformer, sinusoids
@@ -82,7 +82,7 @@ def _norm(module: nn.Module) -> Norm | None:
     return Norm(module.weight.float(), module.bias.float(), module.eps)
 
 
-def _ends(network: Transformer) -> Ends:
+def _ends(network: Transformer) -> Embeddings:
     shape = network.shape
     positions: Callable[[Tensor], Tensor] | None = None
     if shape.positions == "learned":
@@ -90,7 +90,7 @@ def _ends(network: Transformer) -> Ends:
         positions = functools.partial(torch.index_select, table, 0)
     elif shape.positions == "sinusoidal":
         positions = functools.partial(_sinusoids, shape.width)
-    return Ends(
+    return Embeddings(
         network.embedding.weight,
         embedding_scale=shape.width**0.5 if shape.scale_embedding else 1.0,
         positions=positions,

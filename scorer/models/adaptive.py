@@ -24,10 +24,10 @@ class AdaptiveHead:
         self._cutoffs = list(accumulate(sizes, initial=len(head) - len(tails)))
         self.vocabulary, self.arithmetic = self._cutoffs[-1], self._head.arithmetic
 
-    def reduced(self) -> "AdaptiveHead":
+    def low_precision(self) -> "AdaptiveHead":
         twin = copy.copy(self)
-        twin._head = self._head.reduced()
-        twin._tails = [(projection, output.reduced()) for projection, output in self._tails]
+        twin._head = self._head.low_precision()
+        twin._tails = [(projection, output.low_precision()) for projection, output in self._tails]
         twin.arithmetic = twin._head.arithmetic
         return twin
 

@@ -62,8 +62,8 @@ class Arithmetic(Protocol[Operand, Prepared]):
     def attention(self, tree: Tree) -> TreeAttention[Operand, Prepared]:
         """A new, empty cache of keys and values."""
 
-    def reduced(self) -> "Arithmetic[Any, Any]":
-        """The 16-bit arithmetic of the same device. Raises `NoReducedArithmetic`."""
+    def low_precision(self) -> "Arithmetic[Any, Any]":
+        """The 16-bit arithmetic of the same device. Raises `NoLowPrecision`."""
 
     def widened(self) -> "Arithmetic[Any, Prepared] | None":
         """If this one stands in for float32 with less range: what takes over after an overflow."""

@@ -13,7 +13,7 @@ from pairscore.kernels import norm_cpu
 from pairscore.kernels.attention_cpu import KeyValueStack
 from pairscore.kernels.linear import Packed, linear, pack, pack_gated, unpack
 from pairscore.models.arithmetic import Arithmetic, Operand, Prepared
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.weights import Attention, Linear, Norm, Rotation
 from pairscore.plan.tree import Tree
 
@@ -43,10 +43,10 @@ class CpuArithmetic(Arithmetic[Operand, Prepared]):
         return StackAttention(self, tree)
 
     def recover(self, layer: Prepared) -> Linear:
-        raise NoReducedArithmetic(f"the model already runs in {self.name}")
+        raise NoLowPrecision(f"the model already runs in {self.name}")
 
-    def reduced(self) -> Arithmetic[Any, Any]:
-        raise NoReducedArithmetic(f"the model already runs in {self.name}")
+    def low_precision(self) -> Arithmetic[Any, Any]:
+        raise NoLowPrecision(f"the model already runs in {self.name}")
 
     def widened(self) -> None:
         return None
@@ -119,7 +119,7 @@ class Float32Arithmetic(CpuArithmetic[Tensor, PackedLinear]):
     def activate(self, x: Tensor, layer: PackedLinear) -> Tensor:
         return linear(x, layer.packed, layer.activation)
 
-    def reduced(self) -> Arithmetic[Any, Any]:
+    def low_precision(self) -> Arithmetic[Any, Any]:
         from pairscore.models.arithmetic_int16 import Int16Arithmetic  # which builds on this file
 
         return Int16Arithmetic()

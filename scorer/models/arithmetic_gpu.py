@@ -12,7 +12,7 @@ from pairscore.kernels import attention_triton, rows_triton
 from pairscore.kernels.reference import BLOCK, Blocks
 from pairscore.kernels.rows_triton import Format
 from pairscore.models.arithmetic import Arithmetic
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.device import is_right_and_faster, upload
 from pairscore.models.weights import Attention, Linear, Norm, Rotation
 from pairscore.plan.packs import pack_blocks
@@ -77,9 +77,9 @@ class GpuArithmetic(Arithmetic[Tensor, DeviceLinear]):
     def attention(self, tree: Tree) -> "BlockAttention":
         return BlockAttention(self, tree)
 
-    def reduced(self) -> "GpuArithmetic":
+    def low_precision(self) -> "GpuArithmetic":
         if self.dtype != torch.float32:
-            raise NoReducedArithmetic(f"the model already runs in {self.name}")
+            raise NoLowPrecision(f"the model already runs in {self.name}")
         return GpuArithmetic(torch.float16, self.device)
 
     def widened(self) -> "GpuArithmetic | None":

@@ -9,13 +9,13 @@ from pairscore.kernels.linear_int16 import Int16Layer
 from pairscore.kernels.quantize import Int16Rows, quantize
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.models.arithmetic_cpu import CpuArithmetic
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.weights import Linear, Norm
 
 
 def require_int16() -> None:
     if not INSTRUCTIONS:
-        raise NoReducedArithmetic("this CPU has neither AVX2 nor AVX-512")
+        raise NoLowPrecision("this CPU has neither AVX2 nor AVX-512")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pairscore.kernels import reference
 from pairscore.kernels.attention_cpu import KeyValueStack
 from pairscore.kernels.reference import BLOCK, Blocks
 from pairscore.models import device as devices
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.linear import FastLinear, pack_linears
 from pairscore.plan.packs import pack_blocks, tree_packs
 from pairscore.plan.sequences import Sequences
@@ -158,8 +158,8 @@ class AttentionBody:
             rows = np.flatnonzero(tree.predicts[pack])
             yield rows + pack.start, self._run(tree, pack, cache, devices.upload(rows, self.device))
 
-    def reduced(self) -> NoReturn:
-        raise NoReducedArithmetic("the model runs its own modules here, not pairscore's decoder")
+    def low_precision(self) -> NoReturn:
+        raise NoLowPrecision("the model runs its own modules here, not pairscore's decoder")
 
     def operations(self, tree: Tree) -> int | None:
         """The floating-point operations that a tree needs, once a pack has shown the shapes."""

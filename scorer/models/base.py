@@ -50,7 +50,7 @@ class Scores:
     top_logprobs: np.ndarray | None = None  # float32, of the same shape
 
 
-class NoReducedArithmetic(Exception):
+class NoLowPrecision(Exception):
     """This model cannot run in 16 bits on this device. The message says why."""
 
 
@@ -78,8 +78,8 @@ class Model(Protocol):
     def run(self, plan: Plan, progress: Progress) -> Scores:
         """Score a plan of this model or of its twin."""
 
-    def reduced(self) -> "Model":
-        """A twin that runs the same plans in 16-bit arithmetic, or `NoReducedArithmetic`.
+    def low_precision(self) -> "Model":
+        """A twin that runs the same plans in 16-bit arithmetic, or `NoLowPrecision`.
 
         This model stays usable, but the two must not run at the same time. Where the twin
         overflows, its log probabilities are not finite.

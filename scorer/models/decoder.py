@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from pairscore.models.arithmetic import Arithmetic, Operand, Prepared, TreeAttention
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.device import Budget, TryAgain, upload
-from pairscore.models.weights import Ends, Layer, Linear
+from pairscore.models.weights import Embeddings, Layer, Linear
 from pairscore.plan.packs import tree_packs
 from pairscore.plan.tree import Tree, shortest_tree
 
@@ -23,7 +23,7 @@ class Decoder(Generic[Operand, Prepared]):
 
     def __init__(
         self,
-        ends: Ends,
+        ends: Embeddings,
         layers: Iterable[Layer[Linear]],
         arithmetic: Arithmetic[Operand, Prepared],
         budget: Budget,
@@ -105,20 +105,20 @@ class Decoder(Generic[Operand, Prepared]):
             self._overflowed = tree
             raise TryAgain
 
-    def reduced(self) -> "Decoder[Any, Any]":
+    def low_precision(self) -> "Decoder[Any, Any]":
         """A twin in the device's 16-bit arithmetic. It shares the embeddings and the norms."""
-        arithmetic = self.arithmetic.reduced()
+        arithmetic = self.arithmetic.low_precision()
         layers = (layer.converted(self.arithmetic.recover) for layer in self.layers)
         try:
             twin = Decoder(self.ends, layers, arithmetic, Budget(self.budget.tokens))
             list(twin.walk(shortest_tree()))
-        except NoReducedArithmetic:
+        except NoLowPrecision:
             raise
         except (torch.OutOfMemoryError, MemoryError):
-            raise NoReducedArithmetic("there is no memory for 16-bit weights as well") from None
+            raise NoLowPrecision("there is no memory for 16-bit weights as well") from None
         except Exception as error:  # a compiler or launch failure, of any of their types
             reason = f"the {arithmetic.name} kernels do not run here ({type(error).__name__})"
-            raise NoReducedArithmetic(reason) from error
+            raise NoLowPrecision(reason) from error
         return twin
 
     def operations(self, tree: Tree) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pairscore.kernels.reference import Extras, HeadScores, in_chunks
 from pairscore.models import device as devices
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.output_cpu import CpuOutput
 from pairscore.models.output_gpu import GpuOutput
 
@@ -22,8 +22,8 @@ class Head(Protocol):
     def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
         """As `kernels.reference.log_softmax_gather`, but from hidden states [rows, size]."""
 
-    def reduced(self) -> "Head":
-        """A twin in 16-bit arithmetic, or `NoReducedArithmetic`."""
+    def low_precision(self) -> "Head":
+        """A twin in 16-bit arithmetic, or `NoLowPrecision`."""
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -39,8 +39,8 @@ class LogitsHead:
     def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
         return in_chunks(Tensor.float, self.vocabulary, hidden, rows, targets, extras)
 
-    def reduced(self) -> Head:
-        raise NoReducedArithmetic("the model computes its logits in a way of its own")
+    def low_precision(self) -> Head:
+        raise NoLowPrecision("the model computes its logits in a way of its own")
 
 
 class LinearHead:
@@ -69,13 +69,13 @@ class LinearHead:
         """In float32, before the scale and the cap. Each row may be shifted by a constant."""
         return self.output.logits(hidden)
 
-    def reduced(self) -> "LinearHead":
+    def low_precision(self) -> "LinearHead":
         if self.arithmetic != "float32":
-            raise NoReducedArithmetic(f"the model already runs in {self.arithmetic}")
+            raise NoLowPrecision(f"the model already runs in {self.arithmetic}")
         twin = copy.copy(self)
         try:
-            twin.output = self.output.reduced()
+            twin.output = self.output.low_precision()
         except (torch.OutOfMemoryError, MemoryError):
-            raise NoReducedArithmetic("there is no memory for 16-bit weights as well") from None
+            raise NoLowPrecision("there is no memory for 16-bit weights as well") from None
         twin.arithmetic = twin.output.reduced_arithmetic
         return twin

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.device import Budget, upload
 from pairscore.models.linear import pack_linears
 from pairscore.networks.lstm import Lstm
@@ -72,8 +72,8 @@ class LstmBody(nn.Module):
     def operations(self, tree: Tree) -> None:
         return None
 
-    def reduced(self) -> NoReturn:
-        raise NoReducedArithmetic("an LSTM has no 16-bit kernels")
+    def low_precision(self) -> NoReturn:
+        raise NoLowPrecision("an LSTM has no 16-bit kernels")
 
     @torch.inference_mode()
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:

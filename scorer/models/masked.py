@@ -10,7 +10,7 @@ from torch import Tensor
 from pairscore.models.base import (
     Model,
     ModelInfo,
-    NoReducedArithmetic,
+    NoLowPrecision,
     Plan,
     Progress,
     Scores,
@@ -91,8 +91,8 @@ class MaskedModel:
     def arithmetic(self) -> str:
         return self.readout.head.arithmetic
 
-    def reduced(self) -> Model:
-        raise NoReducedArithmetic("masked LMs have no 16-bit path")
+    def low_precision(self) -> Model:
+        raise NoLowPrecision("masked LMs have no 16-bit path")
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> MaskedPlan:
         return MaskedPlan(plan_masks(sequences), wanted)

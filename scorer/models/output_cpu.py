@@ -27,7 +27,7 @@ class CpuOutput:
         # A soft cap, unlike a softmax, is changed by a shift of all logits.
         return cls(pack(weight, bias, centre=not softcap), scale, softcap)
 
-    def reduced(self) -> "CpuOutput":
+    def low_precision(self) -> "CpuOutput":
         require_int16()
         assert isinstance(self.layer, Packed)
         return replace(self, layer=linear_int16.pack(*unpack(self.layer)))

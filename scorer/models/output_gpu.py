@@ -90,7 +90,7 @@ class GpuOutput:
         bias = None if bias is None else bias.detach().float()
         return cls(weight.contiguous(), bias, scale, softcap)
 
-    def reduced(self) -> "GpuOutput":
+    def low_precision(self) -> "GpuOutput":
         weight, unit = _float16_weight(self._weight, centre=not self._softcap, split=False)
         return GpuOutput(weight, self._bias, self._scale, self._softcap, unit)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairscore.models.base import ModelInfo, NoReducedArithmetic, Plan, Progress, Scores, Wanted
+from pairscore.models.base import ModelInfo, NoLowPrecision, Plan, Progress, Scores, Wanted
 from pairscore.models.collect import Collector
 from pairscore.models.device import Budget, upload
 from pairscore.models.readout import Readout
@@ -40,8 +40,8 @@ class PlainModel:
     def arithmetic(self) -> str:
         return self.readout.head.arithmetic
 
-    def reduced(self) -> "PlainModel":
-        raise NoReducedArithmetic("the model runs in plain batches, on its own code")
+    def low_precision(self) -> "PlainModel":
+        raise NoLowPrecision("the model runs in plain batches, on its own code")
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> PlainPlan:
         return PlainPlan(sequences, wanted)
@@ -99,9 +99,9 @@ class SplitModel:
     def arithmetic(self) -> str:
         return self._tree.arithmetic
 
-    def reduced(self) -> "SplitModel":
+    def low_precision(self) -> "SplitModel":
         """Sequences past the limit keep their arithmetic, which only makes them more exact."""
-        return SplitModel(self._tree.reduced(), self._plain, self._limit)
+        return SplitModel(self._tree.low_precision(), self._plain, self._limit)
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> SplitPlan:
         fits = sequences.lengths <= self._limit

@@ -26,8 +26,8 @@ class Body(Protocol):
     def operations(self, tree: Tree) -> int | None:
         """The floating-point operations that the tree needs, where they are known."""
 
-    def reduced(self) -> "Body":
-        """A twin in 16-bit arithmetic, or `NoReducedArithmetic`. This body stays usable."""
+    def low_precision(self) -> "Body":
+        """A twin in 16-bit arithmetic, or `NoLowPrecision`. This body stays usable."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ class TreeModel:
     def arithmetic(self) -> str:
         return self.head.arithmetic
 
-    def reduced(self) -> "TreeModel":
-        return TreeModel(self.info, self.tokenizer, self.body.reduced(), self.head.reduced())
+    def low_precision(self) -> "TreeModel":
+        return TreeModel(
+            self.info, self.tokenizer, self.body.low_precision(), self.head.low_precision()
+        )
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> TreePlan:
         return TreePlan(build_tree(sequences, after_last=wanted.subsets is not None), wanted)

@@ -95,7 +95,7 @@ class Layer(Generic[L]):
 
 
 @dataclass(frozen=True)
-class Ends:
+class Embeddings:
     """What comes before the first layer and after the last."""
 
     embedding: Tensor  # [vocabulary, width]

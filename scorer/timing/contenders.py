@@ -9,7 +9,7 @@ import transformers
 
 from pairscore.api import Scorer
 from pairscore.engine.engine import Batch
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.device import choose_device
 from pairscore.models.head import LinearHead
 from pairscore.models.tree import TreeModel, TreePlan
@@ -76,8 +76,8 @@ class Fast(Ours):
 
     def __init__(self, settings: ModelSettings, chat: bool = False) -> None:
         super().__init__(settings, chat)
-        with contextlib.suppress(NoReducedArithmetic):  # `record` will name it
-            self.engine.run(self._prepare(_WARM_UP), model=self.engine.reduced_model)
+        with contextlib.suppress(NoLowPrecision):  # `record` will name it
+            self.engine.run(self._prepare(_WARM_UP), model=self.engine.low_precision_model)
 
     def score(self, table: Any) -> list[float | None]:
         return self.scorer.score(table, fast=True)["logprob"].to_list()

@@ -8,7 +8,7 @@ from pairscore.kernels.reference import Extras
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.models import device as devices
 from pairscore.models import output_gpu
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.models.head import LinearHead, LogitsHead
 from pairscore.models.output_gpu import GpuOutput
 
@@ -23,7 +23,7 @@ def float32_head(weight, bias, scale, softcap):
 def int16_head(*layer):
     if not INSTRUCTIONS:
         pytest.skip("needs AVX2")
-    return float32_head(*layer).reduced()
+    return float32_head(*layer).low_precision()
 
 
 def gpu_head(path, reduced=False):
@@ -31,7 +31,7 @@ def gpu_head(path, reduced=False):
         pytest.importorskip("triton")
         bias = None if bias is None else bias.to(DEVICE)
         output = GpuOutput.of(weight.to(DEVICE), bias, scale, softcap)
-        output = output.reduced() if reduced else output
+        output = output.low_precision() if reduced else output
         output._has_triton = True
 
         def run(*case):
@@ -269,5 +269,5 @@ def test_a_weight_is_converted_a_few_words_at_a_time(name, monkeypatch):
 
 
 def test_a_16_bit_head_has_no_twin():
-    with pytest.raises(NoReducedArithmetic, match="bfloat16"):
-        LinearHead(torch.randn(9, 4).bfloat16()).reduced()
+    with pytest.raises(NoLowPrecision, match="bfloat16"):
+        LinearHead(torch.randn(9, 4).bfloat16()).low_precision()

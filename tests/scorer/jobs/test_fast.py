@@ -24,7 +24,7 @@ from pairscore.jobs.folder import Folder
 from pairscore.jobs.job import Job
 from pairscore.jobs.model import ModelToLoad
 from pairscore.jobs.run import run_job
-from pairscore.models.base import NoReducedArithmetic
+from pairscore.models.base import NoLowPrecision
 from pairscore.settings import LEVELS
 
 PAIRS = 600
@@ -55,7 +55,9 @@ def noise(monkeypatch):
                 draw.random(count) < overflow, np.inf, draw.normal(0, next(each), count)
             )
 
-        monkeypatch.setattr(Engine, "reduced_model", property(lambda e: Noisy(e.model, sample)))
+        monkeypatch.setattr(
+            Engine, "low_precision_model", property(lambda e: Noisy(e.model, sample))
+        )
 
     monkeypatch.setattr(chunks, "MAX_ROWS", 200)
     return install
@@ -289,9 +291,9 @@ def test_a_small_table_or_a_model_without_16_bits_runs_float32(
     scorer, pairs, exact, same, monkeypatch, caplog
 ):
     def refuse(_):
-        raise NoReducedArithmetic("this CPU has no AVX2")
+        raise NoLowPrecision("this CPU has no AVX2")
 
-    monkeypatch.setattr(Engine, "reduced_model", property(refuse))
+    monkeypatch.setattr(Engine, "low_precision_model", property(refuse))
     for count, reason in ((10, "fewer than 256 sentences"), (PAIRS, "no AVX2")):
         scores = scorer.score(pairs.head(count), region_marker="/", fast=True)
         same(scores, exact.head(2 * count).with_columns(arithmetic=pl.lit("float32")))

@@ -40,5 +40,5 @@ def test_predictors_span_the_clusters_in_both_arithmetics():
     assert torch.equal(found.rank, 1 + order.argsort()[rows, targets])
     assert torch.equal(found.top_ids, order[:, :20])
     if INSTRUCTIONS:
-        reduced = head.reduced()(hidden, rows, targets, Extras()).logprob
+        reduced = head.low_precision()(hidden, rows, targets, Extras()).logprob
         assert 1e-5 < (reduced - found.logprob).abs().max() < 5e-3

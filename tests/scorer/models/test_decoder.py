@@ -18,7 +18,7 @@ from pairscore.loaders.network import body_of
 from pairscore.models import device as devices
 from pairscore.models.arithmetic_cpu import Float32Arithmetic
 from pairscore.models.attention import AttentionBody
-from pairscore.models.base import ModelInfo, NoReducedArithmetic, Wanted
+from pairscore.models.base import ModelInfo, NoLowPrecision, Wanted
 from pairscore.models.decoder import Decoder
 from pairscore.models.device import Budget
 from pairscore.models.plain import PlainModel
@@ -116,12 +116,12 @@ def test_split_float32_in_triton_matches_the_models_own_forward(family):
 def test_the_float16_twin_is_close_and_leaves_its_model_exact(family):
     module = tiny(family)
     exact = decoder_of(module, gpu_arithmetic("split"))
-    twin = exact.reduced()
+    twin = exact.low_precision()
     assert twin.layers[0].qkv.weight.dtype == torch.float16
     assert_matches(twin, module, 2e-2)
     assert_matches(exact, module)
-    with pytest.raises(NoReducedArithmetic, match="already"):
-        twin.reduced()
+    with pytest.raises(NoLowPrecision, match="already"):
+        twin.low_precision()
 
 
 @pytest.mark.parametrize("kernels", ["numba", "triton"])
@@ -164,7 +164,7 @@ def test_an_overflow_is_rerun_in_float32_but_shows_in_the_float16_twin():
         layer.final_layer_norm.weight *= 8
     body = decoder_of(module, gpu_arithmetic("split"))
     with np.errstate(all="ignore"):
-        assert not states(body.reduced()).isfinite().any()
+        assert not states(body.low_precision()).isfinite().any()
         assert_matches(body, module, 1e-4)
     assert body._overflowed is not None
 

@@ -8,7 +8,7 @@ import transformers
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.loaders.load import load_model
 from pairscore.models import arithmetic_int16
-from pairscore.models.base import NoReducedArithmetic, Wanted
+from pairscore.models.base import NoLowPrecision, Wanted
 from pairscore.models.plain import PlainModel, SplitModel
 from pairscore.models.readout import Readout
 from pairscore.plan.sequences import Sequences, bounds_of
@@ -85,7 +85,7 @@ def test_the_int16_twin_is_near_float32_and_leaves_it_as_it_was(family, tmp_path
     model = load(save_model(family, tmp_path))
     wanted = Wanted(np.arange(2 * 300).reshape(2, 300) % 3 == 0, entropy=True)
     plan = model.plan(SEQUENCES, wanted)
-    before, twin = model.run(plan, lambda share: None), model.reduced()
+    before, twin = model.run(plan, lambda share: None), model.low_precision()
     found = twin.run(plan, lambda share: None)
     assert (model.arithmetic, twin.arithmetic) == ("float32", "int16")
     for field in ("logprob", "mass", "entropy"):
@@ -96,5 +96,5 @@ def test_the_int16_twin_is_near_float32_and_leaves_it_as_it_was(family, tmp_path
 
 def test_a_cpu_without_the_instructions_has_no_twin(tiny_model, monkeypatch):
     monkeypatch.setattr(arithmetic_int16, "INSTRUCTIONS", [])
-    with pytest.raises(NoReducedArithmetic, match="AVX2"):
-        load(tiny_model).reduced()
+    with pytest.raises(NoLowPrecision, match="AVX2"):
+        load(tiny_model).low_precision()
