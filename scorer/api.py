@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -16,13 +16,16 @@ from pairscore.engine.results import attach
 from pairscore.engine.stages import Stages
 from pairscore.engine.work import MemoryStore
 from pairscore.loaders.load import load_model
-from pairscore.settings import Layout, ModelSettings, Names, Request, check_fast, take
+from pairscore.options import refuse_unknown, take
+from pairscore.settings import Layout, ModelSettings, Request, check_fast
 from pairscore.stimuli.reader import StimulusReader
 
 if TYPE_CHECKING:
     from torch import nn
 
     from pairscore.loaders.memory import InMemoryModel
+
+_CALL_DEFAULTS = ("chat", "chat_arg", "fast")
 
 
 class Scorer:
@@ -31,48 +34,21 @@ class Scorer:
     `model` and `tokenizer` are each a hub name, a folder, or an object of transformers or peft. A
     model object is scored with the weights that it has at each call, and is never changed.
 
-    The other arguments are the options of `pairscore score`; `chat` and `fast` are the defaults of
-    this scorer's calls.
+    The keywords are the options of `pairscore score` on the model. `chat`, `chat_arg` and `fast`
+    are the defaults of this scorer's calls.
     """
 
     def __init__(
-        self,
-        model: "str | os.PathLike[str] | nn.Module",
-        *,
-        revision: str | None = None,
-        device: Any = "auto",
-        dtype: Any = "float32",
-        bos: str | None = "auto",
-        separator: str | None = None,
-        method: str = "auto",
-        segmenter: str | None = None,
-        batch_tokens: int | None = None,
-        trust_remote_code: bool = False,
-        allow_pickle: bool = False,
-        tokenizer: Any = None,
-        name: str | None = None,
-        chat: bool = False,
-        fast: bool = False,
+        self, model: "str | os.PathLike[str] | nn.Module", *, tokenizer: Any = None, **options: Any
     ) -> None:
         refuse_after_fork()
         tokenizer_object = None if isinstance(tokenizer, str | os.PathLike) else tokenizer
-        settings = ModelSettings(
-            model=_name_of(model),
-            revision=revision,
-            device=device,
-            dtype=dtype,
-            bos="none" if bos is None else bos,
-            separator=separator,
-            method=method,
-            segmenter=segmenter,
-            batch_tokens=batch_tokens,
-            trust_remote_code=trust_remote_code,
-            allow_pickle=allow_pickle,
-            tokenizer=tokenizer if tokenizer_object is None else None,
-            name=name,
-        )
-        check_fast(settings, fast)
-        self._chat, self._fast = chat, fast
+        options["model"] = _name_of(model)
+        options["tokenizer"] = tokenizer if tokenizer_object is None else None
+        settings = take(ModelSettings, options)
+        self._defaults = {name: options.pop(name) for name in _CALL_DEFAULTS if name in options}
+        refuse_unknown(options, "Scorer")
+        check_fast(settings, Request(**self._defaults).fast)
         self._in_memory: InMemoryModel | None = None
         if isinstance(model, str | os.PathLike):
             self._engine = Engine(settings, load_model(settings, tokenizer_object))
@@ -100,47 +76,21 @@ class Scorer:
         """
         return dict(self._provenance)
 
-    def score(
-        self,
-        table: Any,
-        *,
-        level: str = "sentence",
-        variants: Names = None,
-        regions: Names = None,
-        region_marker: str | None = None,
-        context: Names = None,
-        no_context: bool = False,
-        item: Names = None,
-        condition: str | Sequence[str] | Mapping[str, str] | None = None,
-        alternate: Names = None,
-        columns: Names = None,
-        choices: str | None = None,
-        word_rows: str | None = None,
-        settings: Names = None,
-        limit: int | None = None,
-        words: str = "auto",
-        word_correction: bool = False,
-        truncate: bool = False,
-        stride: int | None = None,
-        leading_space: bool = False,
-        eos: bool = False,
-        predictors: Names = None,
-        top_k: int | None = None,
-        frequencies: str | os.PathLike[str] | None = None,
-        chat: bool | None = None,
-        fast: bool | None = None,
-        progress: bool = False,
-    ) -> pl.DataFrame:
-        """Score a polars, pyarrow or pandas table, a dict of lists, or a list of sentences.
+    def score(self, table: Any, *, progress: bool = False, **options: Any) -> pl.DataFrame:
+        """Score a polars, pyarrow or pandas table, a dict of lists, or one or more sentences.
 
-        The result keeps the input's order and columns. A row that cannot be scored has a null
+        The keywords are the options of `pairscore score` on the layout and on what to score. The
+        result keeps the input's order and columns. A row that cannot be scored has a null
         `logprob`, and the cause in `status`.
         """
-        chat = self._chat if chat is None else chat
-        fast = self._fast if fast is None else fast
-        options = dict(locals())  # the keywords are the fields of `Layout` and `Request`
+        table = [table] if isinstance(table, str) else table  # R has no list of one
+        given = {name: value for name, value in options.items() if value is not None}
+        options = self._defaults | given
+        if not options.get("chat") and "chat_arg" not in given:
+            options.pop("chat_arg", None)
         layout = take(Layout, options)
         request = take(Request, options).for_layout(layout)
+        refuse_unknown(options, "Scorer.score")
         refuse_after_fork()
         with self._current_engine() as engine:
             results, self._provenance = _score_table(engine, table, layout, request, progress)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pairscore.cli.dialect import dialect_options
+from pairscore.cli.options import dialect_options
 from pairscore.settings import Dialect
 
 

@@ -1,90 +1,98 @@
-"""Options that several commands share."""
+"""Turns declared options into click's flags."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from pairscore.cli.help import stacked
-from pairscore.settings import DTYPES, METHODS, SEGMENTERS, take_models
+from pairscore.cli.help import Decorator, Flag, stacked
+from pairscore.options import Option, declared, defaults, take
+from pairscore.settings import FILES, Dialect, Layout, ModelSettings, Request, take_models
 
-_MODEL = "A hub name or a folder."
-_REVISION = "A branch, tag or commit of a hub model."
-_NAME = "What the column `model` says."
+_PER_MODEL = ("model", "revision", "name")
 
-_one_model = stacked(
-    click.option("-m", "--model", required=True, multiple=True, help=_MODEL),
-    click.option("--revision", multiple=True, help=_REVISION),
-    click.option("--name", multiple=True, help=_NAME),
+
+def flags(group: type, *only: str, **changed: Option) -> Decorator:
+    """Add a flag for each option of a group, or for `only` these. Each is an argument of its own.
+
+    A flag's value is left as text, for the group to convert and check.
+    """
+    options = declared(group) | changed
+    return stacked(*(_flag(name, options[name], defaults(group)[name]) for name in only or options))
+
+
+def _flag(name: str, option: Option, default: Any) -> Decorator:
+    spellings = option.flags or (f"--{name.replace('_', '-')}",)
+    is_one_choice = option.choices and not isinstance(default, tuple)
+    return click.option(
+        *spellings,
+        name,
+        cls=Flag,
+        heading=option.heading,
+        help=f"{option.help} Repeatable." if option.repeatable else option.help,
+        metavar=option.metavar,
+        type=click.Choice(option.choices) if is_one_choice else None,
+        multiple=option.repeatable,
+        required=default is dataclasses.MISSING,
+        **({"is_flag": True} if default is False else {}),
+        **({"default": default} if isinstance(default, str) else {}),
+    )
+
+
+def gathered(argument: str, gather: Callable[[dict[str, Any]], Any], added: Decorator) -> Decorator:
+    """Add flags whose values reach the command as one argument, which `gather` takes from them."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def collect(**values: Any) -> Any:
+            group = gather(values)
+            return command(**values, **{argument: group})
+
+        return added(collect)
+
+    return decorate
+
+
+def _one_model(values: dict[str, Any]) -> ModelSettings:
+    settings, *others = take_models(values)
+    if others:
+        raise click.UsageError("this command takes one model at one revision")
+    return settings
+
+
+def _changed(group: type, name: str, **changes: Any) -> dict[str, Option]:
+    return {name: dataclasses.replace(declared(group)[name], **changes)}
+
+
+_repeatable = {
+    name: dataclasses.replace(declared(ModelSettings)[name], repeatable=True) for name in _PER_MODEL
+}
+model_flags = flags(ModelSettings, **_repeatable)
+_take_dialect = functools.partial(take, Dialect)
+
+model_options = gathered("settings", _one_model, model_flags)
+sweep_options = gathered("models", take_models, model_flags)
+layout_options = gathered("layout", functools.partial(take, Layout), flags(Layout))
+request_options = gathered("request", functools.partial(take, Request), flags(Request))
+dialect_options = gathered("dialect", _take_dialect, flags(Dialect))
+# For a command whose own --format says how it prints.
+input_dialect_options = gathered(
+    "dialect",
+    _take_dialect,
+    flags(Dialect, **_changed(Dialect, "format", flags=("--input-format",))),
 )
-_several_models = stacked(
-    click.option("-m", "--model", required=True, multiple=True, help=f"{_MODEL} Repeatable."),
-    click.option("--revision", multiple=True, help=f"{_REVISION} Repeatable."),
-    click.option("--name", multiple=True, help=f"{_NAME} One for each -m."),
-)
-_how_to_run = stacked(
-    click.option("--tokenizer", metavar="NAME", help="Another hub name or folder's tokenizer."),
-    click.option(
-        "--device", default="auto", help="cpu, cuda, cuda:N or mps. [default: cuda, else cpu]"
-    ),
-    click.option("--dtype", type=click.Choice(DTYPES), default="float32", show_default=True),
-    click.option("--bos", default="auto", metavar="auto|none|TOKEN", help="The start token."),
-    click.option(
-        "--separator", help="What joins context and text, and regions. [default: by script]"
-    ),
-    click.option(
-        "--method",
-        type=click.Choice(METHODS),
-        default="auto",
-        help="How to score. [default: causal, or pll for a masked LM]",
-    ),
-    click.option(
-        "--segmenter",
-        type=click.Choice(SEGMENTERS),
-        help="Split into morphemes before SentencePiece. [default: as the model says]",
-    ),
-    click.option(
-        "--batch-tokens",
-        type=click.IntRange(1),
-        help="Tokens per batch. [default: fitted to the device]",
-    ),
-    click.option("--trust-remote-code", is_flag=True, help="Run the model's own Python code."),
-    click.option(
-        "--allow-pickle", is_flag=True, help="Unpickle arbitrary objects in a checkpoint."
-    ),
-)
-chat_option = click.option(
-    "--chat",
+chat_option = flags(Request, "chat")
+plain_csv_option = click.option(
+    "--plain-csv",
+    cls=Flag,
+    heading=FILES,
     is_flag=True,
-    help="Score the text as a reply to the context, under the model's chat template.",
+    help="Write CSV cells unchanged, even if they look like formulas.",
 )
-
-
-def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add one model's options to a command, which receives them as one argument, `settings`."""
-
-    @functools.wraps(command)
-    def collect(**values: Any) -> Any:
-        settings, *others = take_models(values)
-        if others:
-            raise click.UsageError("this command takes one model at one revision")
-        return command(settings=settings, **values)
-
-    return _one_model(_how_to_run(collect))
-
-
-def sweep_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """As `model_options`, but the command receives several, as `models`."""
-
-    @functools.wraps(command)
-    def collect(**values: Any) -> Any:
-        models = take_models(values)
-        return command(models=models, **values)
-
-    return _several_models(_how_to_run(collect))
 
 
 def comma_list(_ctx: click.Context, _param: click.Parameter, value: str | None) -> tuple[str, ...]:
-    """A click callback for options of the form `A,B,C`."""
+    """Split an option of the form `A,B,C`, as a click callback."""
     return tuple(name.strip() for name in value.split(",")) if value else ()

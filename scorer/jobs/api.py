@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pairscore.errors import PairscoreError
 from pairscore.io.read import FilePath
 from pairscore.jobs.job import Job, Summary
 from pairscore.jobs.run import run_job
@@ -15,8 +14,6 @@ def score_files(
     inputs: FilePath | Iterable[FilePath],
     output: FilePath,
     model: FilePath | Sequence[FilePath],
-    *,
-    restart: bool = False,
     **options: Any,
 ) -> Summary:
     """Score files of any length into `output`. The same call resumes a job that was stopped.
@@ -26,7 +23,5 @@ def score_files(
     `model`, `revision` and `name` may be lists.
     """
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    if isinstance(options.get("shard"), str):
-        raise PairscoreError(f"shard is a pair such as (0, 8), not {options['shard']!r}")
     job = Job.of(tuple(os.fspath(path) for path in paths), Path(output), model=model, **options)
-    return run_job(job, restart=restart)
+    return run_job(job)

@@ -90,7 +90,7 @@ class _Assignment(NamedTuple):
 def open_cluster(job: Job, model: ModelToLoad) -> Iterator["Cluster"]:
     if model.settings.device not in ("auto", "cpu", "cuda"):
         raise PairscoreError("with --ray, --device is auto, cpu or cuda: Ray assigns the GPUs")
-    with ray_session(job.ray or "local") as ray:
+    with ray_session(job.running.ray or "local") as ray:
         count, needs = _share_out(ray.nodes(), job)
         actor = ray.remote(Worker).options(
             **needs, max_restarts=-1, max_task_retries=_RETRIES, max_concurrency=_IN_FLIGHT
@@ -112,14 +112,16 @@ def _share_out(nodes: list[dict[str, Any]], job: Job) -> tuple[int, dict[str, fl
     if job.models[0].device == "cuda" and not gpus:
         raise PairscoreError("--device cuda: Ray sees no GPU")
     if gpus and job.models[0].device != "cpu":
-        if (job.workers or 0) > sum(gpus):
-            raise PairscoreError(f"--workers {job.workers}: Ray has only {sum(gpus)} GPU(s)")
+        if (job.running.workers or 0) > sum(gpus):
+            raise PairscoreError(
+                f"--workers {job.running.workers}: Ray has only {sum(gpus)} GPU(s)"
+            )
         cores = min(node.get("CPU", 0) // node["GPU"] for node in alive if node.get("GPU"))
-        return job.workers or sum(gpus), {"num_gpus": 1, "num_cpus": cores}
+        return job.running.workers or sum(gpus), {"num_gpus": 1, "num_cpus": cores}
     cpus = [int(node["CPU"]) for node in alive if node.get("CPU", 0) >= 1]
     if not cpus:
         raise PairscoreError("Ray has no node with a CPU to work on")
-    count = job.workers or sum(max(cores // 8, 1) for cores in cpus)
+    count = job.running.workers or sum(max(cores // 8, 1) for cores in cpus)
     fits = [each for each in range(max(cpus), 0, -1) if sum(n // each for n in cpus) >= count]
     return count, {"num_gpus": 0, "num_cpus": fits[0] if fits else 0}
 

@@ -35,7 +35,7 @@ class Forecast:
 
 
 def forecast(job: Job) -> Forecast:
-    check_output(job.output, job.inputs, job.overwrite)
+    check_output(job.output, job.inputs, job.running.overwrite)
     clock = Stopwatch()
     with contextlib.ExitStack() as stack:
         sources = open_sources(job, stack)

@@ -1,25 +1,69 @@
 """What a job is asked to do, and what it reports."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pairscore.errors import PairscoreError
+from pairscore.options import Changes, Options, count, option, positive, refuse_unknown, take
 from pairscore.settings import (
+    LONG_RUNS,
     Dialect,
     Layout,
     ModelSettings,
     Request,
     check_fast,
-    take,
     take_models,
 )
 
-COMMIT_EVERY = 15.0
 MODEL_OPTIONS = ("model", "revision", "name")  # in which the models of a sweep differ
-# These change how fast a job runs or whether a model loads, but not its scores.
-_FREE_SETTINGS = ("device", "batch_tokens", "trust_remote_code", "allow_pickle")
+_free = partial(option, changes=Changes.NOTHING)
+
+
+def _shard(given: Any) -> tuple[int, int]:
+    parts = given.split("/") if isinstance(given, str) else given
+    if len(parts) != 2 or not all(re.fullmatch(r"\d+(\.0)?", str(part)) for part in parts):
+        raise ValueError("must be written as I/N, such as 0/3")
+    index, total = (int(float(part)) for part in parts)
+    if index >= total:
+        raise ValueError("must have 0 <= I < N, since shards count from 0")
+    return index, total
+
+
+@dataclass(frozen=True)
+class Running(Options):
+    """How a job runs, and what becomes of its files."""
+
+    overwrite: bool = _free(False, "Replace a finished OUT.")
+    restart: bool = _free(False, "Discard the unfinished work for OUT.", LONG_RUNS)
+    commit_every: float = _free(
+        15.0,
+        "About how often finished work is saved. [default: 15]",
+        LONG_RUNS,
+        metavar="SECONDS",
+        convert=positive,
+    )
+    shard: tuple[int, int] | None = option(
+        None, "Score part I of N, counted from 0.", LONG_RUNS, metavar="I/N", convert=_shard
+    )
+    ray: str | None = _free(
+        None, "Score on a Ray cluster, or start one here.", LONG_RUNS, metavar="ADDRESS|local"
+    )
+    workers: int | None = _free(
+        None,
+        "Ray workers. [default: one per GPU, or per 8 cores]",
+        LONG_RUNS,
+        metavar="N",
+        convert=count,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers is not None and self.ray is None:
+            raise PairscoreError("--workers needs --ray")
 
 
 @dataclass(frozen=True)
@@ -27,61 +71,51 @@ class Job:
     inputs: tuple[str, ...]
     output: Path | None
     models: tuple[ModelSettings, ...]
-    layout: Layout = field(default_factory=Layout)
-    request: Request = field(default_factory=Request)
-    dialect: Dialect = field(default_factory=Dialect)
-    overwrite: bool = False
-    shard: tuple[int, int] | None = None
-    ray: str | None = None
-    workers: int | None = None
-    commit_every: float = COMMIT_EVERY
-    progress: bool = False
+    layout: Layout
+    request: Request
+    dialect: Dialect
+    running: Running
+    plain_csv: bool
+    progress: bool
 
     def __post_init__(self) -> None:
         if not self.inputs:
             raise PairscoreError("there is no input")
         if self.inputs.count("-") > 1:
             raise PairscoreError("standard input can be read only once")
-        if self.shard and not 0 <= self.shard[0] < self.shard[1]:
-            index, count = self.shard
-            raise PairscoreError(f"--shard {index}/{count}: shards count from 0, so 0 <= I < N")
-        if self.shard and self.output is None:
+        if self.running.shard and self.output is None:
             raise PairscoreError("--shard needs an output file (-o), for `pairscore merge` to read")
-        if self.workers is not None and (self.ray is None or self.workers < 1):
-            raise PairscoreError("--workers needs --ray, and must be at least 1")
-        if not self.commit_every > 0:
-            raise PairscoreError("--commit-every must be above 0")
         check_fast(self.models[0], self.request.fast)
 
     @staticmethod
-    def of(inputs: tuple[str, ...], output: Path | None, **options: Any) -> "Job":
-        """A job from flat options: those of `Job` itself and of the groups that it holds."""
-        models = options.pop("models", None) or take_models(options)
-        layout = options.pop("layout", None) or take(Layout, options)
-        request = options.pop("request", None) or take(Request, options)
-        dialect = options.pop("dialect", None) or take(Dialect, options)
-        request = dataclasses.replace(request, frequencies_dialect=dialect)
-        if unknown := sorted(options.keys() - {own.name for own in dataclasses.fields(Job)}):
-            raise PairscoreError(f"a job has no option {unknown[0]!r}")
-        return Job(inputs, output, models, layout, request.for_layout(layout), dialect, **options)
+    def of(
+        inputs: tuple[str, ...],
+        output: Path | None,
+        *,
+        plain_csv: bool = False,
+        progress: bool = False,
+        **options: Any,
+    ) -> "Job":
+        """Make a job from the flat options of `pairscore score`."""
+        models, layout = take_models(options), take(Layout, options)
+        dialect, running = take(Dialect, options), take(Running, options)
+        request = dataclasses.replace(take(Request, options), frequencies_dialect=dialect)
+        refuse_unknown(options, "a job")
+        request = request.for_layout(layout)
+        return Job(inputs, output, models, layout, request, dialect, running, plain_csv, progress)
 
     @property
     def word_rows(self) -> bool:
         return self.layout.word_rows is not None
 
     def options(self) -> dict[str, Any]:
-        """Every option that bears on the result, as JSON would give it back."""
+        """List every option that bears on the result, as JSON would give it back."""
         chosen: dict[str, Any] = {}
-        for group in (self.models[0], self.request, self.layout, self.dialect):
-            chosen |= dataclasses.asdict(group)
-        del chosen["frequencies_dialect"]  # the same as `dialect`
+        for group in (self.models[0], self.request, self.layout, self.dialect, self.running):
+            chosen |= group.recorded(Changes.RESULT, Changes.SCORES)
         if len(self.models) > 1:
             chosen |= {name: [vars(each)[name] for each in self.models] for name in MODEL_OPTIONS}
-        return {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in (chosen | {"shard": self.shard}).items()
-            if name not in _FREE_SETTINGS
-        }
+        return chosen
 
 
 @dataclass(frozen=True)

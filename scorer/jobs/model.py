@@ -23,7 +23,7 @@ class ModelToLoad:
         from pairscore.engine.stages import Stages
 
         engine = Engine(self.settings, None, self.recorded_tokenizer)
-        return Stages(engine, job.request, job.word_rows, job.commit_every)
+        return Stages(engine, job.request, job.word_rows, job.running.commit_every)
 
 
 def as_begun(settings: ModelSettings, begun: dict[str, Any] | None) -> ModelToLoad:

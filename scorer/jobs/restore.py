@@ -77,7 +77,9 @@ def result_frames(job: Job, folder: Folder, staged: Staged, tally: Tally) -> Ite
             folder, number, model_labels(settings, job.models), staged.own, tally
         )
         for frame in ahead(regrouped(frames, _GROUP_BYTES)):
-            if job.shard:  # `merge` sorts by `_row`, so each model's numbers follow the last one's
+            if (
+                job.running.shard
+            ):  # `merge` sorts by `_row`, so each model's numbers follow the last one's
                 yield frame.with_columns(pl.col("_row") + number * staged.sentences)
             else:
                 yield frame.drop("_row")

@@ -23,16 +23,17 @@ from pairscore.jobs.migrate import upgrade
 from pairscore.jobs.restore import Tally, result_frames
 from pairscore.jobs.stage import Staged, staging
 from pairscore.jobs.sweep import DifferentJobError, OpenBackend, Sweep, different_job, open_backend
+from pairscore.options import Changes
 from pairscore.progress import Meter, Stopwatch
 
 
-def run_job(job: Job, restart: bool = False, backend: OpenBackend | None = None) -> Summary:
+def run_job(job: Job, backend: OpenBackend | None = None) -> Summary:
     """`backend` stands in for loading the models, as benchmarks need."""
-    began = time.perf_counter()
+    began, restart = time.perf_counter(), job.running.restart
     refuse_after_fork()
     # A job that was killed just after its output appeared is only tidied up.
     closing = job.output is not None and (unfinished(job.output) / "done.json").exists()
-    check_output(job.output, job.inputs, job.overwrite or closing)
+    check_output(job.output, job.inputs, job.running.overwrite or closing)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(open_folder(job.output))
         sources = open_sources(job, stack)
@@ -41,7 +42,7 @@ def run_job(job: Job, restart: bool = False, backend: OpenBackend | None = None)
         if job.output and closing:
             if not restart and (summary := _already_done(job.output, folder, identity)):
                 return summary
-            check_output(job.output, job.inputs, job.overwrite)
+            check_output(job.output, job.inputs, job.running.overwrite)
         _begin_or_resume(job, folder, identity, restart)
         try:
             return _complete(job, sources, folder, identity, backend or open_backend, began)
@@ -75,7 +76,7 @@ def _begin_or_resume(job: Job, folder: Folder, identity: dict[str, Any], restart
 
 def _check_names(job: Job) -> None:
     """A mistyped model must not show hours into a sweep, or after --restart has cost the scores."""
-    if job.ray in (None, "local"):  # a cluster's driver need not have the models
+    if job.running.ray in (None, "local"):  # a cluster's driver need not have the models
         from pairscore.loaders.checkpoint import find_checkpoint
 
         for settings in job.models:
@@ -120,7 +121,7 @@ def _complete(
     )
     if job.output is not None:
         folder.write_note("done", {"file": _stamp(draft), "summary": dataclasses.asdict(summary)})
-        publish(draft, job.output, job.overwrite)
+        publish(draft, job.output, job.running.overwrite)
         folder.clear()
     return summary
 
@@ -128,10 +129,9 @@ def _complete(
 def _provenance(
     job: Job, folder: Folder, staged: Staged, models: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    request = dataclasses.asdict(job.request) | {"predictors": list(job.request.predictors)}
-    del request["frequencies_dialect"]
+    request = job.request.recorded(Changes.RESULT, Changes.SCORES)
     provenance = request | stacked_provenance(models)
-    if job.shard:
+    if job.running.shard:
         stores = map(folder.store, range(len(models)))
         provenance["sentences"] = staged.sentences * len(models)
         provenance["rows"] = sum(rows.height for store in stores for rows in final_results(store))

@@ -131,7 +131,7 @@ def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.E
 
     def work_in_scoring_order() -> Iterator[pl.DataFrame]:
         nonlocal own
-        for page in chain([pl.DataFrame(schema=ORDERED_SCHEMA)], order.drain(job.shard)):
+        for page in chain([pl.DataFrame(schema=ORDERED_SCHEMA)], order.drain(job.running.shard)):
             own += page.height
             yield page
 

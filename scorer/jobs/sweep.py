@@ -30,7 +30,7 @@ _log = logging.getLogger("pairscore")
 @contextlib.contextmanager
 def open_backend(job: Job, model: ModelToLoad, waits: Stopwatch) -> Iterator[Backend]:
     """The model, loaded in this process or on Ray's workers."""
-    if job.ray is not None:
+    if job.running.ray is not None:
         from pairscore.jobs.cluster import open_cluster
 
         with open_cluster(job, model) as cluster:

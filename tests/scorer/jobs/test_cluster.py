@@ -13,7 +13,6 @@ from pairscore.engine.work import MemoryStore, ScoredChunk, Work
 from pairscore.jobs import cluster, ray_loopback
 from pairscore.jobs.job import Job
 from pairscore.jobs.store import FolderStore
-from pairscore.settings import ModelSettings
 
 pytest.importorskip("ray")
 
@@ -60,7 +59,7 @@ def test_an_address_where_no_ray_listens_fails_at_once(score):
 
 
 def share_out(nodes, device="auto", workers=None):
-    job = Job(("in.csv",), None, (ModelSettings("m", device=device),), ray="local", workers=workers)
+    job = Job.of(("in.csv",), None, model="m", device=device, ray="local", workers=workers)
     count, needs = cluster._share_out([{"Alive": True, "Resources": n} for n in nodes], job)
     return count, needs["num_gpus"], needs["num_cpus"]
 
