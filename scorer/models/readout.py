@@ -1,5 +1,6 @@
 """Splits a transformers model into its body and a head that our kernels can run."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -75,6 +76,7 @@ class Readout:
     def __init__(self, module: Any) -> None:
         self.module = module
         self.head: Head
+        self._layer: nn.Module | None = None  # the head's, if our kernels take its place
         layer, ids = module.get_output_embeddings(), torch.tensor([[5, 6]], device=module.device)
         is_plain = type(layer) is nn.Linear and not is_patched(layer)
         with torch.inference_mode():
@@ -83,12 +85,13 @@ class Readout:
                 self.head = LogitsHead(_own_logits(module, ids).shape[-1], module.dtype)
                 return
         self.head = LinearHead(layer.weight, layer.bias, scale=after[0], softcap=after[1])
-        layer.register_forward_pre_hook(_stop)
+        self._layer = layer
 
     def states(self, ids: Tensor, **inputs: Any) -> Tensor:
-        """[rows * length, size] for ids [rows, length]."""
+        """Return states [rows * length, size] for ids [rows, length]."""
         try:
-            found = self.module(input_ids=ids, **inputs).logits
+            with self._layer.register_forward_pre_hook(_stop) if self._layer else nullcontext():
+                found = self.module(input_ids=ids, **inputs).logits
         except _Reached as reached:
             found = reached.args[0]
         return found.flatten(0, -2)
