@@ -7,6 +7,7 @@ tree, and last its own forward on plain batches. Any failure of one leads to the
 import gc
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ class Backends:
 
         key = ("decoder", arithmetic.name, *self._key)
         body = proven(build, self._own_states, self._probe, key)
-        return TreeModel(self._info, self._tokenizer, body, readout.head)
+        return TreeModel(replace(self._info, path="decoder"), self._tokenizer, body, readout.head)
 
     def with_hooks(self) -> Model:
         readout = self._intact()
@@ -137,7 +138,7 @@ class Backends:
         # A window may be too wide to probe, so it is trusted only if the layers announce it.
         if self._window and self._window not in router.windows:
             limits.append(self._window)
-        tree = TreeModel(self._info, self._tokenizer, body, readout.head)
+        tree = TreeModel(replace(self._info, path="hooks"), self._tokenizer, body, readout.head)
         if not limits:
             return tree
         plain = PlainModel(self._info, self._tokenizer, readout, body.budget)

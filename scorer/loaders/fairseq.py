@@ -61,7 +61,9 @@ def load(
         str(checkpoint),
         settings.batch_tokens,
     )
-    info = ModelInfo(source.name, source.revision, found.parameters, found.max_length)
+    info = ModelInfo(
+        source.name, source.revision, found.parameters, found.max_length, path="decoder"
+    )
     return TreeModel(info, tokenizer, body, head)
 
 

@@ -45,7 +45,7 @@ def load(
             f"{len(embedding):,}: it belongs to another model"
         )
     parameters = sum(weight.numel() for weight in weights.values())
-    info = ModelInfo(source.name, source.revision, parameters, recipe.max_length)
+    info = ModelInfo(source.name, source.revision, parameters, recipe.max_length, path="decoder")
     body = body_of(
         lambda: network_of(recipe, vocabulary), weights, source.name, settings.batch_tokens
     )

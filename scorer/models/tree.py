@@ -1,14 +1,14 @@
-"""A causal model scored on the prefix tree: a body for hidden states, a head for probabilities."""
+"""Scores a causal model on the prefix tree: a body gives hidden states, a head probabilities."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted
+from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted, low_precision
 from pairscore.models.collect import Collector
 from pairscore.models.device import Budget
 from pairscore.models.head import Head
@@ -22,12 +22,6 @@ class Body(Protocol):
 
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yield nodes and their final hidden states: every predicting node once, in any order."""
-
-    def operations(self, tree: Tree) -> int | None:
-        """The floating-point operations that the tree needs, where they are known."""
-
-    def low_precision(self) -> "Body":
-        """A twin in 16-bit arithmetic, or `NoLowPrecision`. This body stays usable."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +50,7 @@ class TreeModel:
         return self.head.arithmetic
 
     def low_precision(self) -> "TreeModel":
-        return TreeModel(
-            self.info, self.tokenizer, self.body.low_precision(), self.head.low_precision()
-        )
+        return replace(self, body=low_precision(self.body), head=low_precision(self.head))
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> TreePlan:
         return TreePlan(build_tree(sequences, after_last=wanted.subsets is not None), wanted)
