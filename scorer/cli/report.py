@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from pairscore.cli.dialect import input_dialect_options
 from pairscore.cli.help import GroupedCommand
-from pairscore.cli.options import comma_list
+from pairscore.cli.options import comma_list, input_dialect_options
 from pairscore.cli.questions import FILE, HEADINGS, question_options
 
 
@@ -31,7 +30,7 @@ from pairscore.cli.questions import FILE, HEADINGS, question_options
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
 @input_dialect_options
 def report(scores: tuple[Path, ...], out: Path, export: Path | None, **options: Any) -> None:
-    """One self-contained HTML page from stored scores.
+    """Write one self-contained HTML page from stored scores.
 
     It has the tables of `compare`, plots by region, heat maps and provenance. Give region scores
     for the plots and token scores for the heat maps; files of several levels go together.

@@ -20,7 +20,7 @@ _LOG_SPAN = 100  # steps that span more than this factor get a logarithmic axis
 
 
 def learning_curves(findings: Findings, name: str) -> list[Figure]:
-    """A line for each model and group, over as many figures as keep their colours apart."""
+    """Draw a line for each model and group, over as many figures as keep their colours apart."""
     frame, axis = findings.tables[name], axis_of(findings, name)
     if axis is None or name == "versus" or "revision" not in findings.scores.groups:
         return []

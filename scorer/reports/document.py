@@ -115,7 +115,7 @@ def _left_out(findings: Findings) -> Iterator[Section]:
 
 
 def _provenance(findings: Findings) -> Section:
-    """A table for each distinct way that the files were scored, and one for the analysis."""
+    """Make a table for each distinct way that the files were scored, and one for the analysis."""
     alike: dict[str, list[str]] = {}
     for file in findings.scores.files:
         entry = f"{Path(file.where).name} ({file.level} level, {len(file.frame):,} rows)"

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+from wcwidth import wcswidth
 
 from pairscore.errors import PairscoreError
-from pairscore.reports.tables import display_width, one_line
+from pairscore.reports.tables import one_line
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -42,7 +43,7 @@ class Figure:
     size: tuple[float, float] = (7.5, 3.8)
 
     def render(self, form: str) -> bytes:
-        """The figure as `svg`, `png` or `pdf`.
+        """Draw the figure as `svg`, `png` or `pdf`.
 
         SVG leaves text to the viewer, so Japanese needs no font on the machine that draws it.
         """
@@ -70,7 +71,7 @@ class Figure:
         return buffer.getvalue()
 
     def inline_svg(self) -> str:
-        """An <svg> element for a page."""
+        """Draw an <svg> element for a page."""
         svg = self.render("svg").decode()
         svg = re.sub(r"<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
         return re.sub(r'<g id="[^"]*"', "<g", svg)  # every figure has the same group ids
@@ -100,9 +101,9 @@ def _style(salt: str) -> Any:
 
 
 def _short(label: str) -> str:
-    """A user's text as one line that leaves room for the plot. Paths differ at their ends."""
+    """Cut the middle out of a label that would crowd the plot. Paths differ at their ends."""
     label = one_line(label)
-    if (width := display_width(label)) <= _LABEL_WIDTH:
+    if (width := wcswidth(label)) <= _LABEL_WIDTH:
         return label
     half = len(label) * _LABEL_WIDTH // width // 2  # a kanji is twice as wide as a letter
     return f"{label[: half - 1]}…{label[-half:]}"
@@ -148,7 +149,7 @@ def plot_estimates(
         )
     names = [_short(name) for name in categories]
     along, across = (axes.yaxis, axes.xaxis) if horizontal else (axes.xaxis, axes.yaxis)
-    crowded = not horizontal and max(map(display_width, names), default=0) * len(names) > 80
+    crowded = not horizontal and max(map(wcswidth, names), default=0) * len(names) > 80
     tilt: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     along.set_ticks(range(len(names)), names, **(tilt if crowded else {}))
     across.set_label_text(one_line(label or y))
@@ -164,7 +165,7 @@ def plot_estimates(
 def draw_legend(
     axes: "Axes", handles: Sequence["Artist"], titles: Sequence[str], above: bool = False
 ) -> None:
-    """A legend to the right of the plot, or above one whose labels leave no room beside it."""
+    """Put a legend to the right of the plot, or above it."""
     labels = [_short(title) for title in titles]
     if above:
         axes.legend(handles, labels, loc="lower right", bbox_to_anchor=(1.0, 1.0))

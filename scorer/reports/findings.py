@@ -43,7 +43,7 @@ def measure_names(question: Question, default: str) -> MeasureNames:
 
 
 def tables(findings: Findings, compact: bool = True) -> list[Table]:
-    """Every table. `compact` leaves out columns of zeros, and moves a lone model to the title."""
+    """Title every table. `compact` leaves out columns of zeros, and moves a lone model to the title."""
     shown, captions = [], _captions(findings)
     has_strays = not findings.stray_rows().is_empty()
     for name, frame in findings.tables.items():
@@ -66,7 +66,7 @@ def tables(findings: Findings, compact: bool = True) -> list[Table]:
 
 
 def _captions(findings: Findings) -> dict[str, tuple[str, str]]:
-    """Each table's title and note."""
+    """Give each table's title and note."""
     question = findings.question
     first, *rest = question.conditions or ("",)
     others = " or ".join(rest) if len(rest) < 6 else f"{len(rest)} other conditions"
@@ -130,7 +130,7 @@ def _captions(findings: Findings) -> dict[str, tuple[str, str]]:
 
 
 def _side_by_side(findings: Findings, name: str, title: str) -> Table | None:
-    """A column for each model, where there are several models and several groups."""
+    """Give each model a column, where there are several models and several groups."""
     frame, value = findings.tables[name], HEADLINES.get(name)
     labels = frame.columns[: len(findings.scores.groups)]
     outer = [label for label in labels if label != "model"]

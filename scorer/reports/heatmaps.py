@@ -15,7 +15,7 @@ _CONTEXT_SHOWN = 300  # characters, from its end
 
 
 def example_sections(findings: Findings, count: int) -> Iterator[Section]:
-    """For each model, its `count` most and least successful items at the finest stored level."""
+    """Show each model's `count` most and least successful items at the finest stored level."""
     scores = findings.scores
     fine = scores.pick(["token", "word", "region"])
     if not count or len(findings.question.conditions) < 2:
@@ -52,7 +52,7 @@ def example_sections(findings: Findings, count: int) -> Iterator[Section]:
 
 
 def _ranked(findings: Findings) -> tuple[pl.DataFrame, tuple[str, str]]:
-    """Items with their `_effect` and what it is `_about`, and the names of its two ends."""
+    """Give each item an `_effect` and what it is `_about`, and name the ranking's two ends."""
     scores, question = findings.scores, findings.question
     first, *rest = question.conditions
     success = ("Most successful", "Least successful")
@@ -99,7 +99,7 @@ def _lines(rows: pl.DataFrame, findings: Findings) -> Iterator[HeatLine]:
 
 
 def _units(sentence: pl.DataFrame) -> list[tuple[str, float | None]]:
-    """The units' texts and bits. The byte tokens of one character are shown as one."""
+    """List the units' texts and bits. The byte tokens of one character are shown as one."""
     placed = {"start", "end"} <= set(sentence.columns) and sentence.schema.get("text") == pl.String
     if sentence["_level"][0] == "token" and placed and not sentence["text"].has_nulls():
         start, end = (pl.col(name).cast(pl.Int64, strict=False) for name in ("start", "end"))

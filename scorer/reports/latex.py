@@ -1,263 +1,137 @@
-"""A table as LaTeX that fits the page of an `article`, and needs no package but booktabs.
+"""Write a table as LaTeX that fits the page of an `article` and needs no package but booktabs.
 
-A table that is too wide gets smaller type, then wrapped cells, and last is cut into panels, one
-below the other, which each repeat the columns that name a row. One that is too tall continues in
-further floats. Lengths are in points, and every estimate errs on the large side.
+A table that is too wide has its cells wrapped, and then its columns dealt over several floats, each
+of which repeats the columns that name a row. One that is too tall continues in further floats.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterator
+from itertools import zip_longest
 
-from pairscore.reports.latex_text import engine_needed, escape, width_in_ems
+import wcwidth
+from pylatexenc.latexencode import unicode_to_latex
 
-# The text block of `article` at 10 points is 345 by 550. At 11 and 12 points it is no narrower.
-_TEXT_WIDTH = 344
-_TEXT_HEIGHT = 530
-_RULES_HEIGHT = 24  # a panel's three rules, and the space after it
-_ROW_GAP = 2  # between rows that may have several lines
-_WIDEST_WORD = 76  # a longer word may be broken
+Column = list[list[str]]  # the header and each cell below it, as lines
+
+_PAGE_WIDTH, _PAGE_HEIGHT = 80, 49  # in digits and in lines, of 8-point type
+_CELL_WIDTHS = (70, 50, 36, 26, 20, 14)  # the widest that lets the table fit is taken
 _FLOATS_AT_ONCE = 10  # LaTeX can hold back only so many before it must print them
-_LABEL_WIDTH = 66  # a label gets this much, unless it then needs fewer than two lines
-_PROSE_WIDTH = 114  # and prose this much, unless it then needs fewer than five
-# Where a line may end. Each rule is for the pieces that those before it leave too wide.
-_BREAKS = (
-    re.compile(r"(?<= )(?! )|(?<=[\u3041-\u9fff])(?=\w)"),  # after a space, a kana or a kanji
-    re.compile(r"(?<=[/_-])(?=\w)|(?<=[a-z])(?=[A-Z][a-z])"),  # inside a name or a path
-    re.compile(r"(?<=.)(?=.)"),
-)
-_INTERVAL = re.compile(r"(\S+) \[(\S+), (\S+)\]")
-_SIGN = re.compile(r"(?<!\w)-(?=\d)")
+
+# Only these go through pylatexenc. For others it needs further packages, or prints a look-alike.
+_SYMBOLS = "#$%&_{}\\~^<>“”‘’−×±≠≤≥≈·∞∈∼→←↔⇒\xa0αβγδεζηθικλμνξπρστυφχψωςΓΔΘΛΞΠΣΥΦΨΩ"
+_COMMANDS = {
+    **{symbol: unicode_to_latex(symbol) for symbol in _SYMBOLS},
+    # LaTeX's default font encoding lacks these, and T1 has them.
+    **{c: rf"{{\fontencoding{{T1}}\selectfont{c}}}" for c in "«»‹›„‚ðÐþÞđĐŋŊąĄęĘįĮųŲ"},
+    **{c: f"{{{c}}}" for c in "[]*"},  # a row's closing \\ would read these as its arguments
+    **{"`": r"\textasciigrave{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
+    **{"∅": r"$\emptyset$", "√": r"$\surd$", "′": "$'$", "▁": r"\textvisiblespace{}"},
+}
+_TRANSLATION = str.maketrans(_COMMANDS)
+_LIGATURE = re.compile(r"([-',])(?=\1)")  # -- would print as a dash, and '' as a quote
+# What pdfLaTeX prints as it is: Latin-1, most of Latin Extended-A, and common punctuation.
+_KNOWN_TO_PDFLATEX = re.compile("[\n -~¡-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žȘ-ț–—†‡•…‰€™]")
+_JAPANESE = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef]")
 
 
-@dataclass(frozen=True)
-class Font:
-    """A type size. It is set in points, so that the document's own size has no effect."""
-
-    size: int
-    leading: int
-    em: float  # small sizes of Computer Modern are wider than in proportion
-    gap: int  # between columns
-
-    def width(self, text: str) -> float:
-        return width_in_ems(text) * self.em
-
-    def pieces(self, text: str) -> list[str]:
-        """The parts of the text between which a line may end."""
-        pieces = _BREAKS[0].split(text)
-        for rule in _BREAKS[1:]:
-            split = (rule.split(p) if self.width(p) > _WIDEST_WORD else [p] for p in pieces)
-            pieces = list(chain.from_iterable(split))
-        return pieces
-
-    def count_lines(self, text: str, width: float) -> int:
-        lines, used = 1, 0.0
-        for piece in self.pieces(text):
-            if used and used + self.width(piece.rstrip()) > width:
-                lines, used = lines + 1, 0.0
-            used += self.width(piece)
-        return lines
+def escape(text: str) -> str:
+    """Write LaTeX that prints one line of text as it is."""
+    composed = unicodedata.normalize("NFC", text)  # pdfLaTeX knows é, but no combining accent
+    return _LIGATURE.sub(r"\1\\mbox{}", composed.translate(_TRANSLATION))
 
 
-_NORMAL = Font(size=9, leading=11, em=9.35, gap=10)
-_SMALL = Font(size=8, leading=10, em=8.6, gap=6)
-_CAPTION = Font(size=12, leading=15, em=12, gap=0)  # the document's own size, at its largest
+def engine_needed(text: str) -> str | None:
+    """Say what to compile the text with, if pdfLaTeX cannot print it."""
+    unknown = [c for c in dict.fromkeys(_KNOWN_TO_PDFLATEX.sub("", text)) if c not in _COMMANDS]
+    others = [character for character in unknown if not _JAPANESE.match(character)]
+    needs = [r"\usepackage{luatexja}, for its Japanese"] if len(others) < len(unknown) else []
+    if others:
+        needs.append(rf"\usepackage{{fontspec}} and a font that has {' '.join(others[:8])}")
+    return f"LuaLaTeX with {', and '.join(needs)}" if needs else None
 
 
-@dataclass(frozen=True)
-class Column:
-    """A header and the cells below it. With a `width` they wrap."""
-
-    cells: Sequence[str]
-    numeric: bool
-    width: float | None = None
-
-    def natural_width(self, font: Font) -> float:
-        return max(map(font.width, self.cells))
-
-    def least_width(self, font: Font) -> float:
-        """As narrow as the column can be and still read well."""
-        natural = self.natural_width(font)
-        pieces = [piece.rstrip() for cell in self.cells for piece in self._pieces(cell, font)]
-        readable = max(min(natural / 2, _LABEL_WIDTH), min(natural / 5, _PROSE_WIDTH))
-        return max(readable, *map(font.width, pieces))
-
-    def _pieces(self, cell: str, font: Font) -> list[str]:
-        if self.numeric and _INTERVAL.fullmatch(cell):
-            return cell.split(" ", 1)
-        return font.pieces(cell)
-
-    def count_lines(self, row: int, font: Font) -> int:
-        if self.width is None:
-            return 1
-        cell = self.cells[row]
-        stacked = self.numeric and _INTERVAL.fullmatch(cell)
-        return 2 if stacked else font.count_lines(cell, self.width)
-
-    def latex(self, row: int, font: Font) -> str:
-        cell = self.cells[row]
-        if self.width is None or not cell:
-            return escape(cell)
-        if self.numeric and _INTERVAL.fullmatch(cell):  # the interval goes below its estimate
-            value, interval = map(escape, cell.split(" ", 1))
-            return rf"\raggedleft {value}\par\mbox{{{interval}}}"
-        return (r"\raggedleft " if self.numeric else r"\raggedright ") + _breakable(cell, font)
-
-    @property
-    def specifier(self) -> str:
-        if self.width is None:
-            return "r" if self.numeric else "l"
-        return f"p{{{self.width:.1f}pt}}"
+def _prose(text: str) -> str:
+    """Escape a caption or note, and let a line end inside a long name or path."""
+    pieces = re.sub(r"\S{20,}", lambda word: "\n".join(wcwidth.wrap(word[0], 10)), text)
+    return escape(pieces).replace("\n", r"\allowbreak{}")
 
 
-def _breakable(text: str, font: Font) -> str:
-    *pieces, last = font.pieces(text)
-    # Japanese has its own rules for where a line may end.
-    joined = (
-        escape(piece) + ("" if re.search("[ \u3041-\u9fff]$", piece) else r"\allowbreak{}")
-        for piece in pieces
-    )
-    return "".join(joined) + escape(last)
+def _wrap(cell: str, numeric: bool, width: int) -> list[str]:
+    """Break a cell into lines. A number stays whole, but its interval may go below it."""
+    if not numeric:
+        return wcwidth.wrap(cell, width) or [""]
+    cell = re.sub(r"(?<!\w)-(?=\d)", "−", cell)
+    return re.split(r" (?=\[)", cell) if len(cell) > width else [cell]
 
 
-def _spare_room(widths: Sequence[float], font: Font) -> float:
-    return _TEXT_WIDTH - sum(widths) - font.gap * (len(widths) - 1)
+def _width(line: str) -> float:
+    """Estimate the printed width, in digits."""
+    broad = sum(not (c.isdigit() or c.islower() and c.isascii()) or c in "mw" for c in line)
+    narrow, kanji = sum(c in " .,:/-()[]" for c in line), len(_JAPANESE.findall(line))
+    return len(line) + broad - 1.3 * narrow + 0.2 * kanji
 
 
-def _fitted(columns: Sequence[Column], font: Font) -> list[Column]:
-    """The columns, wrapped as little as the page allows."""
-    natural = [column.natural_width(font) for column in columns]
-    widths = [column.least_width(font) for column in columns]
-    # Unwrap the columns that cost least, for as long as each takes no more than its share.
-    wrapped = sorted(range(len(columns)), key=lambda place: natural[place] - widths[place])
-    while wrapped:
-        place = wrapped[0]
-        if natural[place] - widths[place] > _spare_room(widths, font) / len(wrapped):
-            break
-        widths[place] = natural[place]
-        wrapped.pop(0)
-    prose = [place for place in wrapped if not columns[place].numeric] or wrapped
-    spare = _spare_room(widths, font)
-    for place in prose:
-        widths[place] = min(natural[place], widths[place] + spare / len(prose))
-    return [
-        replace(column, width=width) if width < full else column
-        for column, width, full in zip(columns, widths, natural, strict=True)
-    ]
-
-
-@dataclass(frozen=True)
-class Panel:
-    """Columns that fit side by side, and the rows in which they have something to show."""
-
-    columns: Sequence[Column]
-    rows: Sequence[int]  # 0 is the header, and is not listed
-
-    def height(self, row: int, font: Font) -> float:
-        lines = max(column.count_lines(row, font) for column in self.columns)
-        return font.leading * lines + (_ROW_GAP if self.wraps else 0)
-
-    @property
-    def wraps(self) -> bool:
-        return any(column.width for column in self.columns)
-
-    def latex(self, font: Font) -> list[str]:
-        # In a cell with \raggedright, \\ ends a line of the cell and not the row.
-        end = r"\tabularnewline" if self.columns[-1].width else r"\\"
-        header, *body = (
-            f"{' & '.join(column.latex(row, font) for column in self.columns)} {end}"
-            for row in (0, *self.rows)
-        )
-        if self.wraps:
-            body[:-1] = [rf"{row}\addlinespace[{_ROW_GAP}pt]" for row in body[:-1]]
-        specifiers = "".join(column.specifier for column in self.columns)
-        return [
-            rf"\begin{{tabular}}{{@{{}}{specifiers}@{{}}}}",
-            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}\par\medskip",
-        ]
-
-
-def _panels(columns: list[Column], font: Font) -> list[Panel]:
-    def fit(some: Sequence[Column]) -> bool:
-        return _spare_room([column.least_width(font) for column in some], font) >= 0
-
-    rows = range(1, len(columns[0].cells))
-    if fit(columns):
-        return [Panel(_fitted(columns, font), rows)]
-    first_number = next((place for place, column in enumerate(columns) if column.numeric), 1)
-    labels, values = columns[: first_number or 1], columns[first_number or 1 :]
-    if not all(fit([*labels, column]) for column in values):
-        labels, values = [Column(["row", *map(str, rows)], numeric=True)], columns
-    groups: list[list[Column]] = [[]]
-    for column in values:
-        if not fit([*labels, *groups[-1], column]):
-            groups.append([])
-        groups[-1].append(column)
-    panels: list[Panel] = []
-    for group in groups:
-        filled = [row for row in rows if not panels or any(column.cells[row] for column in group)]
-        panels.append(Panel(_fitted([*labels, *group], font), filled))
+def _panels(widths: list[float], numeric: list[bool]) -> list[list[int]]:
+    """Group the columns so that each group fits the page, and begins with the row's labels."""
+    labels = list(range(numeric.index(True) if any(numeric) else 1)) or [0]
+    while labels and sum(widths[place] for place in labels) > 0.7 * _PAGE_WIDTH:
+        labels.pop()
+    panels = [list(labels)]
+    for place in range(len(labels), len(widths)):
+        if panels[-1] and sum(widths[p] for p in (*panels[-1], place)) > _PAGE_WIDTH:
+            panels.append(list(labels))
+        panels[-1].append(place)
     return panels
 
 
-def _pages(panels: Sequence[Panel], font: Font, room: float) -> Iterator[list[Panel]]:
-    """The panels, cut between rows into floats that are at most `room` high."""
-    page: list[Panel] = []
-    left = room
-    for panel in panels:
-        head = panel.height(0, font) + _RULES_HEIGHT
-        rows: list[int] = []
-        left -= head
-        for row in panel.rows:
-            height = panel.height(row, font)
-            if height > left and (page or rows):
-                yield [*page, replace(panel, rows=rows)] if rows else page
-                page, rows, left = [], [], room - head
-            rows.append(row)
-            left -= height
-        page.append(replace(panel, rows=rows))
-    yield page
+def _tabulars(columns: list[Column], numeric: list[bool], height: int) -> Iterator[str]:
+    """Set the columns side by side, in as many tabulars as `height` lines each call for."""
+    header, *rows = (
+        [" & ".join(map(escape, line)) + r" \\" for line in zip_longest(*row, fillvalue="")]
+        for row in zip(*columns, strict=True)
+    )
+    room = max(height - len(header), 1)
+    pages: list[list[str]] = [[]]
+    for part in (row[top : top + room] for row in rows for top in range(0, len(row), room)):
+        if len(pages[-1]) + len(part) > room:
+            pages.append([])
+        pages[-1] += part
+    alignment = "".join("r" if right else "l" for right in numeric)
+    for page in pages:
+        lines = [r"\toprule", *header, r"\midrule", *page, r"\bottomrule"]
+        yield "\n".join([rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", *lines, r"\end{tabular}"])
 
 
 def latex_table(
     title: str, note: str, header: list[str], rows: list[list[str]], numeric: list[bool]
 ) -> str:
-    """One or more `table` floats. Each text is one line. A first comment says what they need."""
-
-    def composed(text: str) -> str:  # pdfLaTeX knows é, but not e with a combining accent
-        return unicodedata.normalize("NFC", text)
-
-    title, note = composed(title.rstrip(".")), composed(note)
-    columns = [
-        Column([composed(_SIGN.sub("−", cell) if right else cell) for cell in cells], right)
-        for cells, right in zip(zip(header, *rows, strict=True), numeric, strict=True)
-    ] or [Column([""], numeric=False)]
-    roomy = _spare_room([column.natural_width(_NORMAL) for column in columns], _NORMAL) >= 0
-    font = _NORMAL if roomy else _SMALL
-    caption_height = _CAPTION.leading * (
-        1 + _CAPTION.count_lines(f"Table 100: {title} (continued).", _TEXT_WIDTH)
-    )
-    room = _TEXT_HEIGHT - caption_height - font.leading * font.count_lines(note, _TEXT_WIDTH)
-    pages = list(_pages(_panels(columns, font), font, room))
-
-    engine = engine_needed("".join([title, note, *(c for column in columns for c in column.cells)]))
-    lines = [r"% Needs \usepackage{booktabs}" + (f", and {engine}." if engine else ".")]
-    for number, page in enumerate(pages, 1):
-        lines += [r"\begin{table}[htbp]", r"\centering"]
-        if number == 1:
-            lines.append(rf"\caption{{{_breakable(title, _SMALL)}.}}")
-        else:
-            lines.append(r"\addtocounter{table}{-1}")
-            lines.append(rf"\caption[]{{{_breakable(title, _SMALL)} (continued).}}")
-        lines.append(rf"\fontsize{{{font.size}}}{{{font.leading}}}\selectfont")
-        lines.append(rf"\setlength{{\tabcolsep}}{{{font.gap / 2:g}pt}}\smallskip")
-        lines += [line for panel in page for line in panel.latex(font)]
-        if note and number == len(pages):
-            lines.append(rf"\raggedright {_breakable(note, font)}\par")
-        lines.append(r"\end{table}")
-        if number % _FLOATS_AT_ONCE == 0:
-            lines.append(r"\clearpage")
-    return "\n".join(lines) + "\n"
+    """Write one or more `table` floats, below a comment that says what they need."""
+    for width in _CELL_WIDTHS:
+        columns = [
+            [_wrap(name, False, width), *(_wrap(row[place], right, width) for row in rows)]
+            for place, (name, right) in enumerate(zip(header, numeric, strict=True))
+        ]
+        widths = [2 + max(_width(line) for cell in column for line in cell) for column in columns]
+        if sum(widths) <= _PAGE_WIDTH:
+            break
+    height = _PAGE_HEIGHT - round(_width(title) / 30 + _width(note) / 70) - 2
+    tabulars = [
+        tabular
+        for panel in _panels(widths, numeric)
+        for tabular in _tabulars([columns[p] for p in panel], [numeric[p] for p in panel], height)
+    ]
+    caption, lines = _prose(title.rstrip(".")), []
+    for number, tabular in enumerate(tabulars, 1):
+        continued = rf"\addtocounter{{table}}{{-1}}\caption[]{{{caption} (continued).}}"
+        lines += [
+            r"\begin{table}[htbp]\centering",
+            rf"\caption{{{caption}.}}" if number == 1 else continued,
+            r"\fontsize{8}{10}\selectfont\setlength{\tabcolsep}{4pt}\smallskip",
+            tabular,
+            rf"\par\medskip\raggedright {_prose(note)}\par" if number == len(tabulars) else "",
+            r"\end{table}" + (r"\clearpage" if number % _FLOATS_AT_ONCE == 0 else ""),
+        ]
+    body = "\n".join(filter(None, lines))
+    engine = engine_needed(body)
+    return r"% Needs \usepackage{booktabs}" + (f", and {engine}" if engine else "") + f".\n{body}\n"

@@ -11,7 +11,7 @@ from pairscore import __version__
 from pairscore.errors import PairscoreError
 from pairscore.files import atomic_write
 from pairscore.reports.figures import FIGURE_FORMATS, Figure
-from pairscore.reports.latex_text import engine_needed
+from pairscore.reports.latex import engine_needed
 from pairscore.reports.tables import Table, escape_markdown
 
 TABLE_FORMATS = ("md", "csv", "tex")
@@ -45,7 +45,7 @@ class Section:
 
 
 def render_page(title: str, sections: Sequence[Section]) -> str:
-    """HTML that loads nothing and runs no script. All text is escaped."""
+    """Make HTML that loads nothing and runs no script. All text is escaped."""
     import jinja2
 
     source = (Path(__file__).parent / "templates" / "page.html").read_text("utf-8")
@@ -88,7 +88,7 @@ def write_file(path: Path, content: bytes) -> None:
 def exported_files(
     sections: Sequence[Section], formats: Sequence[str] = TABLE_FORMATS + FIGURE_FORMATS
 ) -> dict[str, tuple[Table | Figure, str]]:
-    """File name -> (block, format), for each table and figure in each format that suits it."""
+    """Name a file for each table and figure, in each of the formats that suits it."""
     files: dict[str, tuple[Table | Figure, str]] = {}
     for block in (block for section in sections for block in section.blocks):
         if not isinstance(block, Table | Figure):
@@ -121,13 +121,13 @@ def export(
 
 
 def mention_engine(latex: str) -> None:
-    """A notice, if pdfLaTeX cannot print these tables."""
-    if engine := engine_needed(latex.replace("\n", "")):
+    """Give a notice if pdfLaTeX cannot print these tables."""
+    if engine := engine_needed(latex):
         logging.getLogger("pairscore").warning("Some LaTeX tables need %s.", engine)
 
 
 def render_markdown(title: str, sections: Sequence[Section]) -> str:
-    """The paragraphs and tables as one document, with links to the SVG files of `export`."""
+    """Write the paragraphs and tables as one document, which links to `export`'s SVG files."""
     images = iter(exported_files(sections, ["svg"]))
     parts = [f"# {escape_markdown(title)}"]
     for section in sections:

@@ -30,7 +30,7 @@ class Axis:
 
 
 def axis_of(findings: Findings, name: str) -> Axis | None:
-    """None for a table that is not plotted."""
+    """Say how a table is plotted, or None if it is not."""
     question = findings.question
     groups = findings.tables[name].columns[: len(findings.scores.groups)]
     # With more than two conditions, and in a suite, chance is not one half.
@@ -59,13 +59,13 @@ def axis_of(findings: Findings, name: str) -> Axis | None:
 
 
 def joined(columns: Sequence[str]) -> pl.Expr:
-    """Several labels as one."""
+    """Join several labels into one."""
     parts = (pl.col(name).cast(pl.String).fill_null("(none)") for name in columns)
     return pl.concat_str(parts, separator=" · ")
 
 
 def summary_figure(findings: Findings, name: str) -> Figure | None:
-    """A table's estimates with their intervals, one line each, where it has more than one."""
+    """Plot a table's estimates with their intervals, a line each, where it has more than one."""
     frame, axis = findings.tables[name], axis_of(findings, name)
     if axis is None or not 1 < len(frame) <= _MAX_ROWS or frame[axis.value].is_null().all():
         return None
@@ -89,7 +89,7 @@ def summary_figure(findings: Findings, name: str) -> Figure | None:
 
 
 def region_figures(findings: Findings) -> Iterator[Figure]:
-    """For each model and group that has regions, every condition's mean surprisal."""
+    """Plot every condition's mean surprisal by region, for each model and group."""
     scores, question = findings.scores, findings.question
     by_word = question.region and not question.at  # words may have regions too
     rows = scores.rows_for(question.region) if by_word else scores.pick(["region"])
@@ -114,7 +114,7 @@ def region_figures(findings: Findings) -> Iterator[Figure]:
 
 
 def _with_gaps(means: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """No mean for a region that is empty throughout a condition: its sum of 0 is no surprisal."""
+    """Drop the mean of a region that is empty throughout a condition: its 0 is no surprisal."""
     filled = (pl.col("_tokens") > 0).fill_null(pl.col("_logprob") != 0)
     having = rows.filter(filled).select(region="_label", condition="_condition", _filled=True)
     marked = means.join(

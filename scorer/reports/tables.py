@@ -3,11 +3,12 @@
 import math
 import re
 import textwrap
-import unicodedata
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
+from tabulate import tabulate
 
 from pairscore.errors import PairscoreError
 from pairscore.reports.latex import latex_table
@@ -33,7 +34,7 @@ class Table:
     missing: str = "undefined"
 
     def cells(self) -> tuple[list[str], list[list[str]], list[bool]]:
-        """The header, the rows as text, and which columns hold numbers."""
+        """Give the header, the rows as text, and which columns hold numbers."""
         schema = self.frame.schema
         ranged = {name for name in schema if f"{name}_low" in schema and f"{name}_high" in schema}
         bounds = {f"{name}_{side}" for name in ranged for side in ("low", "high")}
@@ -42,7 +43,8 @@ class Table:
             [self._cell(row, name, name in ranged) for name in header]
             for row in self.frame.iter_rows(named=True)
         ]
-        return header, rows, [schema[name].is_numeric() or name in ranged for name in header]
+        numeric = [schema[name].is_numeric() or name in ranged for name in header]
+        return list(map(one_line, header)), rows, numeric
 
     def _cell(self, row: dict[str, Any], name: str, ranged: bool) -> str:
         value = row[name]
@@ -60,65 +62,29 @@ class Table:
         return f"{value:z.{self.digits}f}" if math.isfinite(value) else str(value)
 
     def render(self, form: str) -> str:
-        """The table as `text`, `md`, `tex` or `csv`."""
-        writers = {"text": _text, "md": _markdown, "tex": _latex, "csv": _csv}
-        if form not in writers:
-            raise PairscoreError(f"a table's format is one of {', '.join(writers)}, not {form!r}")
-        return writers[form](self)
+        """Write the table as `text`, `md`, `tex` or `csv`."""
+        if form == "csv":
+            return self.frame.write_csv()
+        header, rows, numeric = self.cells()
+        if form == "tex":
+            return latex_table(one_line(self.title), one_line(self.note), header, rows, numeric)
+        sides = ["right" if right else "left" for right in numeric]
+        grid = partial(tabulate, colalign=sides, disable_numparse=True)
+        if form == "text":
+            parts = [self.title, grid(rows, header), textwrap.fill(self.note, 100)]
+            return "\n".join(filter(None, parts)) + "\n"
+        if form == "md":
+            header, *rows = (list(map(escape_markdown, row)) for row in (header, *rows))
+            title, note = escape_markdown(self.title), escape_markdown(self.note)
+            return f"**{title}**\n\n{grid(rows, header, 'pipe')}\n\n{note}".rstrip() + "\n"
+        raise PairscoreError(f"a table's format is one of text, md, tex, csv, not {form!r}")
 
 
 def one_line(text: str) -> str:
-    """The text with a space for each run of line breaks and control characters."""
+    """Put a space for each run of line breaks and control characters."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
 
 
-def display_width(text: str) -> int:
-    """Columns that the text takes in a terminal."""
-    return sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
-        for c in text
-    )
-
-
-def _aligned(rows: list[list[str]], numeric: list[bool]) -> list[list[str]]:
-    widths = [max(3, *map(display_width, column)) for column in zip(*rows, strict=True)]
-
-    def pad(cell: str, width: int, right: bool) -> str:
-        space = " " * (width - display_width(cell))
-        return space + cell if right else cell + space
-
-    return [list(map(pad, row, widths, numeric)) for row in rows]
-
-
-def _text(table: Table) -> str:
-    header, rows, numeric = table.cells()
-    top, *body = _aligned([header, *rows], numeric)
-    lines = ["  ".join(row).rstrip() for row in (top, ["-" * display_width(c) for c in top], *body)]
-    return "\n".join(filter(None, [table.title, *lines, textwrap.fill(table.note, 100)])) + "\n"
-
-
 def escape_markdown(text: str) -> str:
-    """Text that Markdown shows as it is."""
+    """Escape text, so that Markdown shows it as it is."""
     return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
-
-
-def _markdown(table: Table) -> str:
-    header, rows, numeric = table.cells()
-    top, *body = _aligned([list(map(escape_markdown, row)) for row in (header, *rows)], numeric)
-    rule = [
-        "-" * (display_width(cell) - 1) + (":" if right else "-")
-        for cell, right in zip(top, numeric, strict=True)
-    ]
-    grid = "\n".join(f"| {' | '.join(row)} |" for row in (top, rule, *body))
-    parts = [f"**{escape_markdown(table.title)}**", grid, escape_markdown(table.note)]
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _latex(table: Table) -> str:
-    header, rows, numeric = table.cells()
-    header, *rows = ([one_line(cell) for cell in row] for row in (header, *rows))
-    return latex_table(one_line(table.title), one_line(table.note), header, rows, numeric)
-
-
-def _csv(table: Table) -> str:
-    return table.frame.write_csv()

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from pairscore.reports import Table
-from pairscore.reports.latex_text import engine_needed
+from pairscore.reports.latex import engine_needed
 from tests.tex import tex_complaints
 
 WORDS = [

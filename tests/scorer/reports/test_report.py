@@ -64,7 +64,7 @@ def test_table_formats():
     assert r"| [a]\_b \| \\x {\&}\~ | -0.250 [-0.500, 0.000] | \<0.001 |" in TABLE.render("md")
     latex = TABLE.render("tex")
     assert r"\caption{50\% of \#1.}" in latex and r"\begin{tabular}{@{}lrr@{}}" in latex
-    assert r"{[}a{]}\_b \textbar{} \textbackslash{}x \{\&\}\textasciitilde{} & $-$0.250" in latex
+    assert r"{\textbackslash}x \{\&\}{\textasciitilde} & \ensuremath{-}0.250" in latex
     assert pl.read_csv(io.StringIO(TABLE.render("csv"))).equals(TABLE.frame)
 
 
@@ -103,7 +103,7 @@ def test_page_is_self_contained_escaped_and_repeatable(tmp_path):
     assert {MARKUP, "花子が", "abc123" + MARKUP, "0.667 ", "[0.208, 0.939]"} <= set(page.texts)
     assert 'lang="ja"' in out.read_text("utf-8")
     assert pl.read_csv(tmp_path / "x/accuracy.csv").select("correct", "unscored").row(0) == (2, 0)
-    assert r"\textless{}script" in (tmp_path / "x/contrasts.tex").read_text("utf-8")
+    assert r"\ensuremath{<}script" in (tmp_path / "x/contrasts.tex").read_text("utf-8")
     assert (tmp_path / "x/regions.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "x/regions.pdf").read_bytes().startswith(b"%PDF")
 
