@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from pairscore.kernels.reference import BLOCK, Blocks
+from pairscore.kernels.attention_reference import BLOCK, Blocks
 from pairscore.kernels.rows_triton import FUSED, Format, store_operand
 
 _LOG2_E = 1.4426950408889634  # scores are kept in bits, for exp2

@@ -9,8 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pairscore.kernels.attention_reference import Scoring
 from pairscore.models.linear import is_patched
-from pairscore.models.weights import Attention, Embeddings, HeadNorms, Layer, Linear, Norm, Rotation
+from pairscore.models.parts.attention import Attention
+from pairscore.models.parts.layer import Layer
+from pairscore.models.parts.mlp import Mlp
+from pairscore.models.parts.rotation import HeadNorms, Rotation
+from pairscore.models.weights import Embeddings, Linear, Norm, look_up
 
 
 @dataclass(frozen=True)
@@ -126,28 +131,47 @@ def _part(module: Any, path: str | None) -> Any:
     return None if path is None else attrgetter(path)(module)
 
 
-class Reader:
-    """One model's weights. Raises NotImplementedError, with nothing changed, if they won't do."""
+class Tensors:
+    """Reads a module's weight matrices as they lie. A subclass expands quantized ones."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def read(self, module: nn.Module, name: str = "weight") -> Tensor:
+        """Return the matrix, in the layout that the unquantized module has."""
+        weight: Tensor = getattr(module, name)
+        return weight.detach()
+
+    def knows(self, module: nn.Module) -> bool:
+        """Tell whether this module is a replacement whose weights `read` understands."""
+        return False
+
+
+class Reader:
+    """Reads any layer of a model, in its stored dtype, and leaves the model as it is.
+
+    Raises NotImplementedError if the decoder cannot run the model.
+    """
+
+    def __init__(self, module: nn.Module, tensors: Tensors | None = None) -> None:
         stacks = [part for part in module.modules() if type(part).__name__ in FAMILIES]
         if len(stacks) != 1 or not type(stacks[0]).__module__.startswith("transformers.models."):
             raise NotImplementedError("its family is not among the decoder's")
         self._stack: Any = stacks[0]
         self._config: Any = self._stack.config
         self._family = FAMILIES[type(self._stack).__name__]
-        self._rotations: dict[str, Rotation] = {}
+        self._tensors = tensors or Tensors()
+        self._layers = _part(self._stack, self._family.layers)
         self._refuse_variants()
 
     def _refuse_variants(self) -> None:
         stack, config = self._stack, self._config
+        known = {p for m in stack.modules() if self._tensors.knows(m) for p in m.modules()}
         for name, part in stack.named_modules():
+            if part in known:
+                continue
             if not _is_stock(part, type(stack).__module__):
                 raise NotImplementedError(f"its module {name} is replaced or hooked")
             if isinstance(part, nn.LayerNorm) and part.bias is None:
                 raise NotImplementedError(f"its norm {name} has no bias")
-        first_layer = _part(stack, self._family.layers)[0]
-        activation = type(_part(first_layer, self._family.activation)).__name__
+        activation = type(_part(self._layers[0], self._family.activation)).__name__
         if activation not in _ACTIVATIONS:
             raise NotImplementedError(f"its activation is {activation}")
         if self._family.positions is None:
@@ -160,11 +184,11 @@ class Reader:
 
     def ends(self) -> Embeddings:
         family, stack = self._family, self._stack
-        embedding = _part(stack, family.embedding).weight.detach()
+        embedding = self._tensors.read(_part(stack, family.embedding))
         positions = None
         if family.positions:
-            table = _part(stack, family.positions).weight.detach()[family.first_position :]
-            positions = functools.partial(torch.index_select, table, 0)
+            table = self._tensors.read(_part(stack, family.positions))[family.first_position :]
+            positions = functools.partial(look_up, table)
         return Embeddings(
             embedding,
             embedding_scale=embedding.shape[1] ** 0.5 if family.scales_embedding else 1.0,
@@ -172,35 +196,38 @@ class Reader:
             final_norm=self._norm(_part(stack, family.final_norm)),
         )
 
+    def __len__(self) -> int:
+        return len(self._layers)
+
     def take_layers(self) -> Iterator[Layer[Linear]]:
-        """Each layer leaves the module as it is read, so its weights are freed once converted."""
-        layers = _part(self._stack, self._family.layers)
-        for number in range(len(layers)):
-            layer = self._layer(layers[number])
-            layers[number] = nn.Identity()
+        """Take each layer out of the model as it is read, so that it is freed once converted."""
+        for number in range(len(self)):
+            layer = self.layer(number)
+            self._layers[number] = nn.Identity()
             yield layer
 
-    def _layer(self, layer: nn.Module) -> Layer[Linear]:
-        family = self._family
-        qkv = _joined(layer, family.qkv)
-        if family.qkv_by_head:
-            qkv = _by_kind(qkv, self._config.num_attention_heads)
+    def layer(self, number: int) -> Layer[Linear]:
+        family, layer = self._family, self._layers[number]
         activation = _ACTIVATIONS[type(_part(layer, family.activation)).__name__]
+        up = replace(
+            self._joined(layer, family.up), activation=activation, gated=len(family.up) == 2
+        )
         return Layer(
-            attention=self._attention(layer, len(qkv.weight)),
-            qkv=qkv,
-            out=_joined(layer, (family.out,)),
-            up=replace(_joined(layer, family.up), activation=activation, gated=len(family.up) == 2),
-            down=_joined(layer, (family.down,)),
-            before_attention=self._norm(_part(layer, family.before_attention)),
-            after_attention=self._norm(_part(layer, family.after_attention)),
-            before_mlp=self._norm(_part(layer, family.before_mlp)),
-            after_mlp=self._norm(_part(layer, family.after_mlp)),
+            self._attention(layer),
+            Mlp(
+                up, self._joined(layer, (family.down,)), self._norm(_part(layer, family.before_mlp))
+            ),
+            before_mixer=self._norm(_part(layer, family.before_attention)),
+            after_mixer=self._norm(_part(layer, family.after_attention)),
+            after_feed_forward=self._norm(_part(layer, family.after_mlp)),
             parallel=bool(_part(layer, family.parallel)),
         )
 
-    def _attention(self, layer: nn.Module, qkv_rows: int) -> Attention:
+    def _attention(self, layer: nn.Module) -> Attention[Linear]:
         family, heads = self._family, self._config.num_attention_heads
+        qkv = self._joined(layer, family.qkv)
+        if family.qkv_by_head:
+            qkv = _by_kind(qkv, heads)
         module = _part(layer, family.attention)
         size = getattr(module, "head_dim", None) or module.head_size
         norms = None
@@ -208,13 +235,14 @@ class Reader:
             query, key = (self._norm(_part(layer, path)) for path in family.head_norms)
             assert query and key
             norms = HeadNorms(query.gain, key.gain, query.eps)
+        scale = getattr(module, "scaling", size**-0.5)
         return Attention(
+            qkv,
+            self._joined(layer, (family.out,)),
             heads,
-            kv_heads=(qkv_rows // size - heads) // 2,
+            kv_heads=(len(qkv.weight) // size - heads) // 2,
             size=size,
-            scale=getattr(module, "scaling", size**-0.5),
-            window=_part(layer, family.window),
-            softcap=_part(layer, family.softcap),
+            scoring=Scoring(scale, _part(layer, family.window), _part(layer, family.softcap)),
             rotation=None if family.positions else self._rotation(module),
             norms=norms,
         )
@@ -223,11 +251,8 @@ class Reader:
         rotary = self._stack.rotary_emb
         # Gemma 3 turns its local and its global layers at different rates.
         prefix = f"{attention.layer_type}_" if isinstance(rotary.rope_type, dict) else ""
-        if prefix not in self._rotations:
-            frequencies = getattr(rotary, f"{prefix}inv_freq").float()
-            scale = getattr(rotary, f"{prefix}attention_scaling")
-            self._rotations[prefix] = Rotation(frequencies, scale)
-        return self._rotations[prefix]
+        frequencies = getattr(rotary, f"{prefix}inv_freq").float()
+        return Rotation(frequencies, getattr(rotary, f"{prefix}attention_scaling"))
 
     def _norm(self, module: Any) -> Norm | None:
         if module is None:
@@ -236,18 +261,18 @@ class Reader:
         shift = module.bias.detach().float() if isinstance(module, nn.LayerNorm) else None
         return Norm(gain, shift, module.eps if hasattr(module, "eps") else module.variance_epsilon)
 
+    def _joined(self, layer: nn.Module, paths: tuple[str, ...]) -> Linear:
+        """Join linear layers that read the same input."""
+        parts = [_part(layer, path) for path in paths]
+        weights = [self._tensors.read(part) for part in parts]
+        if hasattr(parts[0], "nf"):  # GPT-2's linear layer, Conv1D, is stored transposed
+            weights = [weight.T for weight in weights]
+        biases = [part.bias.detach() for part in parts if part.bias is not None]
 
-def _joined(layer: nn.Module, paths: tuple[str, ...]) -> Linear:
-    """Linear layers that read the same input, as one."""
-    parts = [_part(layer, path) for path in paths]
-    # GPT-2's linear layer, Conv1D, is stored transposed.
-    weights = [part.weight if isinstance(part, nn.Linear) else part.weight.T for part in parts]
-    biases = [part.bias for part in parts]
+        def stacked(tensors: list[Tensor]) -> Tensor:
+            return torch.cat(tensors) if len(tensors) > 1 else tensors[0]
 
-    def stacked(tensors: list[Tensor]) -> Tensor:
-        return (torch.cat(tensors) if len(tensors) > 1 else tensors[0]).detach()
-
-    return Linear(stacked(weights), stacked(biases) if any(b is not None for b in biases) else None)
+        return Linear(stacked(weights), stacked(biases) if biases else None)
 
 
 def _by_kind(qkv: Linear, heads: int) -> Linear:

@@ -10,14 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from pairscore.errors import PairscoreError
+from pairscore.kernels.attention_reference import Scoring
 from pairscore.loaders.probe import DECODER_FAILED, Unusable, arithmetics, make_probe, proven
 from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.attention import AttentionBody
 from pairscore.models.decoder import Decoder
 from pairscore.models.device import Budget, fit_budget, identity
 from pairscore.models.lstm import LstmBody
+from pairscore.models.parts.attention import Attention
+from pairscore.models.parts.layer import Layer
+from pairscore.models.parts.mlp import Mlp
 from pairscore.models.tree import Body
-from pairscore.models.weights import Attention, Embeddings, Layer, Linear, Norm
+from pairscore.models.weights import Embeddings, Linear, Norm, look_up
 from pairscore.networks import transformer
 from pairscore.networks.lstm import Lstm
 from pairscore.networks.transformer import FIRST_POSITION, Transformer, sinusoids
@@ -38,7 +42,7 @@ def body_of(
     name: str,
     batch_tokens: int | None,
 ) -> Body:
-    """The network that `build` describes, made of these very tensors."""
+    """Make the network that `build` describes out of these very tensors."""
     with torch.device("meta"):
         network = build()
     wanted = {key: tuple(value.shape) for key, value in network.state_dict().items()}
@@ -87,7 +91,7 @@ def _ends(network: Transformer) -> Embeddings:
     positions: Callable[[Tensor], Tensor] | None = None
     if shape.positions == "learned":
         table = network.positions.weight[FIRST_POSITION:]
-        positions = functools.partial(torch.index_select, table, 0)
+        positions = functools.partial(look_up, table)
     elif shape.positions == "sinusoidal":
         positions = functools.partial(_sinusoids, shape.width)
     return Embeddings(
@@ -107,12 +111,13 @@ def _layers(network: Transformer) -> Iterator[Layer[Linear]]:
     shape = network.shape
     size = shape.width // shape.heads
     for layer in cast(Iterable[transformer.Layer], network.layers):
+        qkv, out = (
+            Linear(layer.qkv.weight, layer.qkv.bias),
+            Linear(layer.out.weight, layer.out.bias),
+        )
+        up = Linear(layer.fc1.weight, layer.fc1.bias, _ACTIVATIONS[shape.activation])
         yield Layer(
-            Attention(shape.heads, shape.heads, size, size**-0.5),
-            qkv=Linear(layer.qkv.weight, layer.qkv.bias),
-            out=Linear(layer.out.weight, layer.out.bias),
-            up=Linear(layer.fc1.weight, layer.fc1.bias, _ACTIVATIONS[shape.activation]),
-            down=Linear(layer.fc2.weight, layer.fc2.bias),
-            before_attention=_norm(layer.attention_norm),
-            before_mlp=_norm(layer.ffn_norm),
+            Attention(qkv, out, shape.heads, shape.heads, size, Scoring(size**-0.5)),
+            Mlp(up, Linear(layer.fc2.weight, layer.fc2.bias), _norm(layer.ffn_norm)),
+            before_mixer=_norm(layer.attention_norm),
         )

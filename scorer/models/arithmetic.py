@@ -10,31 +10,16 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from pairscore.models.weights import Attention, Linear, Norm
-from pairscore.plan.tree import Tree
+from pairscore.models.weights import Linear, Norm
 
 Operand = TypeVar("Operand")
 Prepared = TypeVar("Prepared")  # a linear layer in the form that the product reads
-_Prepared_contra = TypeVar("_Prepared_contra", contravariant=True)
-
-
-class TreeAttention(Protocol[Operand, _Prepared_contra]):
-    """Attention over one tree, pack by pack. It keeps the keys and values that later packs need."""
-
-    def begin(self, pack: slice) -> None:
-        """Move on to the next run of nodes."""
-
-    def project(self, x: Operand, layer: _Prepared_contra) -> Tensor:
-        """The pack's queries, keys and values, written where `attend` wants them."""
-
-    def attend(
-        self, number: int, qkv: Tensor, attention: Attention, rows: Tensor | None
-    ) -> Operand:
-        """Norm, rotate and attend, for layer `number`. With `rows`, return only those rows."""
 
 
 class Arithmetic(Protocol[Operand, Prepared]):
     name: str
+    kernels: str  # whose run between the products: numba, triton or torch
+    device: torch.device
 
     def prepare(self, linear: Linear) -> Prepared:
         """Convert a linear layer, once, at load time."""
@@ -42,28 +27,28 @@ class Arithmetic(Protocol[Operand, Prepared]):
     def recover(self, layer: Prepared) -> Linear:
         """Undo `prepare`, so that another arithmetic can be given the same weights."""
 
+    def operand(self, x: Tensor) -> Operand:
+        """Convert contiguous rows, of float32 or of the products' dtype."""
+
     def add_norm(self, stream: Tensor, delta: Tensor | None, norm: Norm | None) -> Operand:
         """Add `delta` to the stream in place, and return the stream's norm, or else its copy."""
 
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
-        """The norm of each row, as plain rows of the same dtype."""
+        """Return the norm of each row, as plain rows of the same dtype."""
 
     def finish(
         self, stream: Tensor, delta: Tensor | None, norm: Norm | None, dtype: torch.dtype
     ) -> Tensor:
-        """As `add_norm`, but as plain rows of `dtype`, for the head."""
+        """Do as `add_norm`, but return plain rows of `dtype`."""
 
     def product(self, x: Operand, layer: Prepared) -> Tensor:
-        """A layer with no activation, as plain contiguous rows."""
+        """Apply a layer with no activation, and return plain contiguous rows."""
 
     def activate(self, x: Operand, layer: Prepared) -> Operand:
-        """A layer with an activation, for the next product."""
-
-    def attention(self, tree: Tree) -> TreeAttention[Operand, Prepared]:
-        """A new, empty cache of keys and values."""
+        """Apply a layer with an activation, for the next product."""
 
     def low_precision(self) -> "Arithmetic[Any, Any]":
-        """The 16-bit arithmetic of the same device. Raises `NoLowPrecision`."""
+        """Return the 16-bit arithmetic of the same device, or raise `NoLowPrecision`."""
 
     def widened(self) -> "Arithmetic[Any, Prepared] | None":
-        """If this one stands in for float32 with less range: what takes over after an overflow."""
+        """Return what takes over after an overflow, if this one has less range than float32."""

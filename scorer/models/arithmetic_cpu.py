@@ -1,21 +1,17 @@
 """The decoder's operations on CPUs, on the numba kernels."""
 
-import functools
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pairscore.kernels import norm_cpu
-from pairscore.kernels.attention_cpu import KeyValueStack
 from pairscore.kernels.linear import Packed, linear, pack, pack_gated, unpack
 from pairscore.models.arithmetic import Arithmetic, Operand, Prepared
 from pairscore.models.base import NoLowPrecision
-from pairscore.models.weights import Attention, Linear, Norm, Rotation
-from pairscore.plan.tree import Tree
+from pairscore.models.weights import Linear, Norm
 
 
 def _add_norm(stream: Tensor, delta: Tensor | None, norm: Norm | None) -> Tensor:
@@ -26,6 +22,8 @@ def _add_norm(stream: Tensor, delta: Tensor | None, norm: Norm | None) -> Tensor
 
 class CpuArithmetic(Arithmetic[Operand, Prepared]):
     """What every number format on CPUs shares: all but the products is float32."""
+
+    kernels, device = "numba", torch.device("cpu")
 
     @abstractmethod
     def operand(self, x: Tensor) -> Operand:
@@ -39,9 +37,6 @@ class CpuArithmetic(Arithmetic[Operand, Prepared]):
     ) -> Tensor:
         return _add_norm(stream, delta, norm).to(dtype)
 
-    def attention(self, tree: Tree) -> "StackAttention[Operand, Prepared]":
-        return StackAttention(self, tree)
-
     def recover(self, layer: Prepared) -> Linear:
         raise NoLowPrecision(f"the model already runs in {self.name}")
 
@@ -50,45 +45,6 @@ class CpuArithmetic(Arithmetic[Operand, Prepared]):
 
     def widened(self) -> None:
         return None
-
-
-class StackAttention(Generic[Operand, Prepared]):
-    """Tree attention over a stack of keys and values, by depth, for each layer."""
-
-    def __init__(self, arithmetic: CpuArithmetic[Operand, Prepared], tree: Tree) -> None:
-        self._arithmetic, self._tree = arithmetic, tree
-        self._levels = int(tree.depth.max(initial=0)) + 1
-        self._table = functools.cache(functools.partial(Rotation.table, length=self._levels))
-        self._stacks: dict[int, KeyValueStack] = {}
-
-    def begin(self, pack: slice) -> None:
-        self._depth = self._tree.depth[pack]
-
-    def project(self, x: Operand, layer: Prepared) -> Tensor:
-        return self._arithmetic.product(x, layer)
-
-    def attend(
-        self, number: int, qkv: Tensor, attention: Attention, rows: Tensor | None
-    ) -> Operand:
-        if attention.rotation:
-            table, norms = self._table(attention.rotation), attention.norms
-            gains = (norms.query_gain, norms.key_gain, norms.eps) if norms else (None, None, 0.0)
-            norm_cpu.rotate(qkv, self._depth, table, attention.heads, attention.kv_heads, *gains)
-        if number not in self._stacks:
-            self._stacks[number] = KeyValueStack(attention.heads, attention.size, self._levels)
-        wanted = np.full(len(qkv), rows is None)
-        if rows is not None:
-            wanted[rows.numpy()] = True
-        mixed = self._stacks[number].attend(
-            attention.split(qkv),
-            self._depth,
-            wanted,
-            attention.scale,
-            attention.window,
-            attention.softcap,
-        )
-        mixed = mixed.flatten(1).contiguous()
-        return self._arithmetic.operand(mixed if rows is None else mixed.index_select(0, rows))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The decoder's operations on CUDA devices: cuBLAS for the products, and Triton for the rest."""
 
-import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,15 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pairscore.kernels import attention_triton, rows_triton
-from pairscore.kernels.reference import BLOCK, Blocks
+from pairscore.kernels import rows_triton
 from pairscore.kernels.rows_triton import Format
 from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.base import NoLowPrecision
-from pairscore.models.device import is_right_and_faster, upload
-from pairscore.models.weights import Attention, Linear, Norm, Rotation
-from pairscore.plan.packs import pack_blocks
-from pairscore.plan.tree import Tree
+from pairscore.models.device import is_right_and_faster
+from pairscore.models.weights import Linear, Norm
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,8 @@ def _add_norm(stream: Tensor, delta: Tensor | None, norm: Norm | None, form: For
 class GpuArithmetic(Arithmetic[Tensor, DeviceLinear]):
     """Weights, operands and the products' results, all in one dtype."""
 
+    kernels = "triton"
+
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device = dtype, device  # `dtype` is that of the products' results
         self.name, self.form = str(dtype).removeprefix("torch."), Format(dtype)
@@ -49,6 +47,9 @@ class GpuArithmetic(Arithmetic[Tensor, DeviceLinear]):
 
     def recover(self, layer: DeviceLinear) -> Linear:
         return Linear(layer.weight, layer.bias, layer.activation, layer.gated)
+
+    def operand(self, x: Tensor) -> Tensor:
+        return x if self.form == Format(x.dtype) else self.add_norm(x, None, None)
 
     def add_norm(self, stream: Tensor, delta: Tensor | None, norm: Norm | None) -> Tensor:
         return _add_norm(stream, delta, norm, self.form)
@@ -73,9 +74,6 @@ class GpuArithmetic(Arithmetic[Tensor, DeviceLinear]):
             return torch._addmm_activation(layer.bias, x, layer.weight.T, use_gelu=True)
         sums = self.product(x, layer)
         return rows_triton.activation(sums, layer.activation, layer.gated, self.form)
-
-    def attention(self, tree: Tree) -> "BlockAttention":
-        return BlockAttention(self, tree)
 
     def low_precision(self) -> "GpuArithmetic":
         if self.dtype != torch.float32:
@@ -158,49 +156,3 @@ class _JoinedArithmetic(GpuArithmetic):
 
     def product(self, x: Tensor, layer: DeviceLinear, out: Tensor | None = None) -> Tensor:
         return super().product(x, replace(layer, weight=_joined(layer)), out)
-
-
-class BlockAttention:
-    """Tree attention by blocks. Each layer's rows on the path above a pack are carried into it."""
-
-    def __init__(self, arithmetic: GpuArithmetic, tree: Tree) -> None:
-        self._arithmetic, self._tree = arithmetic, tree
-        levels = int(tree.depth.max(initial=0)) + 1
-        self._table = functools.cache(functools.partial(Rotation.table, length=levels))
-        self._paths: dict[int, Tensor] = {}
-
-    def begin(self, pack: slice) -> None:
-        device = self._arithmetic.device
-        arrays, keep = pack_blocks(self._tree, pack, BLOCK)
-        self._blocks = Blocks(*(upload(array, device) for array in arrays))
-        self._keep, self._depth = upload(keep, device), upload(self._tree.depth[pack], device)
-        self._carried = int(self._tree.depth[pack.start])
-
-    def project(self, x: Tensor, layer: DeviceLinear) -> Tensor:
-        """Rows for all the slots. Those of the carried path come first, and `attend` fills them."""
-        qkv = x.new_empty(self._carried + len(x), len(layer.weight), dtype=self._arithmetic.dtype)
-        self._arithmetic.product(x, layer, out=qkv[self._carried :])
-        return qkv
-
-    def attend(self, number: int, qkv: Tensor, attention: Attention, rows: Tensor | None) -> Tensor:
-        carried = self._carried
-        if attention.rotation:
-            table, norms = self._table(attention.rotation), attention.norms
-            gains = (norms.query_gain, norms.key_gain, norms.eps) if norms else (None, None, 0.0)
-            heads = (attention.heads, attention.kv_heads)
-            rows_triton.rotate(qkv[carried:], self._depth, table, *heads, *gains)
-        if carried:
-            qkv[:carried] = self._paths[number]
-        self._paths[number] = qkv.index_select(0, self._keep)
-        q, k, v = attention.split(qkv)
-        mixed = attention_triton.attend(
-            q[carried:],
-            k,
-            v,
-            self._blocks,
-            attention.scale,
-            attention.window,
-            attention.softcap,
-            self._arithmetic.form,
-        )
-        return mixed if rows is None else mixed.index_select(0, rows)

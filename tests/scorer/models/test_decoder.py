@@ -6,6 +6,7 @@ Without a GPU, the GPU's arithmetics run in Triton's interpreter. Imports no pol
 import copy
 import gc
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from pairscore.models.attention import AttentionBody
 from pairscore.models.base import ModelInfo, NoLowPrecision, Wanted
 from pairscore.models.decoder import Decoder
 from pairscore.models.device import Budget
+from pairscore.models.parts.pack import packs
 from pairscore.models.plain import PlainModel
 from pairscore.models.weights import Linear
 from pairscore.networks.transformer import Transformer, TransformerShape
@@ -117,7 +119,7 @@ def test_the_float16_twin_is_close_and_leaves_its_model_exact(family):
     module = tiny(family)
     exact = decoder_of(module, gpu_arithmetic("split"))
     twin = exact.low_precision()
-    assert twin.layers[0].qkv.weight.dtype == torch.float16
+    assert twin.layers[0].mixer.qkv.weight.dtype == torch.float16
     assert_matches(twin, module, 2e-2)
     assert_matches(exact, module)
     with pytest.raises(NoLowPrecision, match="already"):
@@ -144,7 +146,10 @@ def test_a_split_product(rows, has_bias):
 def test_weights_saved_in_16_bits_take_no_more_memory_when_split():
     module = tiny("llama").bfloat16().float()
     body = decoder_of(module, gpu_arithmetic("split"))
-    assert body.layers[0].out.weight.nbytes == module.model.layers[0].self_attn.o_proj.weight.nbytes
+    assert (
+        body.layers[0].mixer.out.weight.nbytes
+        == module.model.layers[0].self_attn.o_proj.weight.nbytes
+    )
     assert_matches(body, module)
 
 
@@ -295,9 +300,29 @@ def test_the_probe_straddles_two_packs(pack):
     assert nodes.min() < pack <= nodes.max()
 
 
-def test_operations_are_counted_as_the_hooks_count_them(monkeypatch):
-    module, lists = tiny("llama"), branching(0, 9, 30)
-    tree = build_tree(sequences_of(lists, [len(ids) - 1 for ids in lists]))
-    counted = load(module).body.operations(tree)
-    monkeypatch.setattr(causal, "arithmetics", lambda module: [])
-    assert counted == load(module).body.operations(tree)
+def test_operations_leave_out_what_the_last_layer_prunes():
+    tree = build_tree(sequences_of([[5, 6, 7, 8]], [3]))  # three nodes, and the last predicts
+    keys_and_values, rest = 2 * 16 * 32, 2 * 32 * 32 + 3 * 56 * 32
+    products, pairs = 6 * keys_and_values + 4 * rest, (1 + 2 + 3) + 3
+    counted = decoder_of(tiny("llama"), Float32Arithmetic()).operations(tree)
+    assert counted == 2 * products + 4 * 32 * pairs
+
+
+@pytest.mark.parametrize("family", ["gemma3_text"])
+def test_layers_are_read_as_stored_and_each_may_run_over_all_packs_before_the_next(family):
+    stored = tiny(family).bfloat16()
+    reader, ops = Reader(stored), Float32Arithmetic()
+    assert reader.layer(0).mixer.out.weight.dtype == torch.bfloat16
+    layers = [reader.layer(number) for number in range(len(reader))]
+    body = Decoder(replace(reader.ends(), dtype=torch.float32), layers, ops, Budget(5))
+    tree = build_tree(sequences_of(branching(0, 5, 12)))
+    all_packs = list(packs(tree, 5, ops.device, ops.kernels))
+    streams = [body.embed(ops, pack) for pack in all_packs]
+    for number in range(len(reader)):
+        layer, state = reader.layer(number).to(ops.device).converted(ops.prepare), {}
+        streams = [
+            layer.forward(ops, *stream, pack, state, number == len(reader) - 1)
+            for stream, pack in zip(streams, all_packs, strict=True)
+        ]
+    by_layer = torch.cat([body.finish(ops, *stream) for stream in streams])
+    assert torch.equal(by_layer, torch.cat([found for _, found in body.walk(tree)]))
