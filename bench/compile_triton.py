@@ -21,8 +21,8 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from pairscore.kernels import attention_triton, head_triton, rows_triton
-from pairscore.kernels.reference import Extras
 from pairscore.kernels.rows_triton import Format
+from pairscore.kernels.scores import Wanted
 from pairscore.models import device as devices
 from pairscore.models.attention import sample_blocks
 from pairscore.models.output_gpu import GpuOutput
@@ -64,13 +64,13 @@ _SHAPES = {
     "Gemma-2-2b": Shape(2304, 9216, 8, 4, 256, "gelu_tanh", rotated=256, window=4096, softcap=50.0),
 }
 _VOCABULARY = 50_257  # GPT-2's
-_SUBSETS = Extras(torch.ones(2, _VOCABULARY, dtype=torch.bool))
+_SUBSETS = Wanted(torch.ones(2, _VOCABULARY, dtype=torch.bool))
 _REQUESTS = {
-    "plain": Extras(),
-    "soft cap": Extras(),
+    "plain": Wanted(),
+    "soft cap": Wanted(),
     "subsets": _SUBSETS,
-    "predictors": Extras(entropy=True, rank=True),
-    "top 16": Extras(top_k=16),
+    "predictors": Wanted(entropy=True, rank=True),
+    "top 16": Wanted(top_k=16),
     "chunks": _SUBSETS,
 }
 

@@ -1,4 +1,4 @@
-"""The GPU's four speed targets, beside a tuned transformers loop. Needs no network or peers.
+"""Time models and whole jobs on a GPU, beside a tuned transformers loop.
 
 Weights are random, and the jobs' tokenizer is a stand-in for GPT-2's. `--tiny` tries the benchmark
 itself on any device, with small models and few pairs.
@@ -28,14 +28,14 @@ from pairscore.loaders.borrow import borrow
 from pairscore.loaders.causal import causal_model
 from pairscore.models.base import ModelInfo, Wanted
 from pairscore.models.decoder import Decoder
-from pairscore.models.device import choose_device, elapsed, upload
+from pairscore.models.device import choose_device, upload
+from pairscore.models.kernel_choice import elapsed
 from pairscore.models.tree import TreeModel
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.timing import figures, machine
 from pairscore.tokens.base import Tokenizer
 
 OUT = Path("out/bench/gpu.json")
-H200_GFLOPS = 763_000  # measured, in float16. On other cards the targets scale with that peak
 _LOOP_PAIRS, _LOOP_BATCHES = 2_000, (64, 256)
 _CONFIGS: dict[str, dict[str, Any]] = {
     "GPT-2": {"model_type": "gpt2"},
@@ -58,16 +58,15 @@ class Case:
     shape: str
     dtype: str
     pairs: int
-    target: float | None = None  # pairs a second on an H200
 
 
 _MODEL_STAGES = (
-    Case("GPT-2", "bfloat16", 24_000, 22_000),
-    Case("GPT-2", "float16", 24_000, 22_000),
+    Case("GPT-2", "bfloat16", 24_000),
+    Case("GPT-2", "float16", 24_000),
     Case("GPT-2", "float32", 8_000),
-    Case("Llama-3.2-1B", "bfloat16", 4_000, 2_600),
+    Case("Llama-3.2-1B", "bfloat16", 4_000),
 )
-_JOBS = (Case("GPT-2", "float16", 10**6, 10**6 / 75), Case("GPT-2", "float32", 10**6, 10**6 / 170))
+_JOBS = (Case("GPT-2", "float16", 10**6), Case("GPT-2", "float32", 10**6))
 
 
 def random_model(shape: str, device: torch.device, tiny: bool) -> Any:
@@ -190,32 +189,27 @@ def time_job(folder: Path, name: str, dtype: str) -> dict[str, Any]:
     }
 
 
-def _report(title: str, case: Case, found: dict[str, Any], speed: float | None) -> dict[str, Any]:
-    """Print one result. `speed` is this device's peak over an H200's, where targets apply."""
-    target = case.target * speed if case.target and speed else None
-    verdict = ""
-    if target:
-        verdict = f"; target {target:,.0f}, {'met' if found['pairs_per_s'] >= target else 'MISSED'}"
-    print(f"\n{title}, {case.shape}, {case.dtype}: {found['pairs_per_s']:,.0f} pairs/s{verdict}")
-    return {"shape": case.shape, "dtype": case.dtype, **found, "target_pairs_per_s": target}
+def _report(title: str, case: Case, found: dict[str, Any]) -> dict[str, Any]:
+    print(f"\n{title}, {case.shape}, {case.dtype}: {found['pairs_per_s']:,.0f} pairs/s")
+    return {"shape": case.shape, "dtype": case.dtype, **found}
 
 
 def _seconds_by_name(seconds: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
 
 
-def time_model_stages(device: torch.device, tiny: bool, speed: float | None) -> list[Any]:
+def time_model_stages(device: torch.device, tiny: bool) -> list[Any]:
     results = []
     for case in _MODEL_STAGES:
         exact = random_model(case.shape, device, tiny)
         found = time_model_stage(exact, getattr(torch, case.dtype), 6 if tiny else case.pairs)
-        results.append(_report("Model stage", case, found, speed))
+        results.append(_report("Model stage", case, found))
         print(f"  on the {found['path']}, within {found['largest_difference']:.1e} nats of float32")
         print(f"  a tuned transformers loop: {found['loop_pairs_per_s']:,.0f} pairs/s")
     return results
 
 
-def time_jobs(tiny: bool, speed: float | None) -> list[Any]:
+def time_jobs(tiny: bool) -> list[Any]:
     results, pairs = [], 100 if tiny else _JOBS[0].pairs
     with tempfile.TemporaryDirectory() as scratch:
         save_job(Path(scratch), random_model("GPT-2", torch.device("cpu"), tiny), pairs)
@@ -223,7 +217,7 @@ def time_jobs(tiny: bool, speed: float | None) -> list[Any]:
             first = time_job(Path(scratch), "warm-up", case.dtype)["seconds"]
             found = time_job(Path(scratch), "timed", case.dtype)
             found |= {"pairs": pairs, "pairs_per_s": pairs / found["seconds"], "warm_up_s": first}
-            results.append(_report("Whole job", case, found, speed))
+            results.append(_report("Whole job", case, found))
             phases, waited = _seconds_by_name(found["phases"]), _seconds_by_name(found["waited"])
             print(f"  {pairs:,} pairs in {found['seconds']:.0f} s: {phases}")
             print(f"  the loaded device sat idle {found['idle_share']:.0%} of the time: {waited}")
@@ -241,15 +235,14 @@ def main(parts: tuple[str, ...], tiny: bool) -> None:
         return
     transformers.logging.disable_progress_bar()
     peak = None if tiny else machine.peak_gflops(device, torch.float16)
-    speed = peak and peak / H200_GFLOPS
     report = {**machine.describe(device), "peak_gflops": peak}
     if "models" in parts:
-        report["model_stages"] = time_model_stages(device, tiny, speed)
+        report["model_stages"] = time_model_stages(device, tiny)
     if "jobs" in parts and not importlib.util.find_spec("polars"):
         print("\nWhole jobs need pairscore's other dependencies, such as polars: not measured.")
     elif "jobs" in parts:
         torch.cuda.empty_cache()  # the jobs size their packs by the memory that is free
-        report["jobs"] = time_jobs(tiny, speed)
+        report["jobs"] = time_jobs(tiny)
     if tiny:
         return
     figures.save(report, OUT)  # before the kernels, whose timings have no fallback

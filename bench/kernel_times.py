@@ -12,10 +12,11 @@ from torch.nn import functional
 from pairscore.kernels import reference
 from pairscore.kernels.attention_cpu import KeyValueStack
 from pairscore.kernels.linear import linear, pack
+from pairscore.kernels.scores import ONLY_LOGPROBS, Scores
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.models.attention import sample_blocks
-from pairscore.models.device import elapsed
 from pairscore.models.head import LinearHead
+from pairscore.models.kernel_choice import elapsed
 from pairscore.models.output_gpu import GpuOutput
 from pairscore.timing.race import interleave
 
@@ -32,15 +33,17 @@ def _linear(x: Tensor) -> Forms:
 
 def _head(x: Tensor) -> Forms:
     weight, rows = (torch.randn(50257, 768) / 28).to(x), torch.arange(len(x), device=x.device)
-    head, case = LinearHead(weight), (x, rows, rows * 3, reference.NO_EXTRAS)
-    ours: dict[str, Callable[..., reference.HeadScores]]
+    head, case = LinearHead(weight), (x, rows, rows * 3, ONLY_LOGPROBS)
+    ours: dict[str, Callable[..., Scores[Tensor]]]
     if isinstance(head.output, GpuOutput):
         ours = {"triton rows": head.output.chunked, "triton fused": head.output.fused}
     else:
         ours = {"numba": head} | ({"numba, int16": head.low_precision()} if INSTRUCTIONS else {})
-    forms: Forms = {"torch": lambda: reference.log_softmax_gather(x @ weight.T, rows, rows * 3)[0]}
+    forms: Forms = {
+        "torch": lambda: reference.log_softmax_gather(x @ weight.T, rows, rows * 3).logprob
+    }
     return forms | {
-        name: functools.partial(lambda run: run(*case)[0], run) for name, run in ours.items()
+        name: functools.partial(lambda run: run(*case).logprob, run) for name, run in ours.items()
     }
 
 

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from pairscore.kernels.reference import HeadScores
+from pairscore.kernels.scores import Scores
 
 FUSED = {"enable_fp_fusion": True}  # Triton 3.10 changes the default
 LAUNCH = {"COLUMNS": 2048, "num_warps": 8, **FUSED}
@@ -69,7 +69,7 @@ def log_softmax_gather(
     subsets: torch.Tensor | None = None,
     scale: float = 1.0,
     softcap: float | None = None,
-) -> HeadScores:
+) -> Scores[torch.Tensor]:
     """As `reference.log_softmax_gather`. Edges of rows outside `logits` are left as zeros.
 
     Each row of `logits` must be contiguous, but there may be gaps between rows.
@@ -84,4 +84,4 @@ def log_softmax_gather(
             logits, bounds, targets, members, logprob, mass, vocabulary, logits.stride(0),
             float(scale), float(softcap or 0), SUBSETS=subsets is not None, **LAUNCH,
         )  # fmt: skip
-    return HeadScores(logprob, None if subsets is None else mass)
+    return Scores(logprob, None if subsets is None else mass)

@@ -13,14 +13,14 @@ from numba import njit, prange, types
 from numba.extending import overload
 
 from pairscore.kernels.jit import kernel, parallel_kernel
-from pairscore.kernels.linear import DEPTH, GROUP, Packed, flat, threads
+from pairscore.kernels.linear import DEPTH, GROUP, Packed, flat
 from pairscore.kernels.linear import strip as float32_strip
 from pairscore.kernels.linear_int16 import DEPTH as INT16_DEPTH
 from pairscore.kernels.linear_int16 import GROUP as INT16_GROUP
 from pairscore.kernels.linear_int16 import Int16Layer
 from pairscore.kernels.linear_int16 import strip as int16_strip
 from pairscore.kernels.quantize import quantize
-from pairscore.kernels.reference import NO_EXTRAS, Extras, HeadScores
+from pairscore.kernels.scores import ONLY_LOGPROBS, Scores, Wanted
 from pairscore.kernels.simd import (
     ROWS,
     WIDTH,
@@ -33,8 +33,8 @@ from pairscore.kernels.simd import (
     soft_cap,
     splat,
     store,
-    take_next,
 )
+from pairscore.kernels.tasks import new_counters, next_task, threads
 
 # A row's running sums. With term = exp(logit - peak), they are the peak, the sum of the terms, that
 # sum over each of two subsets, and the sum of term * (logit - peak), which gives the entropy.
@@ -197,16 +197,20 @@ def _sweep(results: _Results, x: Any, layer: Any, task: _Task, split: int) -> No
                         _keep_largest(best, best_ids, row, logits, (start, end, column))
 
 
+@kernel
+def _sweep_some(results: _Results, x: Any, layer: Any, task: _Task, taken: Any, me: int) -> None:
+    """Sweep splits until none is left. Whoever sweeps them, they are merged in a fixed order."""
+    while True:
+        split = next_task(taken, me, len(results.sums))
+        if split < 0:
+            break
+        _sweep(results, x, layer, task, split)
+
+
 @parallel_kernel
 def _sweep_all(results: _Results, x: Any, layer: Any, task: _Task, taken: Any) -> None:
-    splits = len(results.sums)
-    for _ in prange(splits):
-        # Splits go to whichever thread is free, but are merged in a fixed order.
-        while True:
-            split = take_next(taken, 0)
-            if split >= splits:
-                break
-            _sweep(results, x, layer, task, split)
+    for worker in prange(len(taken)):
+        _sweep_some(results, x, layer, task, taken, np.int64(worker))
 
 
 @kernel
@@ -225,7 +229,9 @@ def _pick_all(picked: Any, x: Any, layer: Any, task: _Task, rows: Any) -> None:
         picked[edge] = _pick_one(x, layer, task, rows[edge], task.targets[edge])
 
 
-def _merged(results: _Results, rows: torch.Tensor, extras: Extras) -> HeadScores:
+def _merged(
+    results: _Results, rows: torch.Tensor, wanted: Wanted[torch.Tensor]
+) -> Scores[torch.Tensor]:
     sums = torch.from_numpy(results.sums)
     peak = sums[..., _PEAK].amax(0)
     drop = (sums[..., _PEAK] - peak).clamp(min=-1000)  # an empty split's peak is -infinity
@@ -234,19 +240,19 @@ def _merged(results: _Results, rows: torch.Tensor, extras: Extras) -> HeadScores
     log_total = peak + total.log()
     logprob = (torch.from_numpy(results.picked) - log_total[rows]).float()
     mass = entropy = rank = top_ids = top_logprobs = None
-    if extras.subsets is not None:
+    if wanted.subsets is not None:
         mass = (subsets / total[:, None]).log().float()
-    if extras.entropy:
+    if wanted.entropy:
         moment = moment + (sums[..., _TOTAL] * drop * drop.exp()).sum(0)
         entropy = (total.log() - moment / total).float()
-    if extras.rank:
+    if wanted.rank:
         rank = 1 + torch.from_numpy(results.larger).sum(0)
-    if extras.top_k:
+    if wanted.top_k:
         logits = torch.from_numpy(results.top_logits).transpose(0, 1).flatten(1)
         ids = torch.from_numpy(results.top_ids).transpose(0, 1).flatten(1)
-        top_logits, places = logits.topk(extras.top_k)
+        top_logits, places = logits.topk(wanted.top_k)
         top_ids, top_logprobs = ids.gather(1, places), (top_logits - log_total[:, None]).float()
-    return HeadScores(logprob, mass, entropy, rank, top_ids, top_logprobs)
+    return Scores(logprob, mass, entropy, rank, top_ids, top_logprobs)
 
 
 def fused_head(
@@ -254,10 +260,10 @@ def fused_head(
     layer: Packed | Int16Layer,
     rows: torch.Tensor,
     targets: torch.Tensor,
-    extras: Extras = NO_EXTRAS,
+    wanted: Wanted[torch.Tensor] = ONLY_LOGPROBS,
     scale: float = 1.0,
     softcap: float | None = None,
-) -> HeadScores:
+) -> Scores[torch.Tensor]:
     """`reference.log_softmax_gather` of `hidden @ weight.T + bias`, without those logits."""
     if hidden.shape[1] != layer.inputs:
         raise ValueError(f"expected [rows, {layer.inputs}], got {tuple(hidden.shape)}")
@@ -268,28 +274,28 @@ def fused_head(
     else:
         arrays = _Float32Layer(layer.weight, layer.bias, layer.inputs, layer.outputs)
         operands, group, depth = (flat(hidden), arrays), GROUP, DEPTH
-    members = torch.zeros(2, 0 if extras.subsets is None else len(layer.bias), dtype=torch.float32)
-    if extras.subsets is not None:
-        members[:, : extras.subsets.shape[1]] = extras.subsets
+    members = torch.zeros(2, 0 if wanted.subsets is None else len(layer.bias), dtype=torch.float32)
+    if wanted.subsets is not None:
+        members[:, : wanted.subsets.shape[1]] = wanted.subsets
     task = _Task(
         bounds=np.searchsorted(rows.numpy(), np.arange(n + 1)),
         targets=flat(targets),
         members=flat(members),
         scale=float(scale),
         cap=float(softcap or 0),
-        entropy=bool(extras.entropy),
+        entropy=bool(wanted.entropy),
         group=group,
         depth=depth,
     )
     results = _Results(
         picked=np.full(len(targets), np.nan, np.float32),
         sums=np.zeros((splits, n, 5)),
-        larger=np.zeros((splits, len(targets) if extras.rank else 0), np.int32),
-        top_logits=np.full((splits, n, extras.top_k), -np.inf, np.float32),
-        top_ids=np.full((splits, n, extras.top_k), -1, np.int32),
+        larger=np.zeros((splits, len(targets) if wanted.rank else 0), np.int32),
+        top_logits=np.full((splits, n, wanted.top_k), -np.inf, np.float32),
+        top_ids=np.full((splits, n, wanted.top_k), -1, np.int32),
     )
     results.sums[..., _PEAK] = -np.inf
-    if extras.rank:  # the sweep compares with the targets' logits, so they come first
+    if wanted.rank:  # the sweep compares with the targets' logits, so they come first
         _pick_all(results.picked, *operands, task, flat(rows))
-    _sweep_all(results, *operands, task, np.zeros(1, np.int64))
-    return _merged(results, rows, extras)
+    _sweep_all(results, *operands, task, new_counters())
+    return _merged(results, rows, wanted)

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from pairscore.kernels.gather_triton import FUSED, capped, member_bits
-from pairscore.kernels.reference import NO_EXTRAS, Extras, HeadScores
+from pairscore.kernels.scores import ONLY_LOGPROBS, Scores, Wanted
 
 SPLIT = 2048  # words of the vocabulary per program
 EDGE_LAUNCH = {"EDGES": 8, "TERMS": 256, "num_warps": 8, **FUSED}
@@ -194,26 +194,29 @@ def edges_kernel(
 
 
 def fused_head(
-    operands: Operands, rows: torch.Tensor, targets: torch.Tensor, extras: Extras = NO_EXTRAS
-) -> HeadScores:
+    operands: Operands,
+    rows: torch.Tensor,
+    targets: torch.Tensor,
+    wanted: Wanted[torch.Tensor] = ONLY_LOGPROBS,
+) -> Scores[torch.Tensor]:
     """As `reference.log_softmax_gather`, of the operands' logits."""
     hidden, weight, factors, bias, softcap = operands
     n, (vocabulary, size), device = len(hidden), weight.shape, hidden.device
     splits, cap = triton.cdiv(vocabulary, SPLIT), float(softcap or 0)
-    top = triton.next_power_of_2(extras.top_k) if extras.top_k else 0
+    top = triton.next_power_of_2(wanted.top_k) if wanted.top_k else 0
     picked, sums = factors.new_empty(len(targets)), factors.new_empty(splits, n)
     members = masses = means = bounds = larger = top_logits = top_ids = None
-    if extras.subsets is not None:
-        members, masses = member_bits(extras.subsets, vocabulary), factors.new_empty(splits, n, 2)
-    if extras.entropy:
+    if wanted.subsets is not None:
+        members, masses = member_bits(wanted.subsets, vocabulary), factors.new_empty(splits, n, 2)
+    if wanted.entropy:
         means = factors.new_empty(splits, n)
-    if extras.rank:
+    if wanted.rank:
         bounds = torch.searchsorted(rows, torch.arange(n + 1, device=device), out_int32=True)
         larger = bounds.new_zeros(len(targets))
     if top:
         top_logits = factors.new_empty(splits, n, top)
         top_ids = factors.new_empty(splits, n, top, dtype=torch.int32)
-    plain = not (extras.entropy or extras.rank or top or cap) and members is None and bias is None
+    plain = not (wanted.entropy or wanted.rank or top or cap) and members is None and bias is None
     hopper = hidden.is_cuda and torch.cuda.get_device_capability(device)[0] == 9
     settings = launch(plain, hopper)
     if n < settings["ROWS"]:
@@ -238,8 +241,8 @@ def fused_head(
         shares = sums.softmax(0)
         entropy = (torch.special.entr(shares) - shares * means).sum(0)
     if top_logits is not None and top_ids is not None:
-        best, places = top_logits.transpose(0, 1).flatten(1).topk(extras.top_k)
+        best, places = top_logits.transpose(0, 1).flatten(1).topk(wanted.top_k)
         top_ids = top_ids.transpose(0, 1).flatten(1).gather(1, places)
         top_logprobs = (best - log_total[:, None]).clamp(max=0)
     rank = None if larger is None else 1 + larger
-    return HeadScores(logprob, mass, entropy, rank, top_ids, top_logprobs)
+    return Scores(logprob, mass, entropy, rank, top_ids, top_logprobs)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import njit, prange
@@ -21,9 +20,9 @@ from pairscore.kernels.simd import (
     prefetch,
     splat,
     store,
-    take_next,
     tile,
 )
+from pairscore.kernels.tasks import new_counters, next_task, threads  # noqa: F401 MOVED
 
 ACTIVATIONS = (None, "gelu", "gelu_tanh", "silu", "relu")
 _GELU, _GELU_TANH, _RELU = (ACTIVATIONS.index(name) for name in ("gelu", "gelu_tanh", "relu"))
@@ -32,7 +31,6 @@ DEPTH = 768
 GROUP = 64 // WIDTH
 _TURNS = 32  # tiles of rows in one task
 _BAND = _TURNS * ROWS
-_APART = 16  # keeps the workers' counters in separate cache lines
 
 
 @dataclass(frozen=True)
@@ -48,16 +46,6 @@ class Packed:
 
 def flat(tensor: torch.Tensor) -> np.ndarray:
     return tensor.contiguous().view(-1).numpy()
-
-
-def threads() -> int:
-    """Make numba use as many threads as torch does, and return that number."""
-    wanted = torch.get_num_threads()
-    count = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(count)
-    if torch.get_num_threads() != wanted:  # numba resets their shared OpenMP pool when it starts
-        torch.set_num_threads(wanted)
-    return count
 
 
 def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, centre: bool = False) -> Packed:
@@ -193,28 +181,21 @@ def _gated_task(
 
 @kernel
 def _work(out: Any, x: Any, layer: Any, activation: int, sums: Any, taken: Any, me: int) -> None:
-    """Do this worker's run of tasks, then help the others. A task is a band of rows by a group.
-
-    Neighbouring tasks share their weights. Who does a task does not change its result.
-    """
+    """Do tasks until none is left. A task is a band of rows by a group of panels."""
     _, bias, inputs = layer
-    n, n_panels, workers = len(x) // inputs, len(bias) // WIDTH, len(taken) // _APART
+    n, n_panels = len(x) // inputs, len(bias) // WIDTH
     bands = (n + _BAND - 1) // _BAND
-    tasks = (n_panels + GROUP - 1) // GROUP * bands
-    for other in range(workers):
-        owner = (me + other) % workers
-        begin, end = tasks * owner // workers, tasks * (owner + 1) // workers
-        while True:
-            task = begin + take_next(taken, owner * _APART)
-            if task >= end:
-                break
-            first, top = task // bands * GROUP, task % bands * _BAND
-            panels = (first, min(first + GROUP, n_panels), (task + 1) // bands * GROUP)
-            band = (top, min(top + _BAND, n))
-            if len(sums):
-                _gated_task(out, x, layer, activation, panels, band, sums)
-            else:
-                _plain_task(out, x, layer, activation, panels, band)
+    while True:
+        task = next_task(taken, me, (n_panels + GROUP - 1) // GROUP * bands)
+        if task < 0:
+            break
+        first, top = task // bands * GROUP, task % bands * _BAND
+        panels = (first, min(first + GROUP, n_panels), (task + 1) // bands * GROUP)
+        band = (top, min(top + _BAND, n))
+        if len(sums):
+            _gated_task(out, x, layer, activation, panels, band, sums)
+        else:
+            _plain_task(out, x, layer, activation, panels, band)
 
 
 @parallel_kernel
@@ -232,9 +213,9 @@ def linear(x: torch.Tensor, layer: Packed, activation: str | None = None) -> tor
         raise ValueError(f"expected float32 [..., {layer.inputs}], got {x.dtype} {tuple(x.shape)}")
     if layer.gated and activation is None:
         raise ValueError("a gated layer needs an activation")
-    workers = threads()
+    taken = new_counters()
     out = x.new_empty(*x.shape[:-1], len(layer.bias) // (2 if layer.gated else 1))
-    sums = x.new_empty(workers, _BAND * GROUP * WIDTH if layer.gated else 0).numpy()
-    code, taken = ACTIVATIONS.index(activation), np.zeros(workers * _APART, np.int64)
+    sums = x.new_empty(len(taken), _BAND * GROUP * WIDTH if layer.gated else 0).numpy()
+    code = ACTIVATIONS.index(activation)
     _linear(flat(out), flat(x.detach()), layer.weight, layer.bias, code, sums, taken)
     return out[..., : layer.outputs].contiguous()

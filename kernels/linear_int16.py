@@ -8,32 +8,32 @@ from numba import njit, prange
 from torch.nn import functional
 
 from pairscore.kernels.jit import kernel, parallel_kernel
-from pairscore.kernels.linear import ACTIVATIONS, activate, flat, threads
+from pairscore.kernels.linear import ACTIVATIONS, activate, flat
 from pairscore.kernels.quantize import (
     Int16Rows,
-    blocks,
     empty_rows,
     padded,
     quantize,
-    quantize_block,
+    quantize_span,
+    spans,
 )
-from pairscore.kernels.simd import ROWS, WIDTH, load, prefetch, store, take_next
-from pairscore.kernels.simd_int16 import BLOCK, tile
+from pairscore.kernels.simd import ROWS, WIDTH, load, prefetch, store
+from pairscore.kernels.simd_int16 import SPAN, tile
+from pairscore.kernels.tasks import new_counters, next_task, threads
 
 # DEPTH terms of a group of panels take 192 KB, and stay in L2 while the rows pass. A group's
-# outputs are one block of the next layer's input.
-DEPTH = 6 * BLOCK
-GROUP = BLOCK // WIDTH
+# outputs are one span of the next layer's input.
+DEPTH = 6 * SPAN
+GROUP = SPAN // WIDTH
 _TURNS = 32  # tiles of rows in one task
 _BAND = _TURNS * ROWS
-_APART = 16  # keeps the workers' counters in separate cache lines
 
 
 class Int16Layer(NamedTuple):
     """A weight matrix in panels of WIDTH outputs, so that the tile reads it in order."""
 
     weight: np.ndarray  # int32, flat [panels, padded(inputs) / 2, WIDTH]
-    steps: np.ndarray  # float32, flat [panels, blocks(inputs), WIDTH]
+    scales: np.ndarray  # float32, flat [panels, spans(inputs), WIDTH]
     bias: np.ndarray  # float32 [panels * WIDTH]
     inputs: int
     outputs: int
@@ -42,7 +42,7 @@ class Int16Layer(NamedTuple):
 
 def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, gated: bool = False) -> Int16Layer:
     """Pack a weight [outputs, inputs], or if `gated`, [gates, then as many values]."""
-    parts, multiple = (2, BLOCK) if gated else (1, WIDTH)
+    parts, multiple = (2, SPAN) if gated else (1, WIDTH)
     outputs, inputs = len(weight) // parts, weight.shape[1]
     rows = quantize(weight.detach().float().contiguous())
 
@@ -54,9 +54,9 @@ def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, gated: bool = F
         return flat(panels.permute(1, 0, 2, 4, 3))
 
     bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
-    arrays = (torch.from_numpy(rows.pairs), torch.from_numpy(rows.steps), bias)
-    pairs, steps, biases = (in_panels(array) for array in arrays)
-    return Int16Layer(pairs, steps, biases, inputs, outputs, gated)
+    arrays = (torch.from_numpy(rows.pairs), torch.from_numpy(rows.scales), bias)
+    pairs, scales, biases = (in_panels(array) for array in arrays)
+    return Int16Layer(pairs, scales, biases, inputs, outputs, gated)
 
 
 @njit(forceinline=True)
@@ -69,97 +69,85 @@ def strip(
     """
     out_array, corner, out_stride = out
     first_panel, end_panel, next_group = panels  # the next group follows the last block of terms
-    length, n_blocks = padded(layer.inputs) // 2, blocks(layer.inputs)
-    first_pair, first_block = k // 2, k // BLOCK
+    length, n_spans = padded(layer.inputs) // 2, spans(layer.inputs)
+    first_pair, first_span = k // 2, k // SPAN
     pairs = min(DEPTH // 2, length - first_pair)
     x_pairs = (x.pairs, top * length + first_pair, length)
-    x_steps = (x.steps, top * n_blocks + first_block, n_blocks)
-    for step in range(end_panel - first_panel):
-        panel = first_panel + step
+    x_scales = (x.scales, top * n_spans + first_span, n_spans)
+    for nth in range(end_panel - first_panel):
+        panel = first_panel + nth
         here = panel * length + first_pair
-        ahead = here + pairs if first_pair + pairs < length else (next_group + step) * length
+        ahead = here + pairs if first_pair + pairs < length else (next_group + nth) * length
         if ahead != here:
             share = DEPTH // 2 // _TURNS
             for pair in range(turn * share, min(DEPTH // 2, length, (turn + 1) * share)):
                 for lane in range(0, WIDTH, 16):
                     prefetch(layer.weight, (ahead + pair) * WIDTH + lane)
-        target = (out_array, corner + step * WIDTH, out_stride)
+        target = (out_array, corner + nth * WIDTH, out_stride)
         for row in range(ROWS):
             for lane in range(0, WIDTH, 16):
-                prefetch(out_array, corner + step * WIDTH + row * out_stride + lane)
+                prefetch(out_array, corner + nth * WIDTH + row * out_stride + lane)
         start = (layer.bias, panel * WIDTH, 0) if k == 0 else target
         weight = (layer.weight, here * WIDTH)
-        weight_steps = (layer.steps, (panel * n_blocks + first_block) * WIDTH)
-        tile(target, start, x_pairs, x_steps, weight, weight_steps, rows, pairs)
-
-
-@njit(forceinline=True)
-def _next_task(taken: Any, me: int, tasks: int) -> int:
-    """The next of this worker's own run of tasks, then of the others'; -1 when none is left."""
-    workers = len(taken) // _APART
-    for other in range(workers):
-        owner = (me + other) % workers
-        task = tasks * owner // workers + take_next(taken, owner * _APART)
-        if task < tasks * (owner + 1) // workers:
-            return task
-    return -1
+        weight_scales = (layer.scales, (panel * n_spans + first_span) * WIDTH)
+        tile(target, start, x_pairs, x_scales, weight, weight_scales, rows, pairs)
 
 
 @njit(forceinline=True)
 def _activate_band(
-    out: Int16Rows, sums: Any, block: int, band: Any, activation: int, gated: bool
+    out: Int16Rows, sums: Any, span: int, band: Any, activation: int, gated: bool
 ) -> None:
-    """From `sums` [gates or outputs, then values][_BAND, BLOCK] to one block of `out`."""
+    """From `sums` [gates or outputs, then values][_BAND, SPAN] to one span of `out`."""
     top, bottom = band
-    columns = min(BLOCK, padded(out.width) - block * BLOCK)
+    columns = min(SPAN, padded(out.width) - span * SPAN)
     for row in range(top, bottom):
-        line = (row - top) * BLOCK
+        line = (row - top) * SPAN
         for at in range(line, line + columns, WIDTH):
             value = activate(load(sums, at), activation)
-            store(sums, at, value * load(sums, at + _BAND * BLOCK) if gated else value)
+            store(sums, at, value * load(sums, at + _BAND * SPAN) if gated else value)
     for row in range(top, bottom):
-        quantize_block(out, row, block, sums, (row - top) * BLOCK)
+        quantize_span(out, row, span, sums, (row - top) * SPAN)
 
 
 @kernel
 def _work(
     sums: Any, out: Int16Rows, x: Int16Rows, layer: Int16Layer, activation: int, taken: Any, me: int
 ) -> None:
-    """Do tasks until none is left. A task is a band of rows by a block of outputs.
+    """Do tasks until none is left. A task is a band of rows by a span of outputs.
 
     With no activation, `sums` is the whole result. With one, it is this worker's own space for one
-    task, and the result goes to `out`. Who does a task does not change its result.
+    task, and the result goes to `out`.
     """
     bands, parts = (x.rows + _BAND - 1) // _BAND, 2 if layer.gated else 1
     width = padded(layer.outputs)
-    tasks = blocks(layer.outputs) * bands
+    tasks = spans(layer.outputs) * bands
     while True:
-        task = _next_task(taken, me, tasks)
+        task = next_task(taken, me, tasks)
         if task < 0:
             break
-        block, top = task // bands, task % bands * _BAND
-        bottom, n_panels = min(top + _BAND, x.rows), min(BLOCK, width - block * BLOCK) // WIDTH
+        span, top = task // bands, task % bands * _BAND
+        bottom, n_panels = min(top + _BAND, x.rows), min(SPAN, width - span * SPAN) // WIDTH
         for part in range(parts):
-            first = (block * parts + part) * GROUP
+            first = (span * parts + part) * GROUP
             next_group = first + GROUP if part + 1 < parts else (task + 1) // bands * parts * GROUP
             panels = (first, first + n_panels, next_group)
-            corner, stride = top * width + block * BLOCK, width
+            corner, stride = top * width + span * SPAN, width
             if activation:
-                corner, stride = part * _BAND * BLOCK, BLOCK
+                corner, stride = part * _BAND * SPAN, SPAN
             for k in range(0, layer.inputs, DEPTH):
                 for row in range(top, bottom, ROWS):
                     target = (sums, corner + (row - top) * stride, stride)
                     rows, turn = min(ROWS, bottom - row), (row - top) // ROWS
                     strip(target, x, layer, panels, k, row, rows, turn)
         if activation:
-            _activate_band(out, sums, block, (top, bottom), activation, layer.gated)
+            _activate_band(out, sums, span, (top, bottom), activation, layer.gated)
 
 
 @parallel_kernel
 def _linear(
     sums: Any, out: Int16Rows, x: Int16Rows, layer: Int16Layer, activation: int, taken: Any
 ) -> None:
-    for worker in prange(len(taken) // _APART):
+    for worker in prange(len(taken)):
         me = np.int64(worker)
         _work(sums[me if activation else 0], out, x, layer, activation, taken, me)
 
@@ -167,7 +155,7 @@ def _linear(
 def _run(sums: torch.Tensor, out: Int16Rows, x: Int16Rows, layer: Int16Layer, code: int) -> None:
     if x.width != layer.inputs:
         raise ValueError(f"expected rows of {layer.inputs}, got rows of {x.width}")
-    _linear(sums.numpy(), out, x, layer, code, np.zeros(threads() * _APART, np.int64))
+    _linear(sums.numpy(), out, x, layer, code, new_counters())
 
 
 def product(x: Int16Rows, layer: Int16Layer) -> torch.Tensor:
@@ -182,6 +170,6 @@ def product(x: Int16Rows, layer: Int16Layer) -> torch.Tensor:
 def activated(x: Int16Rows, layer: Int16Layer, activation: str) -> Int16Rows:
     """`activation(x @ weight.T + bias)`, or its gated form, ready for the next product."""
     out = empty_rows(x.rows, layer.outputs)
-    sums = torch.empty(threads(), 2 * _BAND * BLOCK, dtype=torch.float32)
+    sums = torch.empty(threads(), 2 * _BAND * SPAN, dtype=torch.float32)
     _run(sums, out, x, layer, ACTIVATIONS.index(activation))
     return out

@@ -7,7 +7,8 @@ import torch
 from numba import njit, prange
 
 from pairscore.kernels.jit import parallel_kernel
-from pairscore.kernels.linear import flat, threads
+from pairscore.kernels.linear import flat
+from pairscore.kernels.tasks import threads
 
 ABSENT = np.empty(0, np.float32)  # stands for a gain, shift or delta that is not there
 _ANY_ORDER = {"reassoc", "contract"}  # lets sums use vectors, and still honours NaN and infinity

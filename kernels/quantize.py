@@ -1,8 +1,8 @@
-"""Rows of float32 to int16, with one step for each BLOCK of terms: a value is `int16 * step`.
+"""Quantizes rows of float32 to int16, with one scale for each SPAN of terms.
 
-A block's step is so large that its Euclidean norm is at most _NORM steps. Rounding adds at most
-sqrt(BLOCK) / 2 to that. By Cauchy-Schwarz no sum of products of two such blocks, nor any part of
-that sum, can then reach 2**31, which is 46,341 squared.
+A value is `int16 * scale`. The scale is so large that the integers of a span have a Euclidean norm
+of at most _NORM. Rounding adds at most sqrt(SPAN) / 2 to that. By Cauchy-Schwarz no sum of products
+of two such spans, nor any part of that sum, can then reach 2**31, which is 46,341 squared.
 """
 
 from typing import Any, NamedTuple
@@ -13,19 +13,20 @@ from numba import njit, prange
 from numba.extending import register_jitable
 
 from pairscore.kernels.jit import kernel, parallel_kernel
-from pairscore.kernels.linear import flat, threads
+from pairscore.kernels.linear import flat
 from pairscore.kernels.norm_cpu import flat_or_absent, norm_row
 from pairscore.kernels.simd import WIDTH, fma, lane_max, lane_sum, load, maximum, splat
-from pairscore.kernels.simd_int16 import BLOCK, store_rounded
+from pairscore.kernels.simd_int16 import SPAN, store_rounded
+from pairscore.kernels.tasks import threads
 
-_NORM, _PEAK = 46_000, 32_767  # in steps
+_NORM, _PEAK = 46_000, 32_767  # in units of the scale
 # Squares of values below this underflow, and would hide from the norm; such values become 0.
-_SMALLEST_STEP = np.float32(2.0**-60)
+_SMALLEST_SCALE = np.float32(2.0**-60)
 
 
 class Int16Rows(NamedTuple):
     pairs: np.ndarray  # int32, flat [rows, padded(width) / 2]: two int16 each, padded with zeros
-    steps: np.ndarray  # float32, flat [rows, blocks(width)]
+    scales: np.ndarray  # float32, flat [rows, spans(width)]
     rows: int
     width: int
 
@@ -36,8 +37,8 @@ def padded(width: int) -> int:
 
 
 @register_jitable(forceinline=True)
-def blocks(width: int) -> int:
-    return (width + BLOCK - 1) // BLOCK
+def spans(width: int) -> int:
+    return (width + SPAN - 1) // SPAN
 
 
 def aligned(count: int, dtype: torch.dtype) -> np.ndarray:
@@ -47,29 +48,29 @@ def aligned(count: int, dtype: torch.dtype) -> np.ndarray:
 
 def empty_rows(rows: int, width: int) -> Int16Rows:
     pairs = aligned(rows * padded(width) // 2, torch.int32)
-    return Int16Rows(pairs, aligned(rows * blocks(width), torch.float32), rows, width)
+    return Int16Rows(pairs, aligned(rows * spans(width), torch.float32), rows, width)
 
 
 @njit(forceinline=True)
-def quantize_block(out: Int16Rows, row: int, block: int, values: Any, at: int) -> None:
-    """Fill one block of `out` from `values[at:]`. NaN or infinity gives a step like itself."""
+def quantize_span(out: Int16Rows, row: int, span: int, values: Any, at: int) -> None:
+    """Fill one span of `out` from `values[at:]`. NaN or infinity gives a scale like itself."""
     stride = padded(out.width)
-    terms = min(BLOCK, stride - block * BLOCK)
+    terms = min(SPAN, stride - span * SPAN)
     squares, peaks = splat(0.0), splat(0.0)
     for lane in range(0, terms, WIDTH):
         value = load(values, at + lane)
         squares = fma(value, value, squares)
         peaks = maximum(peaks, value * value)
-    # The larger of two squared steps; written so that a NaN in the sum survives.
+    # The larger of two squared scales; written so that a NaN in the sum survives.
     squared = np.float64(lane_sum(squares)) * (1 / _NORM**2)
     for_peak = np.float64(lane_max(peaks)) * (1 / _PEAK**2)
     if for_peak > squared:
         squared = for_peak
-    step = np.float32(np.sqrt(squared))
-    if step < _SMALLEST_STEP:
-        step = _SMALLEST_STEP
-    out.steps[row * blocks(out.width) + block] = step
-    inverse, first = splat(1.0) / splat(step), row * stride + block * BLOCK
+    scale = np.float32(np.sqrt(squared))
+    if scale < _SMALLEST_SCALE:
+        scale = _SMALLEST_SCALE
+    out.scales[row * spans(out.width) + span] = scale
+    inverse, first = splat(1.0) / splat(scale), row * stride + span * SPAN
     for lane in range(0, terms, WIDTH):
         store_rounded(out.pairs, (first + lane) // 2, load(values, at + lane) * inverse)
 
@@ -86,8 +87,8 @@ def _some_rows(
             for at in range(np.uint64(start), np.uint64(start + width)):  # unsigned: no wrap-around
                 stream[at] += delta[at]
         norm_row(normed, 0, stream, start, width, gain, shift, eps)
-        for block in range(blocks(width)):
-            quantize_block(out, row, block, normed, block * BLOCK)
+        for span in range(spans(width)):
+            quantize_span(out, row, span, normed, span * SPAN)
 
 
 @parallel_kernel

@@ -6,58 +6,33 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
+from pairscore.kernels.scores import ONLY_LOGPROBS, Scores, Wanted
+
 BLOCK = 64  # nodes per block of queries
 _CHUNK = 2**24  # logits that `in_chunks` holds at once
-
-
-class Extras(NamedTuple):
-    """What a head computes beside the targets' log probabilities."""
-
-    subsets: torch.Tensor | None = None  # bool [2, at most the vocabulary]
-    entropy: bool = False
-    rank: bool = False
-    top_k: int = 0  # at most the vocabulary
-
-    @property
-    def any_predictor(self) -> bool:
-        return self.entropy or self.rank or self.top_k > 0
-
-
-class HeadScores(NamedTuple):
-    """A head's results. An edge is one target of one row. What was not asked for is None."""
-
-    logprob: torch.Tensor  # [edges]
-    mass: torch.Tensor | None = None  # [rows, 2]: the log probability of each subset
-    entropy: torch.Tensor | None = None  # [rows]
-    rank: torch.Tensor | None = None  # [edges]: 1 + how many logits of the row are larger
-    top_ids: torch.Tensor | None = None  # [rows, k], likeliest first
-    top_logprobs: torch.Tensor | None = None  # [rows, k]
-
-
-NO_EXTRAS = Extras()
 
 
 def log_softmax_gather(
     logits: torch.Tensor,
     rows: torch.Tensor,
     targets: torch.Tensor,
-    extras: Extras = NO_EXTRAS,
+    wanted: Wanted[torch.Tensor] = ONLY_LOGPROBS,
     scale: float = 1.0,
     softcap: float | None = None,
-) -> HeadScores:
+) -> Scores[torch.Tensor]:
     """Scores of `targets[e]` in row `rows[e]` (ascending) of logits [rows, vocabulary]."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32)) * scale
     if softcap:
         logits = softcap * torch.tanh(logits / softcap)
     logprobs = logits.log_softmax(-1)
     mass = entropy = rank = top_ids = top_logprobs = None
-    if extras.subsets is not None:
-        known = logprobs[:, : extras.subsets.shape[1]]
-        masked = (known.masked_fill(~members, -torch.inf) for members in extras.subsets)
+    if wanted.subsets is not None:
+        known = logprobs[:, : wanted.subsets.shape[1]]
+        masked = (known.masked_fill(~members, -torch.inf) for members in wanted.subsets)
         mass = torch.stack([part.logsumexp(-1) for part in masked], 1)
-    if extras.entropy:
+    if wanted.entropy:
         entropy = torch.special.entr(logprobs.exp()).sum(-1)
-    if extras.rank:
+    if wanted.rank:
         # A row may have any number of targets, so only as many edges as rows are held at once.
         step = max(1, len(logits))
         larger = [
@@ -65,9 +40,9 @@ def log_softmax_gather(
             for some_rows, some_targets in zip(rows.split(step), targets.split(step), strict=True)
         ]
         rank = 1 + torch.cat(larger)
-    if extras.top_k:
-        top_logprobs, top_ids = logprobs.topk(extras.top_k)
-    return HeadScores(logprobs[rows, targets], mass, entropy, rank, top_ids, top_logprobs)
+    if wanted.top_k:
+        top_logprobs, top_ids = logprobs.topk(wanted.top_k)
+    return Scores(logprobs[rows, targets], mass, entropy, rank, top_ids, top_logprobs)
 
 
 def in_chunks(
@@ -76,10 +51,10 @@ def in_chunks(
     hidden: torch.Tensor,
     rows: torch.Tensor,
     targets: torch.Tensor,
-    extras: Extras,
+    wanted: Wanted[torch.Tensor],
     scale: float = 1.0,
     softcap: float | None = None,
-) -> HeadScores:
+) -> Scores[torch.Tensor]:
     """`log_softmax_gather` of `logits_of(hidden)`, a few rows at a time."""
     step = max(1, _CHUNK // vocabulary)
     chunks = hidden.split(step)
@@ -89,11 +64,12 @@ def in_chunks(
         edges = slice(bounds[number], bounds[number + 1])
         local_rows = rows[edges] - number * step
         parts.append(
-            log_softmax_gather(logits_of(chunk), local_rows, targets[edges], extras, scale, softcap)
+            log_softmax_gather(logits_of(chunk), local_rows, targets[edges], wanted, scale, softcap)
         )
-    fields = zip(*parts, strict=True)
-    joined = [None if field[0] is None else torch.cat(field) for field in fields]
-    return HeadScores._make(joined)
+    fields = zip(*(vars(part).values() for part in parts), strict=True)
+    logprob, *others = (None if field[0] is None else torch.cat(field) for field in fields)
+    assert logprob is not None
+    return Scores(logprob, *others)
 
 
 class Blocks(NamedTuple):

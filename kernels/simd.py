@@ -15,7 +15,8 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 CPU_FEATURES = set((config.CPU_FEATURES or codegen.get_host_cpu_features()).split(","))
-HAS_AVX2 = {"+avx2", "+fma"} <= CPU_FEATURES
+HAS_TILE = {"+avx2", "+fma"} <= CPU_FEATURES  # whether the tile fits this CPU's registers
+HAS_AVX2 = HAS_TILE  # MOVED
 _CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()
 # A tile is ROWS vectors of two registers each. Six rows leave AVX2 four registers for operands.
 # AVX-512 has registers for twelve, which read the weights half as often. But all of a tile's rows

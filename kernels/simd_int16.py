@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from pairscore.kernels.simd import CPU_FEATURES, ROWS, WIDTH, call_llvm, vector
 
-BLOCK = 128  # terms that share a step, and are summed in int32
+SPAN = 128  # terms that share a scale, and are summed in int32
 _UNROLLED = 4  # pairs a turn of the inner loop
 
 _I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
@@ -102,15 +102,15 @@ class _TileWriter:
             for column, one in zip(columns, sums, strict=True):
                 builder.store(self._multiply_add(builder.load(one), factor, column), one)
 
-    def add_sums_to_totals(self, x_steps: list[Any], weight_steps: Any, block: Any) -> None:
-        builder, columns = self._builder, self._read(weight_steps, block, self._floats)
+    def add_sums_to_totals(self, x_scales: list[Any], weight_scales: Any, span: Any) -> None:
+        builder, columns = self._builder, self._read(weight_scales, span, self._floats)
         fma = f"llvm.fmuladd.v{self._instruction.lanes}f32"
-        for row, sums, totals in zip(x_steps, self._sums, self._totals, strict=True):
-            row_step = self._splat(row, block, self._floats)
-            for column_step, one, total in zip(columns, sums, totals, strict=True):
+        for row, sums, totals in zip(x_scales, self._sums, self._totals, strict=True):
+            row_scale = self._splat(row, span, self._floats)
+            for column_scale, one, total in zip(columns, sums, totals, strict=True):
                 value = builder.sitofp(builder.load(one), self._floats)
-                step = builder.fmul(row_step, column_step)
-                added = call_llvm(builder, fma, self._floats, value, step, builder.load(total))
+                scale = builder.fmul(row_scale, column_scale)
+                added = call_llvm(builder, fma, self._floats, value, scale, builder.load(total))
                 builder.store(added, total)
 
     def write_totals(self, rows: list[Any]) -> None:
@@ -130,16 +130,16 @@ def make_tile(instruction: Instruction) -> Any:
         out: Any,
         start: Any,
         x: Any,
-        x_steps: Any,
+        x_scales: Any,
         weight: Any,
-        weight_steps: Any,
+        weight_scales: Any,
         rows: Any,
         pairs: Any,
     ) -> Any:
         """out = start + x @ weight, for up to ROWS rows, WIDTH columns and a multiple of 4 pairs.
 
         The first four operands are (array, offset, row stride). The two of the weight are (array,
-        offset), with rows of WIDTH. Steps have one entry for each BLOCK of terms.
+        offset), with rows of WIDTH. Scales have one entry for each SPAN of terms.
         """
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -156,20 +156,20 @@ def make_tile(instruction: Instruction) -> Any:
                 numbers = [_smaller(builder, _I64(row), last_row) for row in range(ROWS)]
                 return [builder.gep(base, [builder.mul(number, stride)]) for number in numbers]
 
-            outs, starts, x_rows, step_rows = (row_addresses(place) for place in range(4))
-            weights, column_steps = address(4), address(5)
-            writer, per_block = _TileWriter(builder, instruction), _I64(BLOCK // 2)
+            outs, starts, x_rows, scale_rows = (row_addresses(place) for place in range(4))
+            weights, column_scales = address(4), address(5)
+            writer, per_span = _TileWriter(builder, instruction), _I64(SPAN // 2)
             writer.start_totals(starts)
-            with cgutils.for_range_slice(builder, _I64(0), n_pairs, per_block) as (first, block):
-                end = _smaller(builder, builder.add(first, per_block), n_pairs)
+            with cgutils.for_range_slice(builder, _I64(0), n_pairs, per_span) as (first, span):
+                end = _smaller(builder, builder.add(first, per_span), n_pairs)
                 writer.clear_sums()
                 with cgutils.for_range_slice(builder, first, end, _I64(_UNROLLED)) as (pair, _):
                     for ahead in range(_UNROLLED):
                         writer.add_pair(x_rows, weights, builder.add(pair, _I64(ahead)))
-                writer.add_sums_to_totals(step_rows, column_steps, block)
+                writer.add_sums_to_totals(scale_rows, column_scales, span)
             writer.write_totals(outs)
 
-        operands = (out, start, x, x_steps, weight, weight_steps)
+        operands = (out, start, x, x_scales, weight, weight_scales)
         return types.void(*operands, types.intp, types.intp), emit
 
     return tile

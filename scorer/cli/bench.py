@@ -1,28 +1,12 @@
-"""`pairscore bench`."""
+"""Defines `pairscore bench`."""
 
-import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
-from pairscore.cli.dialect import dialect_options
-from pairscore.cli.options import chat_option, model_options
-from pairscore.cli.score_options import layout_options
+from pairscore.cli.options import chat_option, dialect_options, layout_options, model_options
 from pairscore.errors import PairscoreError
-from pairscore.settings import Dialect, Layout, ModelSettings, Request, check_fast, take
-
-
-def _one_layout(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the layout's options as one argument. That frees the name of one of them, `settings`."""
-
-    @functools.wraps(command)
-    def collect(**values: Any) -> Any:
-        layout = take(Layout, values)
-        return command(layout=layout, **values)
-
-    return layout_options(collect)
+from pairscore.settings import Dialect, Layout, ModelSettings, Request, check_fast
 
 
 @click.command()
@@ -43,7 +27,7 @@ def _one_layout(command: Callable[..., Any]) -> Callable[..., Any]:
 )
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--overwrite", is_flag=True, help="Replace the output.")
-@_one_layout
+@layout_options
 @model_options
 @chat_option
 @dialect_options

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pairscore.cache import cached_answer
-from pairscore.kernels.simd import HAS_AVX2
+from pairscore.kernels.simd import HAS_TILE
 from pairscore.loaders.source import brief
 from pairscore.models import device as devices
 from pairscore.models.arithmetic import Arithmetic
@@ -130,7 +130,7 @@ def arithmetics(module: torch.nn.Module) -> list[Arithmetic[Any, Any]]:
     device, dtype, kernels = weight.device, weight.dtype, devices.backend(weight.device)
     if kernels == "numba":
         # Without AVX2, as on Apple's chips, the vendor's BLAS has better instructions than ours.
-        return [Float32Arithmetic()] if HAS_AVX2 and dtype == torch.float32 else []
+        return [Float32Arithmetic()] if HAS_TILE and dtype == torch.float32 else []
     if kernels != "triton" or dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return []
     try:

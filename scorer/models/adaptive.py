@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pairscore.kernels.reference import Extras, HeadScores, in_chunks
+from pairscore.kernels.reference import in_chunks
+from pairscore.kernels.scores import Scores, Wanted
 from pairscore.models.head import LinearHead
 
 
@@ -31,10 +32,12 @@ class AdaptiveHead:
         twin.arithmetic = twin._head.arithmetic
         return twin
 
-    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
-        if extras.any_predictor:  # these need the clusters side by side
-            return in_chunks(self._distribution, self.vocabulary, hidden, rows, targets, extras)
-        return self._by_cluster(hidden, rows, targets, extras.subsets)
+    def __call__(
+        self, hidden: Tensor, rows: Tensor, targets: Tensor, wanted: Wanted[Tensor]
+    ) -> Scores[Tensor]:
+        if wanted.any_predictor:  # these need the clusters side by side
+            return in_chunks(self._distribution, self.vocabulary, hidden, rows, targets, wanted)
+        return self._by_cluster(hidden, rows, targets, wanted.subsets)
 
     def _distribution(self, hidden: Tensor) -> Tensor:
         """Log probabilities [rows, vocabulary]."""
@@ -47,12 +50,12 @@ class AdaptiveHead:
 
     def _by_cluster(
         self, hidden: Tensor, rows: Tensor, targets: Tensor, subsets: Tensor | None
-    ) -> HeadScores:
+    ) -> Scores[Tensor]:
         frequent = self._cutoffs[0]
         tail = torch.bucketize(targets, targets.new_tensor(self._cutoffs), right=True) - 1
         entries = torch.where(tail < 0, targets, frequent + tail)
         if subsets is None:
-            logprob, mass = self._head(hidden, rows, entries, Extras()).logprob, None
+            logprob, mass = self._head(hidden, rows, entries, Wanted()).logprob, None
         else:
             subsets = functional.pad(subsets, (0, self.vocabulary - subsets.shape[1]))
             logprob, mass, priors = self._head_and_priors(hidden, rows, entries, subsets)
@@ -69,11 +72,11 @@ class AdaptiveHead:
             if not len(states):
                 continue
             narrow = _project(states, projection)
-            within = output(narrow, edge_rows, targets[edges] - low, Extras(part))
+            within = output(narrow, edge_rows, targets[edges] - low, Wanted(part))
             logprob[edges] += within.logprob
             if mass is not None and within.mass is not None:
                 mass = torch.logaddexp(mass, priors[:, i, None] + within.mass)
-        return HeadScores(logprob, mass)
+        return Scores(logprob, mass)
 
     def _head_and_priors(
         self, hidden: Tensor, rows: Tensor, entries: Tensor, subsets: Tensor
@@ -83,8 +86,8 @@ class AdaptiveHead:
         extra = torch.arange(len(hidden) * count, device=rows.device)
         all_rows, order = torch.sort(torch.cat([rows, extra // count]))
         all_entries = torch.cat([entries, frequent + extra % count])[order]
-        extras = Extras(subsets[:, :frequent].contiguous())
-        found = self._head(hidden, all_rows, all_entries, extras)
+        wanted = Wanted(subsets[:, :frequent].contiguous())
+        found = self._head(hidden, all_rows, all_entries, wanted)
         values = torch.empty_like(found.logprob).index_copy_(0, order, found.logprob)
         return values[: len(rows)], found.mass, values[len(rows) :].view(len(hidden), count)
 

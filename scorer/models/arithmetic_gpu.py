@@ -1,6 +1,5 @@
 """The decoder's operations on CUDA devices: cuBLAS for the products, and Triton for the rest."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +8,10 @@ from torch import Tensor
 
 from pairscore.kernels import rows_triton
 from pairscore.kernels.rows_triton import Format
+from pairscore.models import split
 from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.base import NoLowPrecision
-from pairscore.models.device import is_right_and_faster
+from pairscore.models.kernel_choice import is_right_and_faster
 from pairscore.models.weights import Linear, Norm
 
 
@@ -85,33 +85,21 @@ class GpuArithmetic(Arithmetic[Tensor, DeviceLinear]):
 
 
 def _joined(layer: DeviceLinear) -> Tensor:
-    """The float32 weight that was split."""
-    high, *rest = layer.weight.split(layer.inputs, 1)
-    has_low = len(rest) == 2
-    return (high.float() + rest[0] if has_low else high.float()) * layer.scale
+    return split.joined(layer.weight, layer.scale, layer.inputs)
 
 
 class SplitArithmetic(GpuArithmetic):
-    """float32 on tensor cores, with each number as the sum of two float16, a high and a low one.
-
-    An operand (low, high, high) times a weight (high, low, high) sums all but low × low, which is
-    below float32's rounding. A weight saved in 16 bits has no low half, and is (high, high).
-    """
+    """Runs float32 on tensor cores, as `models.split` describes."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(torch.float32, device)
         self.name, self.form = "split float32", Format(torch.float16, split=True)
 
     def prepare(self, linear: Linear) -> DeviceLinear:
-        # A power of two lifts the largest weight to 2**14, and the low halves clear of subnormals.
-        _, exponent = math.frexp(float(linear.weight.abs().max()))
-        scale = 2.0 ** (exponent - 14)
-        lifted = linear.weight.float() / scale
-        high = lifted.half()
-        low = lifted.sub_(high).half()
-        weight = torch.cat([high, low, high] if low.any() else [high, high], 1).contiguous()
+        weight, scale = split.float16_weight(linear.weight, split=True)
         bias = None if linear.bias is None else linear.bias.float()
-        return DeviceLinear(weight, bias, linear.activation, linear.gated, high.shape[1], scale)
+        inputs = linear.weight.shape[1]
+        return DeviceLinear(weight, bias, linear.activation, linear.gated, inputs, scale)
 
     def recover(self, layer: DeviceLinear) -> Linear:
         return Linear(_joined(layer), layer.bias, layer.activation, layer.gated)

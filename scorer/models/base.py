@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self, TypeVar, cast, runtime_checkable
 
-import numpy as np
-
+from pairscore.kernels.scores import Scores, Wanted
 from pairscore.plan.sequences import Sequences
 from pairscore.tokens.base import Tokenizer
 
@@ -53,34 +52,6 @@ class ModelInfo:
     def min_chunk_nodes(self) -> int:
         """Return the fewest nodes in a chunk that keep streaming to a twentieth of its time."""
         return 20 * self.placement.overhead_nodes if self.placement else 0
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """Names what a run computes beside each token's log probability."""
-
-    subsets: np.ndarray | None = None  # bool [2, pieces], for `Scores.mass`
-    entropy: bool = False
-    rank: bool = False
-    top_k: int = 0
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Holds the results for each token of a `Sequences`. A field that was not wanted is None.
-
-    A token that is not scored has NaN, or -1 in the integer fields.
-    """
-
-    logprob: np.ndarray  # float32 [tokens]
-    # float32 [tokens, 2]: the log probability, after this token, of each of two subsets of the
-    # vocabulary. Present from the token before the first scored one.
-    mass: np.ndarray | None = None
-    # The rest describe the distribution that predicts the token.
-    entropy: np.ndarray | None = None  # float32 [tokens], in nats
-    rank: np.ndarray | None = None  # int32 [tokens]: 1 + how many tokens are likelier
-    top_ids: np.ndarray | None = None  # int32 [tokens, min(top_k, vocabulary)], likeliest first
-    top_logprobs: np.ndarray | None = None  # float32, of the same shape
 
 
 class NoLowPrecision(Exception):

@@ -1,11 +1,13 @@
 """Collects a head's results on the device, and brings them to the host once a run is over."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from pairscore.kernels.reference import Extras
-from pairscore.models.base import Scores, Wanted
+from pairscore.kernels.scores import Scores, Wanted
 from pairscore.models.device import upload
 from pairscore.models.head import Head
 
@@ -13,7 +15,7 @@ EVERY = slice(0, -1)  # every place, without the spare one
 
 
 class _Field:
-    """One field of `Scores`, which arrives in parts."""
+    """Gathers one field of `Scores`, which arrives in parts."""
 
     def __init__(self, dtype: type[np.generic], *width: int) -> None:
         self._dtype, self._width = dtype, width
@@ -25,7 +27,7 @@ class _Field:
         self._values.append(values)
 
     def to_host(self, count: int) -> np.ndarray:
-        """`count` places and a spare last one, which stays missing and is what index -1 finds."""
+        """Return `count` places and a spare one, which stays missing and is what index -1 finds."""
         missing = np.nan if self._dtype is np.float32 else -1
         out = np.full((count + 1, *self._width), missing, self._dtype)
         if self._places:
@@ -56,14 +58,14 @@ class Collector:
         edge_numbers: np.ndarray,
         row_numbers: np.ndarray,
     ) -> None:
-        """Row r of `hidden` predicts the next `n_targets[r]` of `targets`."""
+        """Score a batch. Row r of `hidden` predicts the next `n_targets[r]` of `targets`."""
         wanted = self._wanted
         if self._subsets is None and wanted.subsets is not None:
             self._subsets = upload(wanted.subsets[:, : self._head.vocabulary], hidden.device)
         edges = np.stack([np.repeat(np.arange(len(hidden)), n_targets), targets])
         rows, ids = upload(edges, hidden.device)
-        extras = Extras(self._subsets, wanted.entropy, wanted.rank, self._top_k)
-        found = self._head(hidden, rows, ids, extras)
+        on_device: Wanted[Any] = replace(wanted, top_k=self._top_k)
+        found = self._head(hidden, rows, ids, replace(on_device, subsets=self._subsets))
         self._logprob.add(edge_numbers, found.logprob)
         if found.mass is not None:
             self._mass.add(row_numbers, found.mass)
@@ -78,7 +80,7 @@ class Collector:
     def scores(
         self, edge_of: np.ndarray | slice = EVERY, row_of: np.ndarray | slice = EVERY
     ) -> Scores:
-        """`edge_of` is the edge that scores each token and `row_of` the row after it, or -1."""
+        """Return the scores by token, given each token's edge and the row after it, or -1."""
         wanted = self._wanted
 
         def by_token(field: _Field) -> np.ndarray:

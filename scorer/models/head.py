@@ -6,7 +6,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pairscore.kernels.reference import Extras, HeadScores, in_chunks
+from pairscore.kernels.reference import in_chunks
+from pairscore.kernels.scores import Scores, Wanted
 from pairscore.models import device as devices
 from pairscore.models.base import NoLowPrecision
 from pairscore.models.output_cpu import CpuOutput
@@ -19,11 +20,10 @@ class Head(Protocol):
     vocabulary: int
     arithmetic: str
 
-    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
+    def __call__(
+        self, hidden: Tensor, rows: Tensor, targets: Tensor, wanted: Wanted[Tensor]
+    ) -> Scores[Tensor]:
         """As `kernels.reference.log_softmax_gather`, but from hidden states [rows, size]."""
-
-    def low_precision(self) -> "Head":
-        """A twin in 16-bit arithmetic, or `NoLowPrecision`."""
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -36,11 +36,10 @@ class LogitsHead:
     def __init__(self, vocabulary: int, dtype: torch.dtype) -> None:
         self.vocabulary, self.arithmetic = vocabulary, _name(dtype)
 
-    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
-        return in_chunks(Tensor.float, self.vocabulary, hidden, rows, targets, extras)
-
-    def low_precision(self) -> Head:
-        raise NoLowPrecision("the model computes its logits in a way of its own")
+    def __call__(
+        self, hidden: Tensor, rows: Tensor, targets: Tensor, wanted: Wanted[Tensor]
+    ) -> Scores[Tensor]:
+        return in_chunks(Tensor.float, self.vocabulary, hidden, rows, targets, wanted)
 
 
 class LinearHead:
@@ -59,11 +58,13 @@ class LinearHead:
         kind = CpuOutput if devices.backend(weight.device) == "numba" else GpuOutput
         self.output: CpuOutput | GpuOutput = kind.of(weight.detach(), bias, scale, softcap)
 
-    def __call__(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
-        if extras.top_k > _TOP_K_IN_TILES:
-            case = (hidden, rows, targets, extras)
+    def __call__(
+        self, hidden: Tensor, rows: Tensor, targets: Tensor, wanted: Wanted[Tensor]
+    ) -> Scores[Tensor]:
+        if wanted.top_k > _TOP_K_IN_TILES:
+            case = (hidden, rows, targets, wanted)
             return in_chunks(self.logits, self.vocabulary, *case, self._scale, self._softcap)
-        return self.output.scores(hidden, rows, targets, extras)
+        return self.output.scores(hidden, rows, targets, wanted)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """In float32, before the scale and the cap. Each row may be shifted by a constant."""

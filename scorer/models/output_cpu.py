@@ -9,7 +9,7 @@ from pairscore.kernels import head_cpu, linear_int16
 from pairscore.kernels.linear import Packed, linear, pack, unpack
 from pairscore.kernels.linear_int16 import Int16Layer
 from pairscore.kernels.quantize import quantize
-from pairscore.kernels.reference import Extras, HeadScores
+from pairscore.kernels.scores import Scores, Wanted
 from pairscore.models.arithmetic_int16 import require_int16
 
 
@@ -32,8 +32,10 @@ class CpuOutput:
         assert isinstance(self.layer, Packed)
         return replace(self, layer=linear_int16.pack(*unpack(self.layer)))
 
-    def scores(self, hidden: Tensor, rows: Tensor, targets: Tensor, extras: Extras) -> HeadScores:
-        case = (rows, targets, extras)
+    def scores(
+        self, hidden: Tensor, rows: Tensor, targets: Tensor, wanted: Wanted[Tensor]
+    ) -> Scores[Tensor]:
+        case = (rows, targets, wanted)
         return head_cpu.fused_head(hidden, self.layer, *case, self.scale, self.softcap)
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import transformers
 from pairscore.api import Scorer
 from pairscore.engine.engine import Batch
 from pairscore.models.base import NoLowPrecision
+from pairscore.models.decoder import Decoder
 from pairscore.models.device import choose_device
 from pairscore.models.head import LinearHead
 from pairscore.models.tree import TreeModel, TreePlan
@@ -35,13 +36,13 @@ class Ours:
         return self.engine.prepare(reader.read_table(table).work, request)
 
     def _operations(self, batch: Batch) -> int | None:
-        """Floating-point operations, which are counted for Transformers on the tree."""
+        """Count the floating-point operations, for a model on the decoder."""
         model, plan = self.engine.model, batch.plan
         if not (isinstance(model, TreeModel) and isinstance(plan, TreePlan)):
             return None
-        in_body = model.body.operations(plan.tree)
-        if not in_body or not isinstance(model.head, LinearHead):
+        if not (isinstance(model.body, Decoder) and isinstance(model.head, LinearHead)):
             return None
+        in_body = model.body.operations(plan.tree)
         return in_body + 2 * model.head.size * model.head.vocabulary * int(plan.tree.predicts.sum())
 
     def work(self, table: Any) -> dict[str, Any]:

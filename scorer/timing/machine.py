@@ -15,7 +15,7 @@ import torch
 
 from pairscore import __version__
 from pairscore.kernels.linear import linear, pack
-from pairscore.models.device import elapsed
+from pairscore.models.kernel_choice import elapsed
 
 _LIBRARIES = (
     "torch",

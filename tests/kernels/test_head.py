@@ -1,13 +1,15 @@
 """Every head against the reference in float64. Without a GPU, Triton runs in its interpreter."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from pairscore.kernels import reference
-from pairscore.kernels.reference import Extras
+from pairscore.kernels.scores import Scores, Wanted
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.models import device as devices
-from pairscore.models import output_gpu
+from pairscore.models import kernel_choice, output_gpu, split
 from pairscore.models.base import NoLowPrecision
 from pairscore.models.head import LinearHead, LogitsHead
 from pairscore.models.output_gpu import GpuOutput
@@ -35,10 +37,10 @@ def gpu_head(path, reduced=False):
         output._has_triton = True
 
         def run(*case):
-            *tensors, extras = case
-            if extras.subsets is not None:
-                extras = extras._replace(subsets=extras.subsets.to(DEVICE))
-            return path(output, *(tensor.to(DEVICE) for tensor in tensors), extras)
+            *tensors, wanted = case
+            if wanted.subsets is not None:
+                wanted = replace(wanted, subsets=wanted.subsets.to(DEVICE))
+            return path(output, *(tensor.to(DEVICE) for tensor in tensors), wanted)
 
         return run
 
@@ -75,12 +77,12 @@ class Case:
         self.targets[-1] = vocabulary - 1
         subsets = torch.rand(2, max(1, vocabulary - 3)) < 0.5
         subsets[:, -1] = True
-        self.extras, self.scale, self.softcap = Extras(subsets), 1.0, None
+        self.wanted, self.scale, self.softcap = Wanted(subsets), 1.0, None
 
     def run(self, name):
         head = HEADS[name][0](self.weight, self.bias, self.scale, self.softcap)
-        found = head(self.hidden, self.rows, self.targets, self.extras)
-        return reference.HeadScores._make(None if part is None else part.cpu() for part in found)
+        found = head(self.hidden, self.rows, self.targets, self.wanted)
+        return Scores(*(None if part is None else part.cpu() for part in vars(found).values()))
 
     def check(self, name):
         hidden, weight = self.hidden.double(), self.weight.double()
@@ -88,9 +90,9 @@ class Case:
         sizes = hidden.norm(dim=1).max() * weight.norm(dim=1).max()
         allowed = 2 * HEADS[name][1] * float(sizes) + 5e-6
         after = (self.scale, self.softcap)
-        right = reference.log_softmax_gather(logits, self.rows, self.targets, self.extras, *after)
+        right = reference.log_softmax_gather(logits, self.rows, self.targets, self.wanted, *after)
         ours = self.run(name)
-        assert [part is None for part in ours] == [part is None for part in right]
+        assert [v is None for v in vars(ours).values()] == [v is None for v in vars(right).values()]
         for field in ("logprob", "mass", "entropy", "top_logprobs"):
             if (expected := getattr(right, field)) is not None:
                 torch.testing.assert_close(
@@ -101,14 +103,14 @@ class Case:
         logprobs = (
             self.softcap * (logits / self.softcap).tanh() if self.softcap else logits
         ).log_softmax(1)
-        if self.extras.rank:
+        if self.wanted.rank:
             gaps = logprobs[self.rows] - right.logprob[:, None]
             assert (1 + (gaps > allowed).sum(1) <= ours.rank).all()
             assert (ours.rank <= (gaps > -allowed).sum(1)).all()
-        if self.extras.top_k:
+        if self.wanted.top_k:
             chosen = logprobs.gather(1, ours.top_ids.long())
             torch.testing.assert_close(chosen, right.top_logprobs, atol=allowed, rtol=0)
-            assert all(len(set(ids)) == self.extras.top_k for ids in ours.top_ids.tolist())
+            assert all(len(set(ids)) == self.wanted.top_k for ids in ours.top_ids.tolist())
 
 
 @every_head
@@ -120,7 +122,7 @@ def test_awkward_shapes(name, shape):
 @every_head
 def test_with_neither_bias_nor_extras(name):
     case = Case(9, 300, 64)
-    case.bias, case.extras = None, Extras()
+    case.bias, case.wanted = None, Wanted()
     case.check(name)
 
 
@@ -129,22 +131,22 @@ def test_padding_gets_no_mass_under_a_soft_cap(name):
     case = Case(9, 37, 20, first_row_targets=3)
     case.scale, case.softcap = 0.7, 2.0
     case.check(name)
-    case.extras = Extras(entropy=True, rank=True, top_k=4)
+    case.wanted = Wanted(entropy=True, rank=True, top_k=4)
     case.check(name)
 
 
 @pytest.mark.parametrize("name", ["numba", "int16", "fused"])
 def test_entropy_rank_and_top_k_across_splits(name):
     case = Case(7, 2200, 20, first_row_targets=2)
-    case.extras = case.extras._replace(entropy=True, rank=True, top_k=2)
+    case.wanted = replace(case.wanted, entropy=True, rank=True, top_k=2)
     case.check(name)
 
 
 @pytest.mark.parametrize("name", ["numba", "int16", "fused"])
-@pytest.mark.parametrize("extras", [Extras(entropy=True), Extras(rank=True), Extras(top_k=3)])
-def test_each_predictor_alone(name, extras):
+@pytest.mark.parametrize("wanted", [Wanted(entropy=True), Wanted(rank=True), Wanted(top_k=3)])
+def test_each_predictor_alone(name, wanted):
     case = Case(7, 150, 20, first_row_targets=2)
-    case.bias, case.extras = None, extras
+    case.bias, case.wanted = None, wanted
     case.check(name)
 
 
@@ -153,7 +155,7 @@ def test_each_predictor_alone(name, extras):
 def test_long_lists_and_wide_states(name, top_k, monkeypatch):
     monkeypatch.setattr(reference, "_CHUNK", 4 * 900)
     case = Case(13, 900, 800)
-    case.extras = case.extras._replace(entropy=True, rank=True, top_k=top_k)
+    case.wanted = replace(case.wanted, entropy=True, rank=True, top_k=top_k)
     case.check(name)
 
 
@@ -161,7 +163,7 @@ def test_long_lists_and_wide_states(name, top_k, monkeypatch):
 def test_equal_words_share_a_rank(name):
     case = Case(5, 200, 800)
     case.weight[100:], case.bias[100:] = case.weight[:100], case.bias[:100]
-    case.extras = Extras(rank=True)
+    case.wanted = Wanted(rank=True)
     assert (case.run(name).rank % 2 == 1).all()
 
 
@@ -170,7 +172,7 @@ def test_a_stretch_of_impossible_words(name):
     case = Case(3, 2200, 16)
     case.bias[:2100] = -torch.inf
     case.check(name)
-    case.extras = Extras(entropy=True)
+    case.wanted = Wanted(entropy=True)
     case.check(name)
 
 
@@ -217,7 +219,7 @@ def test_a_model_with_logits_of_its_own_gives_the_predictors(monkeypatch):
     monkeypatch.setattr(reference, "_CHUNK", 4)
     logits = torch.tensor([[0.5, 0.25, 0.125, 0.125], [0.1, 0.2, 0.3, 0.4]]).log() + 7
     rows, targets = torch.tensor([0, 0, 1]), torch.tensor([1, 3, 3])
-    found = LogitsHead(4, torch.float32)(logits, rows, targets, Extras(None, True, True, 1))
+    found = LogitsHead(4, torch.float32)(logits, rows, targets, Wanted(None, True, True, 1))
     assert found.logprob.exp().tolist() == pytest.approx([0.25, 0.125, 0.4], rel=1e-5)
     assert float(found.entropy[0] / torch.tensor(2.0).log()) == pytest.approx(1.75)
     assert (found.rank.tolist(), found.top_ids.tolist()) == ([2, 3, 1], [[0], [3]])
@@ -229,17 +231,17 @@ def test_a_fused_head_that_is_wrong_in_any_result_is_not_used(field, monkeypatch
     monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
     monkeypatch.setattr(devices, "backend", lambda _device: "triton")
     times = iter([1, 2])
-    monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
+    monkeypatch.setattr(kernel_choice, "elapsed", lambda *_: next(times))
 
     def spoiled(output, *case):
         scores = GpuOutput.chunked(output, *case)
-        return scores._replace(**{field: getattr(scores, field) + 1})
+        return replace(scores, **{field: getattr(scores, field) + 1})
 
     if field:
         monkeypatch.setattr(GpuOutput, "fused", spoiled)
     output = LinearHead(torch.randn(60, 24, device=DEVICE), softcap=9.0).output
-    extras = Extras(torch.ones(2, 60, dtype=torch.bool), entropy=True, rank=True, top_k=2)
-    assert output.fusing_pays(extras) == (field is None)
+    wanted = Wanted(torch.ones(2, 60, dtype=torch.bool), entropy=True, rank=True, top_k=2)
+    assert output.fusing_pays(wanted) == (field is None)
 
 
 @pytest.mark.parametrize("fault", ["no compiler", "no memory for the split weight"])
@@ -255,14 +257,14 @@ def test_the_gpu_head_falls_back(fault, monkeypatch, tmp_path):
         monkeypatch.setattr(head_triton, "fused_head", fail)
         monkeypatch.setattr(gather_triton, "log_softmax_gather", fail)
     else:
-        monkeypatch.setattr(output_gpu, "_float16_weight", fail)
+        monkeypatch.setattr(split, "float16_weight", fail)
     monkeypatch.setitem(HEADS, "chosen", (gpu_head(GpuOutput.scores), 3e-7))
     Case(4, 70, 16).check("chosen")
 
 
 @pytest.mark.parametrize("name", ["fused", "fused float16"])
 def test_a_weight_is_converted_a_few_words_at_a_time(name, monkeypatch):
-    monkeypatch.setattr(output_gpu, "_WORDS_AT_ONCE", 32)
+    monkeypatch.setattr(split, "_ROWS_AT_ONCE", 32)
     case = Case(4, 70, 16)
     case.weight[40] *= 9  # the largest is in neither the first part nor the last
     case.check(name)

@@ -11,9 +11,9 @@ from numba import njit
 from torch.nn import functional
 
 from pairscore.kernels import linear_int16, norm_cpu, simd_int16
-from pairscore.kernels.quantize import blocks, padded, quantize
+from pairscore.kernels.quantize import padded, quantize, spans
 from pairscore.kernels.simd import ROWS, WIDTH
-from pairscore.kernels.simd_int16 import BLOCK, INSTRUCTIONS
+from pairscore.kernels.simd_int16 import INSTRUCTIONS, SPAN
 
 pytestmark = pytest.mark.skipif(not INSTRUCTIONS, reason="needs AVX2")
 VNNI = [one for one in INSTRUCTIONS if "vnni" in one.feature]
@@ -26,14 +26,14 @@ ACTIVATIONS = {
 
 
 def integers(rows):
-    """int64 [rows, blocks, BLOCK]."""
+    """int64 [rows, spans, SPAN]."""
     values = torch.from_numpy(rows.pairs).view(torch.int16).view(rows.rows, padded(rows.width))
-    return functional.pad(values.long(), (0, -padded(rows.width) % BLOCK)).unflatten(1, (-1, BLOCK))
+    return functional.pad(values.long(), (0, -padded(rows.width) % SPAN)).unflatten(1, (-1, SPAN))
 
 
 def restored(rows):
-    steps = torch.from_numpy(rows.steps).view(rows.rows, blocks(rows.width), 1).double()
-    return (integers(rows) * steps).flatten(1)[:, : rows.width]
+    scales = torch.from_numpy(rows.scales).view(rows.rows, spans(rows.width), 1).double()
+    return (integers(rows) * scales).flatten(1)[:, : rows.width]
 
 
 @functools.cache
@@ -42,8 +42,8 @@ def tile_of(instruction):
 
     @njit
     def run(out, x, layer):
-        pairs, steps = len(x.pairs) // x.rows, len(x.steps) // x.rows
-        operands = (x.pairs, 0, pairs), (x.steps, 0, steps), (layer.weight, 0), (layer.steps, 0)
+        pairs, scales = len(x.pairs) // x.rows, len(x.scales) // x.rows
+        operands = (x.pairs, 0, pairs), (x.scales, 0, scales), (layer.weight, 0), (layer.scales, 0)
         a, b, c, d = operands
         tile((out, 0, WIDTH), (layer.bias, 0, 0), a, b, c, d, x.rows, pairs)
 
@@ -68,21 +68,21 @@ def awkward_row(kind, width, size, seed):
 
 @given(
     kind=st.sampled_from(["saturated", "signs", "noise", "spikes", "outliers", "heavy tails"]),
-    width=st.integers(1, 3 * BLOCK),
+    width=st.integers(1, 3 * SPAN),
     exponent=st.floats(-44, 17),
     seed=st.integers(0, 2**16),
 )
-@example(kind="saturated", width=2 * BLOCK, exponent=0, seed=0)
-@example(kind="saturated", width=BLOCK, exponent=-23, seed=0)  # its squares underflow
-@example(kind="spikes", width=BLOCK, exponent=0, seed=1)  # two values at the peak
-@example(kind="spikes", width=BLOCK, exponent=0, seed=0)
+@example(kind="saturated", width=2 * SPAN, exponent=0, seed=0)
+@example(kind="saturated", width=SPAN, exponent=-23, seed=0)  # its squares underflow
+@example(kind="spikes", width=SPAN, exponent=0, seed=1)  # two values at the peak
+@example(kind="spikes", width=SPAN, exponent=0, seed=0)
 def test_no_input_overflows_the_int32_sums(kind, width, exponent, seed):
-    """A block's largest sum is with itself or its negative, by Cauchy-Schwarz."""
+    """A span's largest sum is with itself or its negative, by Cauchy-Schwarz."""
     row = awkward_row(kind, width, 10.0**exponent, seed)
     x = quantize(row)
     assert integers(x).square().sum(-1).max() < 2**31
-    steps = torch.from_numpy(x.steps).double().repeat_interleave(BLOCK)[:width]
-    assert ((restored(x) - row).abs() <= 0.51 * steps).all()  # so no int16 wrapped around
+    scales = torch.from_numpy(x.scales).double().repeat_interleave(SPAN)[:width]
+    assert ((restored(x) - row).abs() <= 0.51 * scales).all()  # so no int16 wrapped around
     layer, exact = linear_int16.pack(torch.cat([row, -row])), float(restored(x).square().sum())
     for instruction in INSTRUCTIONS:
         out = np.empty(WIDTH, np.float32)
@@ -93,7 +93,7 @@ def test_no_input_overflows_the_int32_sums(kind, width, exponent, seed):
 @pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=lambda one: one.feature)
 def test_each_tile_gives_the_product_of_the_rounded_operands(instruction):
     torch.manual_seed(0)
-    sizes = torch.logspace(-1, 1, 300)  # so that every block has a step of its own
+    sizes = torch.logspace(-1, 1, 300)  # so that every span has a scale of its own
     x, weight, bias = (
         torch.randn(ROWS, 300) * sizes,
         torch.randn(WIDTH, 300) / sizes,
@@ -107,8 +107,8 @@ def test_each_tile_gives_the_product_of_the_rounded_operands(instruction):
 
 @pytest.mark.parametrize("instruction", VNNI, ids=lambda one: one.feature)
 def test_a_vnni_tile_multiplies_and_adds_in_one_instruction(instruction):
-    run, x = tile_of(instruction), quantize(torch.ones(ROWS, BLOCK))
-    run(np.empty(ROWS * WIDTH, np.float32), x, linear_int16.pack(torch.ones(WIDTH, BLOCK)))
+    run, x = tile_of(instruction), quantize(torch.ones(ROWS, SPAN))
+    run(np.empty(ROWS * WIDTH, np.float32), x, linear_int16.pack(torch.ones(WIDTH, SPAN)))
     assembly = run.inspect_asm(run.signatures[0])
     assert "vpdpwssd" in assembly
     assert "vpmaddwd" not in assembly
