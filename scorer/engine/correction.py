@@ -16,19 +16,18 @@ def vocabulary_subsets(spaced: np.ndarray, eos_id: int | None) -> np.ndarray:
 
 
 def corrected(
-    logprob: np.ndarray, text: TextTokens, mass: np.ndarray, spaced: np.ndarray, has_eos: bool
+    logprob: np.ndarray, text: TextTokens, mass: np.ndarray, spaced: np.ndarray, *_: bool
 ) -> np.ndarray:
     """Move the probability that a word ends from the next word's first token to its own last.
 
-    With `has_eos`, each text's last token is the end token. It ends a word, and is none itself.
+    The end token ends a word, and is none itself.
     """
     firsts, lasts = text.bounds[:-1], text.bounds[1:] - 1
-    begins_word = spaced[text.ids]
-    begins_word[lasts] |= has_eos
+    begins_word = spaced[text.ids] | text.is_end
     # The log probability of a boundary before each token, in the distribution that predicts it.
     boundary_before = np.where(begins_word, mass[text.places - 1, _SPACED], 0).astype(np.float64)
     boundary_after = np.roll(boundary_before, -1)
-    boundary_after[lasts] = 0 if has_eos else mass[text.places[lasts], _SPACED]
+    boundary_after[lasts] = np.where(text.is_end[lasts], 0, mass[text.places[lasts], _SPACED])
     unspaced_firsts = firsts[~begins_word[firsts]]
     boundary_before[unspaced_firsts] = mass[text.places[unspaced_firsts] - 1, _UNSPACED]
     return logprob - boundary_before + boundary_after

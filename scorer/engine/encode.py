@@ -26,6 +26,7 @@ class TextTokens:
     places: np.ndarray  # where each lies in the `Scores` of the chunk
     scored: np.ndarray  # not a token with nothing before it, nor one outside a cloze's slot
     from_context: np.ndarray  # it begins in the context
+    is_end: np.ndarray  # it is the end token that closes its text
     spans: np.ndarray | None  # [tokens, 2] in the row's text; None if nothing needs them
     cores: np.ndarray | None  # the same, without outer spaces
 
@@ -76,7 +77,7 @@ def encode(work: pl.DataFrame, request: Request, rules: Rules) -> Encoded:
     return Encoded(
         rows=rows.with_columns(same_tokens=same_tokens),
         refused=refused.drop_nulls(),
-        text=_text_tokens(found, kept, whole, places),
+        text=_text_tokens(found, kept, whole, places, request.eos),
         words=None if words is None else words.select(kept),
         whole=whole,
         parts=parts,
@@ -137,7 +138,7 @@ def _refuse_unfit(
 
 
 def _text_tokens(
-    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray
+    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray, has_end: bool
 ) -> TextTokens:
     sources, bounds = whole.text_sources(), bounds_of(whole.n_text)
     if found.groups is not None:
@@ -147,9 +148,12 @@ def _text_tokens(
         scored[bounds[:-1]] = whole.lengths > whole.n_text
     from_context = np.zeros(len(sources), bool)
     from_context[bounds[:-1]] = found.from_context[kept]
+    is_end = np.zeros(len(sources), bool)
+    is_end[bounds[1:] - 1] = has_end
     spans = cores = None
     if found.tokens.spans is not None and found.cores is not None:
         text_starts = found.text_start[kept].repeat(whole.n_text)[:, None]
         spans = (found.tokens.spans.take(sources, axis=0) - text_starts).clip(0)
         cores = (found.cores.take(sources, axis=0) - text_starts).clip(0)
-    return TextTokens(bounds, whole.ids[sources], places, scored, from_context, spans, cores)
+    ids = whole.ids[sources]
+    return TextTokens(bounds, ids, places, scored, from_context, is_end, spans, cores)

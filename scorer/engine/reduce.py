@@ -5,12 +5,39 @@ import math
 import numpy as np
 import polars as pl
 
+from pairscore.engine.correction import corrected
 from pairscore.engine.encode import Encoded
-from pairscore.engine.predictors import distribution_columns, slor_columns
+from pairscore.engine.predictors import distribution_columns, slor_columns, word_texts
 from pairscore.engine.rules import Rules
 from pairscore.engine.units import Division, describe, divide
 from pairscore.models.base import Scores
 from pairscore.settings import Request
+from pairscore.tokens.frequencies import Frequencies
+
+
+def result_rows(
+    encoded: Encoded,
+    scores: Scores,
+    frequencies: Frequencies | None,
+    request: Request,
+    rules: Rules,
+) -> pl.DataFrame:
+    """Make a row for each unit of `request.level`, and one for each text that has no score."""
+    unigram = None if frequencies is None else frequencies.of(word_texts(encoded))[0]
+    logprob = _token_scores(encoded, scores, rules)
+    return reduce_scores(encoded, logprob, scores, unigram, request, rules)
+
+
+def sentence_scores(encoded: Encoded, scores: Scores, rules: Rules) -> pl.DataFrame:
+    return sentence_sums(encoded, _token_scores(encoded, scores, rules))
+
+
+def _token_scores(encoded: Encoded, scores: Scores, rules: Rules) -> np.ndarray:
+    """Take the texts' token scores in float64, with the word correction if it was asked for."""
+    logprob = scores.logprob[encoded.text.places].astype(np.float64)
+    if scores.mass is None:
+        return logprob
+    return corrected(logprob, encoded.text, scores.mass, rules.spaced)
 
 
 def reduce_scores(

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from pairscore.errors import PairscoreError
@@ -10,6 +11,7 @@ from pairscore.models.base import ModelInfo
 from pairscore.settings import HALF_LIMIT, ModelSettings, Request
 from pairscore.tokens.base import Tokenizer
 from pairscore.tokens.chat import TemplateRefusal
+from pairscore.tokens.words import split_words
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,48 @@ class Rules:
         tokenizer = self.tokenizer
         specials = (tokenizer.start_id, tokenizer.bos_id, tokenizer.eos_id)
         return self.start_id is not None and self.start_id in specials
+
+    @functools.cached_property
+    def spaced(self) -> np.ndarray:
+        """Mark the pieces that begin with a space: bool [pieces]."""
+        return self.pieces.str.contains("^[▁Ġ ]").to_numpy()
+
+    def subsets(self, request: Request) -> np.ndarray | None:
+        """Give `Wanted.subsets`: the spaced tokens and the others, with the end token in both."""
+        if not request.word_correction:
+            return None
+        subsets = np.stack([self.spaced, ~self.spaced])
+        if self.tokenizer.eos_id is not None:
+            subsets[:, self.tokenizer.eos_id] = True
+        return subsets
+
+    @property
+    def end_id(self) -> int | None:
+        """Give the end token, if the model can score one."""
+        eos_id = self.tokenizer.eos_id
+        usable = not self.info.masked and eos_id is not None and has_embedding(eos_id, self.info)
+        return eos_id if usable else None
+
+    def check(self, request: Request) -> None:
+        """Refuse a request that this model or installation cannot serve."""
+        info = self.info
+        if request.word_correction and (info.masked or not self.spaced.any()):
+            raise PairscoreError(
+                "the word-boundary correction needs a causal LM whose tokens mark leading spaces"
+            )
+        if request.eos and self.end_id is None:
+            raise PairscoreError(f"--eos needs a causal LM with an end token; {info.name} is none")
+        if info.masked and request.stride not in (None, HALF_LIMIT):
+            raise PairscoreError(f"--stride needs a causal LM, and {info.name} is masked")
+        if (stride := self.stride(request)) and info.max_length and stride >= info.max_length:
+            raise PairscoreError(
+                f"--stride must be under {info.max_length}, the number of tokens that "
+                f"{info.name} takes"
+            )
+        if request.frequencies and request.level == "token":
+            raise PairscoreError("--frequencies applies to words, not to --level token")
+        if request.level == "word" or request.frequencies:
+            split_words(pl.Series(["a"]), None, request.words)  # its dictionary may be missing
 
     def stride(self, request: Request) -> int | None:
         """How many tokens each later window scores, or None if texts are not cut into windows."""

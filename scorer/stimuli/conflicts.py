@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pairscore.errors import PairscoreError
 from pairscore.names import parse_condition
 from pairscore.settings import Layout
+from pairscore.stimuli.layouts import LAYOUTS
 
-_EACH_NAMES_THE_SENTENCES = ("--regions", "--variants", "--condition", "--choices", "--word-rows")
 _CONFLICTS = (
     ("--regions", "--region-marker", "each column is one region"),
     ("--context", "--no-context", "one adds a context, and the other removes it"),
@@ -20,12 +20,8 @@ _CONFLICTS = (
 
 
 def check_layout(layout: Layout) -> None:
-    given = {
-        "--" + field.replace("_", "-")
-        for field, value in vars(layout).items()
-        if value not in (None, (), False)
-    }
-    naming = [flag for flag in _EACH_NAMES_THE_SENTENCES if flag in given]
+    given = {_flag(name) for name, value in vars(layout).items() if value not in (None, (), False)}
+    naming = [flag for flag in map(_flag, LAYOUTS) if flag in given]
     if len(naming) > 1:
         raise _conflict(naming[0], naming[1], "each says where the sentences are")
     for first, second, why in _CONFLICTS:
@@ -47,6 +43,10 @@ def check_layout(layout: Layout) -> None:
     _require_distinct("--alternate", layout.alternate)
     _require_distinct("--settings", layout.settings)
     _require_distinct("--columns", layout.columns)
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
 
 
 def _conflict(first: str, second: str, why: str) -> PairscoreError:

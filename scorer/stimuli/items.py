@@ -47,7 +47,7 @@ class ItemCounter:
         if self.layout.alternate:
             conditions = pl.Series(self.layout.alternate).gather(places % turn)
             return Items(numbers.cast(pl.String), numbers, conditions, whole=not cut_turn)
-        if self.layout.word_rows and not design.item:  # the whole input is one text
+        if design.cell == "word" and not design.item:  # the whole input is one text
             self._labelled = self._one_text = True
             numbers = pl.repeat(self.first_number, count, dtype=pl.Int64, eager=True)
             return Items(numbers.cast(pl.String), numbers, None, whole=False)
@@ -57,7 +57,7 @@ class ItemCounter:
         labels = trimmed(cells.frame[design.item[0]])
         if len(design.item) > 1:
             labels = _compound_labels(cells, design.item)
-        if len(design.recipes) > 1 or self.layout.choices:  # the row holds its whole item
+        if design.is_wide:
             return Items(numbers.cast(pl.String), labels, None, whole=True)
         names = labels if len(design.item) > 1 else cells.label(design.item[0])
         labelled = names.null_count() < count

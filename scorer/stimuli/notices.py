@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pairscore.settings import Layout
-from pairscore.stimuli.cells import Cells, where
+from pairscore.stimuli.cells import where
 from pairscore.stimuli.design import Design
-from pairscore.stimuli.prose import profile, word_counts
 
-_SAMPLE_ROWS = 100
-_PASSAGE = 4  # words; natural text repeats few passages of this length
+_MOST_NAMES = 20
 # What a user cannot see in a sentence, and a tokenizer can.
 _HIDDEN = r"[\x00-\x08\x0b-\x1f\xa0\u200b\ufeff\u0300-\u036f\u3099\u309a]"
 _LIST = (
@@ -22,7 +19,6 @@ _LIST = (
 )
 _OBJECT = r"""^\s*\{\s*(?:["'](?s:.*))?\}\s*$"""
 _END_MARK = r"<(?:eos|EOS)>"
-_SEVERAL_WORDS = r"[^!-~]"  # a space, or a script that may be written without any
 _log = logging.getLogger("pairscore")
 
 
@@ -47,7 +43,7 @@ _CHECKS = (
     _Check(r"\S\t+\S", None, "have a tab inside (if it divides cells, add --input-format tsv)"),
     _Check(_LIST, _LIST, "have a text or context that looks like a list, but was not read as one"),
     _Check(
-        rf"{_OBJECT}|^(?:true|false|NaN)$",
+        rf"{_OBJECT}|^NaN$",
         rf"{_OBJECT}|^(?i:true|false)$",
         "have a text or context such as {} or false, which looks like a value and not like text",
     ),
@@ -66,70 +62,30 @@ _ANY_IN_CONTEXT = "|".join(check.in_context for check in _CHECKS if check.in_con
 class Notices:
     """Looks at each block of stimuli, and reports once on them all."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._once: dict[str, str] = {}  # each notice, and the first input that called for it
+    def __init__(self) -> None:
+        self._given: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
-        self._seen_columns: set[tuple[str, str]] = set()
-        self._texts = 0
-        self._all_lone_words = not layout.word_rows and layout.settings != ("A",)
-        self._repeated_words = 0
-        self._repeated_passages = 0
-        self._text_runs: list[pl.Series] = []  # under --word-rows, a hash for each run of one text
 
-    def add_once(self, source: str, notice: str) -> None:
-        self._once.setdefault(notice, source)
-
-    def check_columns(self, cells: Cells, design: Design, sentences: pl.DataFrame) -> None:
-        """Look, the first time that an input shows a column, for text that is left unused."""
-        layout, source = self._layout, cells.source
-        if layout.word_rows and not design.item:
-            notice = "without a column 'item' or --item, all the words of an input are one text"
-            self.add_once(source, notice)
-        used = {*design.scored, *design.item, design.condition, design.words, design.argument}
-        new = [name for name in cells.frame.columns if (source, name) not in self._seen_columns]
-        self._seen_columns.update((source, name) for name in new)
-        ignored = ["context"] if layout.no_context else []
-        unused = [
-            repr(name)
-            for name in new
-            if name not in used
-            and name.strip().lower() not in ignored
-            and self._has_unread_text(cells.frame[name].head(_SAMPLE_ROWS), sentences)
+    def name_columns(self, source: str, carried: dict[str, str], design: Design) -> None:
+        """Name the columns that are not read, and those that the result renames."""
+        unread = [repr(name[:40]) for name in carried if name not in design.used]
+        notices = [
+            f"the column {name!r} is kept as {new_name!r}, since we add one"
+            for name, new_name in carried.items()
+            if new_name != name
         ]
-        if unused:
-            self.add_once(
-                source,
-                f"the text in {', '.join(unused[:10])} is carried along, but the model does not "
-                "read it. If it comes before what is scored, use --context",
-            )
-
-    def _has_unread_text(self, column: pl.Series, sentences: pl.DataFrame) -> bool:
-        """Running text, unless it only repeats a part of what its row's sentences have."""
-        if column.dtype == pl.String and not column.str.contains(_SEVERAL_WORDS).any():
-            return False
-        found = profile(column)
-        if found is None or not found.running:
-            return False
-        sample = sentences[: sentences["origin"].search_sorted(len(column))]
-        cell = pl.lit(found.cells.gather(sample["origin"]).str.replace_all(r"\s", ""))
-        read = pl.concat_str("_context", "_text", ignore_nulls=True).str.replace_all(r"\s", "")
-        # Beside a row's word, a corpus may give the sentence that it is in.
-        whole, part = (cell, read) if self._layout.word_rows else (read, cell)
-        repeats = sample.select("origin", repeated=whole.str.contains(part, literal=True))
-        by_row = repeats.drop_nulls().group_by("origin").agg(pl.col("repeated").any())
-        return 2 * by_row["repeated"].sum() < by_row.height
+        if unread:
+            more = ", and more" if len(unread) > _MOST_NAMES else ""
+            notices.append(f"the model does not read {', '.join(unread[:_MOST_NAMES])}{more}")
+        for notice in notices:
+            if notice not in self._given:
+                self._given.add(notice)
+                _log.info("%s: %s", source, notice)
 
     def check_sentences(self, sentences: pl.DataFrame, place: Callable[[int], str]) -> None:
-        """`place` says where in the input a row of these sentences lies."""
-        self._check_patterns(sentences, place)
-        self._check_words(sentences)
-
-    def _check_patterns(self, sentences: pl.DataFrame, place: Callable[[int], str]) -> None:
+        """Count the odd sentences. `place` says where in the input one of them lies."""
         texts = sentences["_text"]
-        if self._layout.word_rows or self._layout.choices:  # where these are ordinary words
-            texts = where(~texts.is_in(["true", "false"]), texts)
         # The sentences of an item repeat its context, which is looked at only once.
         repeated = where(sentences["_messages"].is_null(), sentences["_context"])
         changes = repeated.ne_missing(repeated.shift(fill_value=""))
@@ -145,42 +101,7 @@ class Notices:
                     self._counts[check.finding] += len(rows)
                     self._first_places.setdefault(check.finding, place(rows[0]))
 
-    def _check_words(self, sentences: pl.DataFrame) -> None:
-        texts = sentences["_text"]
-        self._texts += texts.count()
-        if self._all_lone_words:
-            alone = sentences["_context"].count() == 0 and not texts.str.contains(r"\S\s+\S").any()
-            self._all_lone_words = alone and bool((word_counts(texts) <= 1).all())
-        if self._layout.word_rows:
-            self._repeated_words += int((texts == texts.shift()).sum())
-            keys = sentences.select("_item", "_condition").hash_rows()
-            passages = pl.DataFrame({str(back): texts.shift(back) for back in range(_PASSAGE)})
-            seen = ~passages.with_columns(key=keys).hash_rows().is_first_distinct()
-            self._repeated_passages += int((seen & texts.is_not_null()).sum())
-            self._text_runs.append(keys.filter(keys.ne_missing(keys.shift())))
-
     def report(self) -> None:
-        for notice, source in self._once.items():
-            _log.warning("%s: %s", source, notice)
         for finding, count in self._counts.items():
             message = "%d sentence(s), the first at %s, %s; they are scored as written"
             _log.warning(message, count, self._first_places[finding], finding)
-        if self._all_lone_words and self._texts > 1:
-            _log.warning(
-                "every text is one word, and is scored with nothing before it. If the rows are the "
-                "words of longer texts, use --word-rows; if they continue a column, use --context"
-            )
-        if self._words_seem_out_of_order():
-            _log.warning(
-                "the rows of a text lie apart, or many repeat its earlier words. --word-rows "
-                "joins an item's rows in file order, so each word must be there once, in reading "
-                "order. If each participant has a copy of the text, add that column to --item"
-            )
-
-    def _words_seem_out_of_order(self) -> bool:
-        if not self._text_runs:
-            return False
-        keys = pl.concat(self._text_runs)
-        runs = keys.filter(keys.ne_missing(keys.shift()))  # a run may go on in the next block
-        repeats = max(2 * self._repeated_words, 4 * self._repeated_passages)
-        return runs.n_unique() < len(runs) or repeats >= max(self._texts, 1)

@@ -2,24 +2,26 @@
 
 import contextlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from pairscore.columns import RESULT_COLUMNS
 from pairscore.errors import PairscoreError
 from pairscore.io.block import Block
 from pairscore.io.frames import as_frame
 from pairscore.io.read import Input
 from pairscore.names import SOURCE_COLUMN
-from pairscore.settings import RESULT_COLUMNS, Layout, Request
-from pairscore.stimuli.advice import explain_columns
+from pairscore.settings import Layout, Request
 from pairscore.stimuli.cells import Cells
 from pairscore.stimuli.conflicts import check_layout
-from pairscore.stimuli.design import Design, UnknownColumns, find_design
+from pairscore.stimuli.design import Design
+from pairscore.stimuli.headers import Headers
 from pairscore.stimuli.items import ItemCounter, Items
+from pairscore.stimuli.layouts import find_design
 from pairscore.stimuli.notices import Notices
-from pairscore.stimuli.rows import carried_names, naming_notices, result_rows
+from pairscore.stimuli.rows import carried_names, result_rows
 from pairscore.stimuli.table import WORK_COLUMNS, SentenceMaker
 from pairscore.stimuli.texts import TextMaker
 
@@ -65,19 +67,21 @@ class StimulusReader:
     def read_files(self, sources: Sequence[Input]) -> Iterator[Stimuli]:
         """At least one block. The notices are logged after the last."""
         named = len(sources) > 1 or any(source.member for source in sources)
-        reading = _Reading(self, names_sources=named)
+        notices = Notices()
+        reading = _Reading(self, notices, names_sources=named)
         for source in sources:
             with contextlib.closing(_blocks_of(source)) as blocks:
                 yield from reading.stimuli(blocks, _Origin(source.name, source.unit))
             source.check_unchanged()  # --limit may have stopped before the reader's own check
-        reading.notices.report()
+        notices.report()
 
     def read_table(self, table: Any) -> Stimuli:
         """A polars, pyarrow or pandas table, a dict of lists, or a list of sentences."""
-        reading = _Reading(self)
+        notices = Notices()
+        reading = _Reading(self, notices)
         block = Block.consecutive(as_frame(table, self.layout.columns), 0)
         (stimuli,) = reading.stimuli([block], _Origin("table", "row", from_zero=True))
-        reading.notices.report()
+        notices.report()
         return stimuli
 
     def column_order(self, names: Iterable[str]) -> list[str]:
@@ -105,14 +109,11 @@ class _Reading:
     """One pass through the inputs, which numbers their sentences and items."""
 
     reader: StimulusReader
+    notices: Notices | None = None
     names_sources: bool = False
-    notices: Notices = field(init=False)
     _inputs: int = 0
     _sentences: int = 0
     _numbered_items: int = 0
-
-    def __post_init__(self) -> None:
-        self.notices = Notices(self.reader.layout)
 
     def stimuli(self, blocks: Iterable[Block], origin: _Origin) -> Iterator[Stimuli]:
         """The stimuli of the next input, block by block."""
@@ -120,7 +121,7 @@ class _Reading:
         counter = ItemCounter(layout, self._inputs, self._numbered_items)
         has_texts = has_regions = False
         for block in blocks:
-            design = _design_of(block.frame, layout, origin.name)
+            design = find_design(Headers(block.frame, origin.name), layout)
             items = counter.identify(Cells(block.frame, origin.name), design)
             if layout.limit:
                 kept = counter.within_limit(items)
@@ -145,7 +146,7 @@ class _Reading:
         reader, layout, request = self.reader, self.reader.layout, self.reader.request
         cells = Cells(block.frame, origin.name)
         places = f"{origin.unit} " + block.lines.cast(pl.String)
-        if layout.word_rows:
+        if design.cell == "word":
             _check_word_rows(cells, design, places, origin)
         texts = TextMaker(reader.separator, layout.region_marker, request.level == "region")
         maker = SentenceMaker(layout, texts, any_length=request.stride is not None)
@@ -161,11 +162,10 @@ class _Reading:
         rows = rows.with_columns(_row=numbers)
         places = places.gather(sentences["origin"])
 
-        for notice in naming_notices(carried, design):
-            self.notices.add_once(origin.name, notice)
-        self.notices.check_columns(cells, design, sentences)
-        self.notices.check_sentences(sentences, lambda row: origin.describe(places[row]))
-        # The settings of a turn's rows are items that lie between one another.
+        if self.notices:
+            self.notices.name_columns(origin.name, carried, design)
+            self.notices.check_sentences(sentences, lambda row: origin.describe(places[row]))
+        # With --settings and --alternate, an item's rows are not adjacent.
         whole = items.whole and not (layout.settings and layout.alternate)
         ordered = pl.DataFrame([rows[name] for name in reader.column_order(rows.columns)])
         return Stimuli(ordered, sentences.select(WORK_COLUMNS), places, whole)
@@ -197,14 +197,6 @@ def _blocks_of(source: Input) -> Generator[Block, None, None]:
 
 def _no_categories(column: pl.Series) -> pl.Series:
     return column.cast(pl.String) if isinstance(column.dtype, pl.Categorical | pl.Enum) else column
-
-
-def _design_of(frame: pl.DataFrame, layout: Layout, source: str) -> Design:
-    try:
-        return find_design(frame.columns, layout, source)
-    except UnknownColumns as error:
-        advice = explain_columns(frame.head(_SAMPLE_ROWS), layout)
-        raise PairscoreError(f"{error}. {advice}") from None
 
 
 def _check_word_rows(cells: Cells, design: Design, places: pl.Series, origin: _Origin) -> None:

@@ -1,7 +1,6 @@
 """What the result shows of each sentence before its scores: the user's columns, and ours."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import polars as pl
 
@@ -19,7 +18,7 @@ def carried_names(
     """The user's columns that the result carries along, each with its name there."""
     if layout.no_context or (design.has_context and not design.context):
         reserved = {*reserved, "context"}  # in a result, that is always what the model read
-    shown_as_ours = _shown_as_ours(design, layout)
+    shown_as_ours = _shown_as_ours(design)
     carried: dict[str, str] = {}
     for name in names:
         if name not in shown_as_ours:
@@ -28,26 +27,15 @@ def carried_names(
     return carried
 
 
-def _shown_as_ours(design: Design, layout: Layout) -> set[str | None]:
+def _shown_as_ours(design: Design) -> set[str | None]:
     """The columns whose cells the result has in `item`, `condition`, `context` and `text`."""
     shown = {design.condition, design.context}
     if [plain_name(name) for name in design.item] == ["item"]:
         shown.add(design.item[0])
     whole_texts = {recipe.text[0] for recipe in design.recipes if not recipe.region_names}
-    if layout.word_rows:
+    if design.cell == "word":
         return shown | (whole_texts & {"word"})  # the scores have that column, with the same cells
     return shown if design.region_list else shown | whole_texts  # regions may spell another text
-
-
-def naming_notices(carried: dict[str, str], design: Design) -> Iterator[str]:
-    read = {plain_name(name): name for name in design.scored}
-    for name, new_name in carried.items():
-        # The readers give a repeated header a number.
-        twin = read.get(re.sub(r"_\d+$", "", plain_name(name)))
-        if twin is not None and name not in design.scored:
-            yield f"the column {twin!r} is read, and {name!r} only carried along"
-        if new_name != name:
-            yield f"the column {name!r} is kept as {new_name!r}, since we add one"
 
 
 def result_rows(
@@ -69,7 +57,7 @@ def result_rows(
         rows = rows[sentences["origin"]]
 
     made = [] if design.condition else [sentences["condition"]]
-    if not layout.word_rows:
+    if design.cell != "word":
         made.append(sentences["_text"].alias("text"))
     if design.has_context and not design.context:
         made.append(sentences["_context"].alias("context"))
@@ -78,3 +66,8 @@ def result_rows(
     if layout.settings and design.context:
         made.append(where(sentences["setting"] == "C+S+A", rows["context"]).alias("context"))
     return rows.with_columns(made)
+
+
+def beside(rows: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
+    """Put each row of scores after the row of `Stimuli.rows` in the same place."""
+    return rows.hstack(scores)

@@ -18,7 +18,8 @@ from pairscore.stimuli.topic import in_settings
 WORK_SCHEMA: dict[str, pl.DataType] = {
     "_row": pl.Int64(),  # unique, ascending
     "_item": pl.String(),  # equal for the rows of an item, and for no others
-    "_condition": pl.String(),  # with --word-rows, what tells an item's texts apart; else null
+    "_is_word": pl.Boolean(),  # the row is one word of a text; so are all rows of its job
+    "_condition": pl.String(),  # for words, what tells an item's texts apart; else null
     "_text": pl.String(),
     "_context": pl.String(),
     "_messages": pl.String(),  # JSON of [{role, content}]; `_context` then has the same, to sort by
@@ -55,16 +56,18 @@ class SentenceMaker:
         layout makes or reads it; and with `--settings`, `setting`. `faults` says why the reader
         could not make sense of a row.
         """
-        make = self._of_choices if self.layout.choices else self._of_recipes
+        make = self._of_choices if design.cell == "choices" else self._of_recipes
+        is_word = design.cell == "word"
         sentences = make(cells, design)
         origins = sentences["origin"]
-        if design.condition and (self.layout.word_rows or self.layout.settings):
+        if design.condition and (is_word or self.layout.settings):
             sentences = sentences.with_columns(condition=cells.label(design.condition))
         elif items.conditions is not None:
             sentences = sentences.with_columns(condition=items.conditions)
         sentences = sentences.with_columns(
             _item=items.keys.gather(origins),
-            _condition=pl.col("condition") if self.layout.word_rows else pl.lit(None, pl.String),
+            _is_word=pl.lit(is_word),
+            _condition=pl.col("condition") if is_word else pl.lit(None, pl.String),
             _words=cells.words(design.words).gather(origins),
         )
         if self.layout.settings:

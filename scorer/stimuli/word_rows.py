@@ -1,6 +1,6 @@
 """`--word-rows`: rows of single words become texts, and the texts' word scores go back to the rows.
 
-Both functions take work rows that hold whole items. Each row's `_text` is one word.
+Both functions take work rows that hold whole items, and leave other work than words as it is.
 """
 
 import polars as pl
@@ -17,6 +17,8 @@ def gather_texts(work: pl.DataFrame, separator: str | None) -> pl.DataFrame:
 
     A fault in one row refuses the whole text, since every later word would have a wrong context.
     """
+    if not work["_is_word"].any():
+        return work
     two_contexts = pl.col("_context").drop_nulls().n_unique() > 1
     texts = (
         work.sort("_row")
@@ -37,6 +39,8 @@ def gather_texts(work: pl.DataFrame, separator: str | None) -> pl.DataFrame:
 
 def spread_scores(work: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
     """One row of scores for each row of `work`, from the word scores of `gather_texts(work)`."""
+    if not work["_is_word"].any():
+        return scores
     words = work.sort("_row").select(
         "_row",
         "_text",

@@ -4,9 +4,9 @@ import contextlib
 
 import polars as pl
 
-from pairscore.io.header import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.settings import Dialect, Layout, Request
+from pairscore.stimuli.headers import header_hint
 from pairscore.stimuli.reader import StimulusReader
 from pairscore.stimuli.table import WORK_SCHEMA
 

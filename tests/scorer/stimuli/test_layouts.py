@@ -157,22 +157,6 @@ def test_a_word_without_an_item_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("table", "notice"),
-    [
-        ({"word": ["So", "true", "Not", "false"], "item": [1, 1, 2, 2]}, None),
-        ({"word": list("abcd"), "item": [1, 2, 1, 2]}, "reading order"),
-        ({"word": list("aabb"), "item": [1] * 4}, "reading order"),
-        ({"word": list("abcdef") * 2, "item": [1] * 12}, "each participant"),
-        ({"word": list("abcdef") * 2, "item": [1] * 6 + [2] * 6}, None),
-        ({"word": list("abcd"), "story": [1, 1, 2, 2]}, "all the words of an input are one text"),
-    ],
-)
-def test_notices_about_word_rows(table, notice, caplog):
-    stimuli(table, word_rows="word")
-    assert notice in caplog.text if notice else not caplog.text
-
-
-@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"variants": "a,b", "choices": "a"}, "--variants cannot be combined with --choices"),

@@ -126,6 +126,7 @@ def test_words_come_as_a_list_or_spaced_but_a_count_is_not_words():
 
 
 def test_a_column_named_like_ours_is_kept_with_a_notice(caplog):
+    caplog.set_level("INFO")
     result = stimuli({"text": ["a"], "status": ["x"], "input_status": ["y"], "_row": [9]})
     assert result.select("input_input_status", "input_status", "input__row").row(0) == ("x", "y", 9)
     assert "'status' is kept as 'input_input_status'" in caplog.text
@@ -198,12 +199,6 @@ def test_nan_is_missing_and_a_list_survives_beside_strings(make, contexts, expec
     result = stimuli(make({"context": contexts, "text": ["We left.", float("nan")]}))
     assert result["_context"].to_list() == expected
     assert result["_text"].to_list() == ["We left.", None]
-
-
-@pytest.mark.parametrize("twin", ["Context", "context_3"])
-def test_a_second_column_of_the_same_name_gets_a_notice(twin, caplog):
-    stimuli({"text": ["a"], "context": [None], twin: ["b"]})
-    assert f"{twin!r} only carried along" in caplog.text
 
 
 def test_lists_as_python_numpy_and_r_print_them(tmp_path, caplog):

@@ -1,0 +1,77 @@
+"""Finds a table's columns by name, and shows them when none is recognised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from pairscore.errors import PairscoreError
+from pairscore.io.header import HeaderHint
+from pairscore.names import optional_columns, plain_name, sentence_columns
+from pairscore.settings import Layout
+
+_MOST_COLUMNS, _MOST_CHARACTERS = 30, 60
+_LAYOUTS = """\
+Say where the sentences are:
+  A sentence a row            --variants COL
+  A pair, or more, a row      --variants COL,COL
+  One context, some endings   --context COL --variants COL,COL
+  Some contexts, one ending   --condition 'A=COL|COL' --condition 'B=COL|COL'
+  A region a column           --regions COL,COL,...
+  A list of answers           --context COL --choices COL
+  Pairs on consecutive rows   --variants COL --alternate good,bad
+  A word a row                --word-rows COL --item COL
+  No header                   --columns NAME,NAME,...
+  Only a sentence a line      --input-format txt
+--dry-run shows the first item as it will be scored"""
+
+
+def header_hint(layout: Layout) -> HeaderHint:
+    """Tell a file's reader which names mark the header's row."""
+    return HeaderHint(sentence_columns(layout), optional_columns(layout), layout.columns)
+
+
+@dataclass(frozen=True)
+class Headers:
+    frame: pl.DataFrame
+    source: str
+
+    def find(self, wanted: str) -> str | None:
+        """Find the column of this name, whatever its case, width and stray spaces."""
+        names = self.frame.columns
+        if wanted in names:
+            return wanted
+        found = [name for name in names if plain_name(name) == plain_name(wanted)]
+        if len(found) > 1:
+            raise PairscoreError(f"{self.source}: the columns {found} could each be {wanted!r}")
+        return found[0] if found else None
+
+    def require(self, wanted: str, flag: str) -> str:
+        if (found := self.find(wanted)) is None:
+            shown = ", ".join(repr(_short(name)) for name in self.frame.columns[:_MOST_COLUMNS])
+            raise PairscoreError(
+                f"{self.source} has no column {wanted!r}, which {flag} names. "
+                f"Its columns: {shown or 'none'}"
+            )
+        return found
+
+    def require_distinct(self, wanted: Sequence[str], flag: str) -> tuple[str, ...]:
+        found = tuple(self.require(name, flag) for name in wanted)
+        if len(set(found)) < len(found):
+            raise PairscoreError(f"{flag} names a column twice: {','.join(wanted)}")
+        return found
+
+    def unknown_layout(self) -> PairscoreError:
+        """Make the error that shows the columns with their first cells, and the layouts."""
+        lines = [f"{self.source} has no column 'text'. Its columns, with their first cells:"]
+        for column in self.frame.head(2).get_columns()[:_MOST_COLUMNS]:
+            cells = (_short("" if cell is None else str(cell)) for cell in column.to_list())
+            lines.append(f"  {_short(column.name)!r}: {' | '.join(cells)}")
+        if self.frame.width > _MOST_COLUMNS:
+            lines.append(f"  and {self.frame.width - _MOST_COLUMNS} more")
+        return PairscoreError("\n".join([*lines, _LAYOUTS]))
+
+
+def _short(text: str) -> str:
+    text = "".join(each if each.isprintable() else " " for each in text[: _MOST_CHARACTERS + 1])
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
