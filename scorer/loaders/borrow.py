@@ -1,4 +1,4 @@
-"""A copy of a module that may be changed or consumed, while its owner goes on training it."""
+"""Copies a module so that it may be changed or consumed, while its owner goes on training it."""
 
 import copy
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def borrow(module: M, device: torch.device | None = None, dtype: torch.dtype | None = None) -> M:
-    """New modules, hooks and settings, in eval mode, around the same memory for the weights.
+    """Make new modules, hooks and settings, in eval mode, around the same weights.
 
     A tensor is copied only to put it on another `device` or in another `dtype`.
     """

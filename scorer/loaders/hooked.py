@@ -7,6 +7,7 @@ results. Otherwise its own forward runs on plain batches.
 import gc
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,16 +67,17 @@ def _on_the_tree(readout: Readout, info: ModelInfo, tokenizer: Tokenizer, tokens
     where = (*readout.identity(info), *devices.identity(module.device))
     key = ("hooks", *where, str(module), module.config.to_json_string(), tokens)
     router = Router(readout)
-    body = proven(
-        lambda: AttentionBody(module.base_model, router, tokens),
-        lambda ids: _own_states(readout, ids),
-        probe,
-        key,
-    )
+
+    def build() -> AttentionBody:
+        body = AttentionBody(module.base_model, router, tokens)
+        body.kernels = devices.backend(module.device)
+        return body
+
+    body = proven(build, lambda ids: _own_states(readout, ids), probe, key)
     # A window may be too wide to probe, so it is trusted only if the layers announce it.
     if window and window not in router.windows:
         limits.append(window)
-    tree = TreeModel(info, tokenizer, body, readout.head)
+    tree = TreeModel(replace(info, path="hooks"), tokenizer, body, readout.head)
     if not limits:
         return tree
     return SplitModel(tree, PlainModel(info, tokenizer, readout, body.budget), min(limits))

@@ -46,9 +46,9 @@ def masked_model(
 
 
 def _is_rinna_roberta(config: Any, tokenizer: Tokenizer, name: str) -> bool:
-    """It was trained on positions from 0, where transformers' RoBERTa starts after the padding id.
+    """Recognise by its vocabulary the model that was trained on positions from 0.
 
-    Its configuration does not say so, so it is known by its vocabulary.
+    Its configuration does not say so, and transformers' RoBERTa starts after the padding id.
     """
     specials = tokenizer.pieces()[: len(_RINNA_SPECIALS)] if config.model_type == "roberta" else []
     if specials != _RINNA_SPECIALS:

@@ -40,7 +40,7 @@ def is_masked(config: Any) -> bool:
 
 
 def caps_attention(config: Any) -> bool:
-    """transformers applies Gemma 2's soft cap only in its `eager` attention."""
+    """Say whether it needs `eager` attention, the only one that applies Gemma 2's soft cap."""
     return bool(getattr(config.get_text_config(), "attn_logit_softcapping", None))
 
 

@@ -1,214 +1,76 @@
-"""Runs a Transformer's own modules over a prefix tree, for models that the decoder does not fit."""
+"""Runs a network's own modules over a prefix tree, for models that the decoder does not fit."""
 
-import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from pairscore.kernels import reference
-from pairscore.kernels.attention_cpu import KeyValueStack
-from pairscore.kernels.reference import BLOCK, Blocks
+from pairscore.kernels.attention_reference import Scoring
 from pairscore.models import device as devices
-from pairscore.models.base import NoLowPrecision
-from pairscore.models.linear import FastLinear, pack_linears
-from pairscore.plan.packs import pack_blocks, tree_packs
-from pairscore.plan.sequences import Sequences
-from pairscore.plan.tree import Tree, build_tree
-
-Triple = tuple[Tensor, Tensor, Tensor]
+from pairscore.models.linear import LiveRows, pack_linears
+from pairscore.models.parts import tree_attention
+from pairscore.models.parts.pack import Pack, State, packs
+from pairscore.plan.tree import Tree
 
 
-class Options(NamedTuple):
-    scale: float
-    window: int | None
-    softcap: float | None
+class Mixing:
+    """Does all that passes between tokens while one pack goes through a network.
 
-
-class Attend(Protocol):
-    def __call__(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        scale: float,
-        window: int | None = None,
-        softcap: float | None = None,
-    ) -> Tensor:
-        """One layer's attention. Tensors are [nodes, heads, size]."""
-
-
-class _Stacks:
-    """The numba kernel's cache: a stack by depth for each layer."""
-
-    def __init__(self, tree: Tree) -> None:
-        self._tree, self._levels = tree, int(tree.depth.max(initial=0)) + 1
-        self._stacks: dict[int, KeyValueStack] = {}
-
-    def begin(self, pack: slice) -> None:
-        self._depth, self._predicts = self._tree.depth[pack], self._tree.predicts[pack]
-
-    def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
-        _, heads, size = qkv[0].shape
-        if layer not in self._stacks:
-            self._stacks[layer] = KeyValueStack(heads, size, self._levels)
-        return self._stacks[layer].attend(qkv, self._depth, self._predicts | (not last), *options)
-
-
-class _Carried:
-    """The tensor kernels' cache: for each layer, the path that the next pack starts under."""
+    Each call takes the next of `states`, so a layer that runs twice has two of them.
+    """
 
     def __init__(
-        self,
-        tree: Tree,
-        device: torch.device,
-        choose: Callable[[Triple, Options], Callable[..., Tensor]],
+        self, pack: Pack, states: dict[int, State], live: LiveRows, total_calls: int | None
     ) -> None:
-        self._tree, self._device, self._choose = tree, device, choose
-        self._paths: dict[int, tuple[Tensor, Tensor]] = {}
-        self._roots: dict[int, Tensor] = {}
+        self.pack, self.calls = pack, 0
+        self._states, self._live, self._total_calls = states, live, total_calls
 
-    def begin(self, pack: slice) -> None:
-        arrays, keep = pack_blocks(self._tree, pack, BLOCK)
-        self._blocks = Blocks(*(devices.upload(array, self._device) for array in arrays))
-        self._keep = devices.upload(keep, self._device)
-        is_root = self._tree.depth[pack] == 0
-        # Each node's root, counted from 1. Root 0 lies in an earlier pack.
-        root_of = np.maximum.accumulate(is_root * np.arange(1, len(is_root) + 1))
-        self._root_of = devices.upload(root_of, self._device)
+    def next_state(self) -> State:
+        """Return the state for one more call. After the last, only the rows that predict go on."""
+        self.calls += 1
+        if self.calls == self._total_calls and len(self.pack.rows) < len(self.pack):
+            self._live.keep(self.pack.rows, len(self.pack))
+        return self._states[self.calls]
 
-    def _centred(self, layer: int, k: Tensor) -> Tensor:
-        """Keys less their root's, for the reason given in `kernels.attention_cpu`."""
-        roots = torch.cat([self._roots.get(layer, k[:1]), k]).index_select(0, self._root_of)
-        self._roots[layer] = roots[-1:].clone()
-        return k - roots
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> Tensor:
+        """Attend over each node's path. Tensors are [nodes, heads, size]."""
+        if not len(q) == len(k) == len(v) == len(self.pack):
+            raise NotImplementedError("its attention does not have one key for each token")
+        state, rows = self.next_state(), self._live.rows
+        mixed = tree_attention.attend(self.pack, state, q, k, v, scoring, rows)
+        return mixed if rows is None else self._live.spread(mixed)
 
-    def attend(self, layer: int, qkv: Triple, options: Options, last: bool) -> Tensor:
-        q, k, v = qkv
-        if k.dtype == torch.float32 and not options.softcap:  # narrower keys would be rounded twice
-            k = self._centred(layer, k)
-        if layer in self._paths:
-            keys_above, values_above = self._paths[layer]
-            k, v = torch.cat([keys_above, k]), torch.cat([values_above, v])
-        self._paths[layer] = k.index_select(0, self._keep), v.index_select(0, self._keep)
-        return self._choose(qkv, options)(q, k, v, self._blocks, *options)
-
-
-def sample_blocks(items: int, device: torch.device) -> Blocks:
-    """A pack shaped like real stimuli: pairs that share 70 tokens, then run on for 15 each."""
-    ids = np.repeat(np.arange(items, dtype=np.int32), 2)[:, None].repeat(86, 1)
-    ids[1::2, 70:] += 1
-    tree = build_tree(
-        Sequences(ids.ravel(), np.arange(len(ids) + 1) * 86, np.ones(len(ids), np.int64))
-    )
-    arrays, _ = pack_blocks(tree, slice(0, len(tree)), BLOCK)
-    return Blocks(*(devices.upload(array, device) for array in arrays))
-
-
-def _best_kernel(qkv: Triple, options: Options) -> Callable[..., Tensor]:
-    """Triton's tree attention if it proves itself on tensors like these, else the plain one."""
-    device, dtype = qkv[0].device, qkv[0].dtype
-    if devices.backend(device) != "triton":
-        return reference.tree_attention
-    try:
-        from pairscore.kernels.attention_triton import tree_attention
-    except Exception:  # a Triton that does not fit this torch may fail in any way
-        return reference.tree_attention
-
-    blocks = sample_blocks(80 if device.type == "cuda" else 1, device)
-    random = torch.Generator().manual_seed(0)
-    q, k, v = [torch.randn(len(blocks.depth), *t.shape[1:], generator=random).to(t) for t in qkv]
-    sample = options._replace(scale=q.shape[2] ** -0.5)
-    wins = devices.is_right_and_faster(
-        ("block attention", q.shape[1:], k.shape[1:], dtype, options),
-        lambda: tree_attention(q, k, v, blocks, *sample),
-        lambda: reference.tree_attention(q, k, v, blocks, *sample),
-        max(2e-5, 8 * torch.finfo(dtype).eps),
-        device,
-    )
-    return tree_attention if wins else reference.tree_attention
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+        """Attend as `networks.transformer` asks to."""
+        return self.attend(q, k, v, Scoring(scale))
 
 
 class AttentionBody:
-    """A `tree.Body` for any network whose only exchange between tokens is attention.
+    """Implements `tree.Body` for a network that leaves what passes between tokens to its caller.
 
-    `forward(tokens, positions, attend)` returns hidden states, and calls `attend` once a layer.
+    `forward(tokens, positions, mixing)` returns the hidden states of one pack.
     """
 
     def __init__(
         self,
         module: nn.Module,
-        forward: Callable[[Tensor, Tensor, Attend], Tensor],
+        forward: Callable[[Tensor, Tensor, Mixing], Tensor],
         batch_tokens: int | None,
     ) -> None:
         self.device = next(module.parameters()).device
         self.budget = devices.fit_budget(module, batch_tokens)
-        self.layers: int | None = None  # known once a pack has run
-        self._module, self._widths = module, (0, 0)  # of a node's queries and of its keys
+        self.kernels = "numba" if devices.backend(self.device) == "numba" else "torch"
         self._forward, self._live = forward, pack_linears(module)
-        self._kernels: dict[tuple[object, ...], Callable[..., Tensor]] = {}
+        self._calls: int | None = None  # of `Mixing` in a pass; known once a pack has run
 
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:
-        on_cpu = devices.backend(self.device) == "numba"
-        cache = _Stacks(tree) if on_cpu else _Carried(tree, self.device, self._kernel)
-        for pack in tree_packs(tree, self.budget.tokens):
-            cache.begin(pack)
-            rows = np.flatnonzero(tree.predicts[pack])
-            yield rows + pack.start, self._run(tree, pack, cache, devices.upload(rows, self.device))
-
-    def low_precision(self) -> NoReturn:
-        raise NoLowPrecision("the model runs its own modules here, not pairscore's decoder")
-
-    def operations(self, tree: Tree) -> int | None:
-        """The floating-point operations that a tree needs, once a pack has shown the shapes."""
-        if not self.layers or any("expert" in name for name, _ in self._module.named_modules()):
-            return None
-        shapes = [m.shape for m in self._module.modules() if isinstance(m, FastLinear)]
-        weights, (queries, keys) = sum(map(math.prod, shapes)), self._widths
-        pruned = int((~tree.predicts).sum()) * (weights // self.layers - 2 * keys * shapes[0][1])
-        seen = tree.depth.astype(np.int64) + 1
-        pairs = int(seen.sum() * (self.layers - 1) + seen[tree.predicts].sum())
-        return 2 * (weights * len(tree) - pruned) + 4 * queries * pairs
-
-    def _kernel(self, qkv: Triple, options: Options) -> Callable[..., Tensor]:
-        q, k, _ = qkv
-        key = (q.shape[1:], k.shape[1:], options.window, options.softcap)
-        if key not in self._kernels:
-            self._kernels[key] = _best_kernel(qkv, options)
-        return self._kernels[key]
-
-    def _run(self, tree: Tree, pack: slice, cache: _Stacks | _Carried, rows: Tensor) -> Tensor:
-        inputs = devices.upload(
-            np.stack([tree.token[pack], tree.depth[pack]]).astype(np.int64), self.device
-        )
-        prunes, done = len(rows) < inputs.shape[1], 0
-
-        def attend(
-            q: Tensor,
-            k: Tensor,
-            v: Tensor,
-            scale: float,
-            window: int | None = None,
-            softcap: float | None = None,
-        ) -> Tensor:
-            nonlocal done
-            if (
-                k.shape != v.shape
-                or (len(q), q.shape[2]) != (inputs.shape[1], k.shape[2])
-                or len(k) != len(q)
-            ):
-                raise NotImplementedError("its queries, keys and values differ in shape")
-            done, self._widths = done + 1, (q.shape[1:].numel(), k.shape[1:].numel())
-            last = done == self.layers
-            if last and prunes:
-                self._live.rows = rows
-            return cache.attend(done, (q, k, v), Options(scale, window, softcap), last)
-
-        try:
-            hidden = self._forward(inputs[0], inputs[1], attend)
-        finally:
-            self._live.rows = None
-        self.layers = done
-        return hidden.index_select(0, rows) if prunes else hidden
+        states: dict[int, State] = defaultdict(dict)
+        for pack in packs(tree, self.budget.tokens, self.device, self.kernels):
+            mixing = Mixing(pack, states, self._live, self._calls)
+            try:
+                hidden = self._forward(pack.tokens.long(), pack.positions.long(), mixing)
+            finally:
+                self._live.keep_all()
+            self._calls = mixing.calls
+            yield pack.predicting, hidden.index_select(0, pack.rows[: len(pack.predicting)])

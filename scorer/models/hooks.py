@@ -5,14 +5,15 @@ from typing import Any
 from torch import Tensor
 from transformers import AttentionInterface
 
-from pairscore.models.attention import Attend
+from pairscore.kernels.attention_reference import Scoring
+from pairscore.models.attention import Mixing
 from pairscore.models.readout import Readout
 
 NAME = "pairscore_tree"
 
 
 class Router:
-    """Runs a model with its attention layers calling `attend`.
+    """Runs a model with its attention layers calling `Mixing.attend`.
 
     Some models drop extra arguments on the way to their layers, so each layer holds the router.
     """
@@ -23,15 +24,15 @@ class Router:
         for layer in readout.module.modules():
             layer.pairscore_router = self
 
-    def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+    def __call__(self, tokens: Tensor, positions: Tensor, mixing: Mixing) -> Tensor:
         config = self._readout.module.config
         own = config._attn_implementation
-        config._attn_implementation, self.attend = NAME, attend
+        config._attn_implementation, self.mixing = NAME, mixing
         try:
             return self._readout.states(tokens[None], position_ids=positions[None], use_cache=False)
         finally:
             config._attn_implementation = own
-            del self.attend
+            del self.mixing
 
 
 def attention(
@@ -45,7 +46,10 @@ def attention(
     router.windows.add(window)
     q, k, v = (tensor[0].transpose(0, 1) for tensor in (q, k, v))
     scale = options.get("scaling") or q.shape[-1] ** -0.5
-    return router.attend(q, k, v, scale, window, options.get("softcap"))[None], None
+    if k.shape != v.shape:
+        raise NotImplementedError("its keys and values differ in shape")
+    scoring = Scoring(scale, window, options.get("softcap"))
+    return router.mixing.attend(q, k, v, scoring)[None], None
 
 
 AttentionInterface.register(NAME, attention)

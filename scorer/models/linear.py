@@ -1,6 +1,4 @@
-"""Inference-only linear layers, swapped into a network in place of its own."""
-
-from dataclasses import dataclass
+"""Swaps inference-only linear layers into a network, in place of its own."""
 
 import torch
 from torch import Tensor, nn
@@ -25,11 +23,23 @@ _ACTIVATIONS = {
 }
 
 
-@dataclass
 class LiveRows:
-    """The rows whose final state is needed. Past the last attention, no other row is computed."""
+    """Names the rows whose final state is needed. Past the last attention, no other is computed."""
 
-    rows: Tensor | None = None
+    def __init__(self) -> None:
+        self.rows: Tensor | None = None
+        self.total = 0
+
+    def keep(self, rows: Tensor, total: int) -> None:
+        self.rows, self.total = rows, total
+
+    def keep_all(self) -> None:
+        self.rows = None
+
+    def spread(self, some: Tensor) -> Tensor:
+        """Put the live rows back in their places, among rows of zeros."""
+        assert self.rows is not None
+        return some.new_zeros(self.total, *some.shape[1:]).index_copy_(0, self.rows, some)
 
 
 class FastLinear(nn.Module):
@@ -48,17 +58,15 @@ class FastLinear(nn.Module):
         return nn.functional.linear(x, *self._plain)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = self.live.rows
-        if rows is None:
+        live = self.live
+        if live.rows is None or x.shape[:-1].numel() != live.total:
             return self._multiply(x)
-        lines = x.flatten(0, -2)
-        some = self._multiply(lines.index_select(0, rows))
-        out = some.new_zeros(len(lines), some.shape[1]).index_copy_(0, rows, some)
-        return out.unflatten(0, x.shape[:-1])
+        some = self._multiply(x.flatten(0, -2).index_select(0, live.rows))
+        return live.spread(some).unflatten(0, x.shape[:-1])
 
 
 def is_patched(module: nn.Module) -> bool:
-    """Whether hooks, or a `forward` of its own, may make it do other work than its class does."""
+    """Say whether hooks, or a `forward` of its own, may make it do other work than its class."""
     return bool("forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks)
 
 
@@ -73,11 +81,14 @@ def pack_linears(module: nn.Module) -> LiveRows:
     adapters = tuple(
         f"{path}." for path, m in parents if type(m).__module__.startswith("peft.tuners")
     )
+    lists = [f"{path}." for path, m in parents if isinstance(m, nn.ModuleList | nn.ModuleDict)]
     for path, parent in parents:
         if f"{path}.".startswith(adapters):
             continue
-        # An expert sees only its own tokens, so row numbers mean nothing to it.
-        _swap_children(parent, LiveRows() if "expert" in path else live)
+        # A list within the list of layers may hold experts. Each sees its own tokens, in its own
+        # order, so row numbers mean nothing to it.
+        is_nested = sum(f"{path}.".startswith(above) for above in lists) > 1
+        _swap_children(parent, LiveRows() if is_nested else live)
     return live
 
 

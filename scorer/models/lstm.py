@@ -1,14 +1,13 @@
-"""An LSTM on the prefix tree: level by level, each node starting from its parent's state."""
+"""Runs an LSTM on the prefix tree: level by level, each node starting from its parent's state."""
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NoReturn, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pairscore.models.base import NoLowPrecision
 from pairscore.models.device import Budget, upload
 from pairscore.models.linear import pack_linears
 from pairscore.networks.lstm import Lstm
@@ -19,7 +18,7 @@ _WINDOW = {"cpu": 2_048, "cuda": 32_768}
 
 
 def schedule(tree: Tree, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes in the order to compute them, and the places in it where a level begins.
+    """Return the nodes in the order to compute them, and the places where a level begins.
 
     The tree is cut, in preorder, into bands of `width` leaves. No level of a band is wider than
     that, which bounds the states that must be kept however large the tree is.
@@ -68,12 +67,6 @@ class LstmBody(nn.Module):
         device = self.embedding.weight.device
         self.budget = Budget(batch_tokens or _WINDOW.get(device.type, _WINDOW["cpu"]))
         pack_linears(self)
-
-    def operations(self, tree: Tree) -> None:
-        return None
-
-    def low_precision(self) -> NoReturn:
-        raise NoLowPrecision("an LSTM has no 16-bit kernels")
 
     @torch.inference_mode()
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:

@@ -1,4 +1,4 @@
-"""Masked LMs: masked copies in length buckets, with the head run only where a mask is read."""
+"""Scores masked LMs on masked copies in length buckets. The head runs only where it is read."""
 
 import dataclasses
 from typing import Any
@@ -7,15 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairscore.models.base import (
-    Model,
-    ModelInfo,
-    NoLowPrecision,
-    Plan,
-    Progress,
-    Scores,
-    Wanted,
-)
+from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted
 from pairscore.models.collect import Collector
 from pairscore.models.device import fit_budget, upload
 from pairscore.models.linear import pack_linears
@@ -63,10 +55,10 @@ class MaskedModel:
         live = pack_linears(base)
 
         def after_attention(*_: Any) -> None:
-            live.rows = self._rows
+            live.keep(self._rows, self._total)
 
         def before_body(*_: Any) -> None:
-            live.rows = None
+            live.keep_all()
 
         def after_body(_module: Any, _inputs: Any, output: Any) -> None:
             output.last_hidden_state = output[0].flatten(0, 1).index_select(0, self._rows)[None]
@@ -79,8 +71,8 @@ class MaskedModel:
         self._narrowed = True
 
     def states(self, ids: Tensor, rows: Tensor) -> Tensor:
-        """The head's input at `rows` of the flattened ids."""
-        self._rows = rows
+        """Return the head's input at `rows` of the flattened ids."""
+        self._rows, self._total = rows, ids.numel()
         inputs = {}
         if self._positions_from_zero:
             inputs["position_ids"] = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
@@ -90,9 +82,6 @@ class MaskedModel:
     @property
     def arithmetic(self) -> str:
         return self.readout.head.arithmetic
-
-    def low_precision(self) -> Model:
-        raise NoLowPrecision("masked LMs have no 16-bit path")
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> MaskedPlan:
         return MaskedPlan(plan_masks(sequences), wanted)

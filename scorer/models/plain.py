@@ -1,11 +1,11 @@
-"""Causal models that the tree does not fit, scored by their own forward in length buckets."""
+"""Scores causal models that the tree does not fit by their own forward, in length buckets."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from pairscore.models.base import ModelInfo, NoLowPrecision, Plan, Progress, Scores, Wanted
+from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted
 from pairscore.models.collect import Collector
 from pairscore.models.device import Budget, upload
 from pairscore.models.readout import Readout
@@ -39,9 +39,6 @@ class PlainModel:
     @property
     def arithmetic(self) -> str:
         return self.readout.head.arithmetic
-
-    def low_precision(self) -> "PlainModel":
-        raise NoLowPrecision("the model runs in plain batches, on its own code")
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> PlainPlan:
         return PlainPlan(sequences, wanted)
@@ -89,7 +86,7 @@ class SplitPlan:
 
 
 class SplitModel:
-    """The tree for sequences of up to `limit` tokens, and plain batches for longer ones."""
+    """Uses the tree for sequences of up to `limit` tokens, and plain batches for longer ones."""
 
     def __init__(self, tree: TreeModel, plain: PlainModel, limit: int) -> None:
         self.info, self.tokenizer = tree.info, tree.tokenizer
@@ -98,10 +95,6 @@ class SplitModel:
     @property
     def arithmetic(self) -> str:
         return self._tree.arithmetic
-
-    def low_precision(self) -> "SplitModel":
-        """Sequences past the limit keep their arithmetic, which only makes them more exact."""
-        return SplitModel(self._tree.low_precision(), self._plain, self._limit)
 
     def plan(self, sequences: Sequences, wanted: Wanted) -> SplitPlan:
         fits = sequences.lengths <= self._limit

@@ -22,15 +22,16 @@ def _stop(_module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
 
 
 def agree(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
-    """Whether every row is the same, but for rounding in `dtype`."""
+    """Say whether every row is the same, but for rounding in `dtype`."""
     tolerance = max(1e-3, 16 * torch.finfo(dtype).eps)
     errors = (ours.float() - theirs.float()).norm(dim=-1) / theirs.float().norm(dim=-1)
     return bool(errors.max() <= tolerance)
 
 
-def _own_logits(module: Any, ids: Tensor) -> Tensor:
+@torch.inference_mode()
+def _own_logits(module: Any) -> Tensor:
     try:
-        return module(input_ids=ids).logits
+        return module(input_ids=torch.tensor([[5, 6]], device=module.device)).logits
     except Exception as error:  # any model's code may fail in any way, and no path is left
         raise PairscoreError(
             f"the forward pass of {type(module).__name__} itself fails, under transformers "
@@ -38,16 +39,19 @@ def _own_logits(module: Any, ids: Tensor) -> Tensor:
         ) from error
 
 
-def _work_after_head(
-    module: Any, layer: nn.Linear, ids: Tensor
-) -> tuple[float, float | None] | None:
-    """The scale and soft cap that turn the layer's output into the model's logits, if any do.
+@torch.inference_mode()
+def logit_transform(module: Any) -> tuple[float, float | None] | None:
+    """Find the scale and soft cap that turn the last linear layer's output into the logits.
 
-    One setting's name means different things in different models, so each reading is tried.
+    Return None if there are none. One setting's name means different things in different models,
+    so each reading is tried.
     """
+    layer = module.get_output_embeddings()
+    if type(layer) is not nn.Linear or is_patched(layer):
+        return None
     raw: list[Tensor] = []
     with layer.register_forward_hook(lambda _m, _i, output: raw.append(output.float().clone())):
-        logits = _own_logits(module, ids).float()
+        logits = _own_logits(module).float()
     if len(raw) != 1 or raw[0].shape != logits.shape:
         return None
     config = module.config.get_text_config()
@@ -66,26 +70,24 @@ def _work_after_head(
     return best if error(best) <= rounding else None
 
 
+def _head_of(module: Any) -> Head:
+    if (transform := logit_transform(module)) is None:
+        return LogitsHead(_own_logits(module).shape[-1], module.dtype)
+    layer, (scale, softcap) = module.get_output_embeddings(), transform
+    return LinearHead(layer.weight, layer.bias, scale=scale, softcap=softcap)
+
+
 class Readout:
-    """`head(states(...))` gives the model's log probabilities.
+    """Holds a module and its head: `head(states(...))` gives the log probabilities.
 
     The states are the input of its last linear layer. If its logits are not a function of that
     layer which we know, they are the logits themselves.
     """
 
-    def __init__(self, module: Any) -> None:
-        self.module = module
-        self.head: Head
-        self._layer: nn.Module | None = None  # the head's, if our kernels take its place
-        layer, ids = module.get_output_embeddings(), torch.tensor([[5, 6]], device=module.device)
-        is_plain = type(layer) is nn.Linear and not is_patched(layer)
-        with torch.inference_mode():
-            after = _work_after_head(module, layer, ids) if is_plain else None
-            if after is None:
-                self.head = LogitsHead(_own_logits(module, ids).shape[-1], module.dtype)
-                return
-        self.head = LinearHead(layer.weight, layer.bias, scale=after[0], softcap=after[1])
-        self._layer = layer
+    def __init__(self, module: Any, head: Head | None = None) -> None:
+        self.module, self.head = module, head or _head_of(module)
+        # The layer whose place the head takes.
+        self._layer = None if isinstance(self.head, LogitsHead) else module.get_output_embeddings()
 
     def states(self, ids: Tensor, **inputs: Any) -> Tensor:
         """Return states [rows * length, size] for ids [rows, length]."""
@@ -97,6 +99,6 @@ class Readout:
         return found.flatten(0, -2)
 
     def identity(self, info: ModelInfo) -> tuple[object, ...]:
-        """Everything that a check of this model depends on."""
+        """List everything that a check of this model depends on."""
         versions = (torch.__version__, transformers.__version__)
         return (info.revision, self.module.device.type, self.module.dtype, *versions)

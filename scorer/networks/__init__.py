@@ -1,1 +1,1 @@
-"""The papers' two architectures, with fairseq's arithmetic. Both stop short of the output layer."""
+"""Defines the papers' two architectures as fairseq does, without their output layers."""

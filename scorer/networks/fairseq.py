@@ -1,4 +1,4 @@
-"""A fairseq checkpoint's settings and tensors, translated to one of these networks."""
+"""Translates a fairseq checkpoint's settings and tensors to one of these networks."""
 
 import re
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Translation:
 
 
 class _Tensors:
-    """The decoder's tensors, each to be taken exactly once."""
+    """Holds the decoder's tensors, each of which must be taken exactly once."""
 
     def __init__(self, state: dict[str, Tensor]) -> None:
         self.left = {key.removeprefix("decoder."): value for key, value in state.items()}
@@ -61,7 +61,7 @@ class _Tensors:
 
 
 def translate(options: dict[str, Any], state: dict[str, Tensor]) -> Translation:
-    """Raises, with a message that continues "cannot load FILE: ", on whatever it doesn't cover."""
+    """Translate a checkpoint, or raise an error that continues "cannot load FILE: "."""
     architecture = str(options.get("arch") or options.get("_name"))
     if any(key.startswith("encoder.") for key in state):
         raise PairscoreError(
@@ -191,7 +191,7 @@ def _transformer(
 def _output(
     options: dict[str, Any], tensors: _Tensors, embedding: Tensor
 ) -> tuple[Tensor, Tensor | None, list[tuple[Tensor, Tensor]]]:
-    """Decided by the tensors: the settings name adaptive cutoffs even where none were used."""
+    """Go by the tensors, as the settings name adaptive cutoffs even where none were used."""
     if "adaptive_softmax.head.weight" in tensors:
         prefixes = [
             f"adaptive_softmax.tail.{i}" for i in range(tensors.count("adaptive_softmax.tail"))

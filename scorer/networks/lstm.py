@@ -1,4 +1,4 @@
-"""Stacked LSTM layers between an embedding and a projection."""
+"""Defines stacked LSTM layers between an embedding and a projection."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class Lstm(nn.Module):
             nn.init.uniform_(parameter, -0.1, 0.1)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """Final hidden states for `tokens` [rows, length], each row from a zero state."""
+        """Return final hidden states for `tokens` [rows, length], each row from a zero state."""
         x = self.embedding(tokens)
         for i, layer in enumerate(self.layers):
             if i and self.shape.residuals:

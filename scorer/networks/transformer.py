@@ -1,4 +1,4 @@
-"""A pre-norm causal Transformer that leaves the attention itself to its caller."""
+"""Defines a pre-norm causal Transformer that leaves the attention itself to its caller."""
 
 import functools
 import math
@@ -36,7 +36,7 @@ class TransformerShape:
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """All the sines, then all the cosines, in float32."""
+    """Return all the sines, then all the cosines, in float32."""
     half = width // 2
     steps = torch.arange(half, dtype=torch.float32, device=positions.device)
     angles = positions[..., None].float() * torch.exp(steps * -(math.log(10000) / (half - 1)))
@@ -44,7 +44,7 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float) -> Tensor:
-    """Attention within each row of a batch [rows, length, heads, head_dim]."""
+    """Attend within each row of a batch [rows, length, heads, head_dim]."""
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     mixed = functional.scaled_dot_product_attention(
         q, k, v, dropout_p=dropout, is_causal=True, scale=scale
@@ -94,7 +94,7 @@ class Transformer(nn.Module):
     def forward(
         self, tokens: Tensor, positions: Tensor | None = None, attend: Attend | None = None
     ) -> Tensor:
-        """Final hidden states. Given only `tokens` [rows, length], each row is one sequence."""
+        """Return final hidden states. Given only `tokens` [rows, length], a row is a sequence."""
         if positions is None:
             positions = torch.arange(tokens.shape[-1], device=tokens.device)
         if attend is None:

@@ -66,7 +66,7 @@ def test_a_window_that_the_layers_do_not_announce_is_not_trusted(tmp_path, monke
 
 def test_unknown_work_after_the_head_falls_back_to_the_models_logits(tmp_path, monkeypatch):
     folder = save_model("gemma2", tmp_path)
-    monkeypatch.setattr(readout, "_work_after_head", lambda *_: None)
+    monkeypatch.setattr(readout, "logit_transform", lambda *_: None)
     scorer = Scorer(folder)
     assert isinstance(scorer._engine.model.head, LogitsHead)
     assert scores(scorer) == pytest.approx(expected(folder), abs=1e-3)
