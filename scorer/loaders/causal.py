@@ -14,25 +14,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairscore.errors import PairscoreError
 from pairscore.loaders.families import Reader
+from pairscore.loaders.hooked import hooked_model, switch_lengths
 from pairscore.loaders.probe import DECODER_FAILED, Unusable, arithmetics, make_probe, proven
 from pairscore.loaders.source import brief
 from pairscore.models import device as devices
 from pairscore.models.arithmetic import Arithmetic
-from pairscore.models.attention import AttentionBody
 from pairscore.models.base import Model, ModelInfo
 from pairscore.models.decoder import Decoder
 from pairscore.models.device import Budget, fit_budget
 from pairscore.models.head import LogitsHead
-from pairscore.models.hooks import Router
-from pairscore.models.plain import PlainModel, SplitModel
-from pairscore.models.readout import Readout, agree
+from pairscore.models.readout import Readout
 from pairscore.models.tree import TreeModel
 from pairscore.tokens.base import Tokenizer
 
 log = logging.getLogger("pairscore")
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class _Foreign(Exception):
@@ -60,11 +56,7 @@ def causal_model(
             break
         except Unusable as reason:
             log.warning(DECODER_FAILED, info.name, arithmetic.name, reason)
-    try:
-        return ways.with_hooks()
-    except Unusable as reason:
-        log.warning("%s is scored in plain batches, without prefix reuse: %s.", info.name, reason)
-    return ways.in_plain_batches()
+    return hooked_model(ways.intact(), fresh, info, tokenizer, batch_tokens)
 
 
 class Backends:
@@ -81,7 +73,7 @@ class Backends:
         config = module.config.get_text_config()
         self._window, self._limits = (
             getattr(config, "sliding_window", None),
-            _switch_lengths(config),
+            switch_lengths(config),
         )
         longest = min(self._limits, default=info.max_length)
         self._probe = make_probe(info.vocabulary, longest, self._window, self._tokens)
@@ -90,7 +82,7 @@ class Backends:
         where = (*self._readout.identity(info), *devices.identity(module.device))
         self._key = (*where, *architecture, self._tokens)
 
-    def _intact(self) -> Readout:
+    def intact(self) -> Readout:
         """The model as it was loaded."""
         if self._changed:
             # Our caller still holds the old module, so its memory is freed by emptying it.
@@ -107,7 +99,7 @@ class Backends:
         return readout.states(torch.tensor(ids, device=readout.module.device), use_cache=False)
 
     def on_decoder(self, arithmetic: Arithmetic[Any, Any]) -> Model:
-        readout = self._intact()
+        readout = self.intact()
         if isinstance(readout.head, LogitsHead):
             raise _Foreign("it computes its logits in a way of its own")
         try:
@@ -122,65 +114,3 @@ class Backends:
         key = ("decoder", arithmetic.name, *self._key)
         body = proven(build, self._own_states, self._probe, key)
         return TreeModel(replace(self._info, path="decoder"), self._tokenizer, body, readout.head)
-
-    def with_hooks(self) -> Model:
-        readout = self._intact()
-        if obstacle := _known_obstacle(readout.module):
-            raise Unusable(obstacle)
-        router = Router(readout)
-
-        def build() -> AttentionBody:
-            self._changed = True
-            return AttentionBody(readout.module.base_model, router, self._tokens)
-
-        body = proven(build, self._own_states, self._probe, ("hooks", *self._key))
-        limits = list(self._limits)
-        # A window may be too wide to probe, so it is trusted only if the layers announce it.
-        if self._window and self._window not in router.windows:
-            limits.append(self._window)
-        tree = TreeModel(replace(self._info, path="hooks"), self._tokenizer, body, readout.head)
-        if not limits:
-            return tree
-        plain = PlainModel(self._info, self._tokenizer, readout, body.budget)
-        return SplitModel(tree, plain, min(limits))
-
-    def in_plain_batches(self) -> Model:
-        readout = self._intact()
-        with torch.inference_mode():
-            same_start = self._own_states(np.array([[5, 6, 7, 8], [5, 6, 9, 4]]))
-        first, second = same_start.unflatten(0, (2, 4))[:, :2]
-        if not same_start.isfinite().all():
-            raise PairscoreError(
-                f"{self._info.name} gives values that are not finite: its weights are damaged, or "
-                "overflow this dtype"
-            )
-        if not agree(first, second, readout.module.dtype):
-            raise PairscoreError(
-                f"{self._info.name} is not a causal LM: its predictions see later tokens"
-            )
-        return PlainModel(self._info, self._tokenizer, readout, Budget(self._tokens))
-
-
-def _known_obstacle(module: Any) -> str:
-    config = module.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if getattr(config, "attn_temperature_tuning", False):  # Llama 4; too slight for 16-bit probes
-        return "it scales its attention by a token's place in the batch"
-    if getattr(module, "_is_stateful", False) or kinds - _ATTENTION_LAYERS:
-        return "it has recurrent layers"
-    if (
-        not getattr(module, "_supports_attention_backend", False)
-        and not module._can_set_attn_implementation()
-    ):
-        return "its attention cannot be replaced"
-    return ""
-
-
-def _switch_lengths(config: Any) -> list[int]:
-    """Lengths past which the model does something that depth in the tree does not capture."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    limits = [getattr(config, "attention_chunk_size", None)]
-    for one in (rope, *(value for value in rope.values() if isinstance(value, dict))):
-        if one.get("rope_type") == "longrope":
-            limits.append(one.get("original_max_position_embeddings"))
-    return [limit for limit in limits if limit]
