@@ -1,4 +1,4 @@
-"""The decorator of every compiled CPU kernel: numba's, with a disk cache that cannot stop a job."""
+"""Compiles the CPU kernels with numba, and keeps them in a disk cache that cannot stop a job."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import logging
 import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,14 @@ from numba import njit
 from numba.core.caching import FunctionCache
 
 log = logging.getLogger("pairscore")
+# Without TBB or OpenMP, as on most Macs, numba aborts the process if two threads start parallel
+# loops at once. Each loop takes all the cores, so taking turns costs nothing.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @functools.cache
 def _digest(source: Path) -> str:
-    """A hash of a source file and of the kernel files that it imports, directly or not."""
+    """Hash a source file and the kernel files that it imports, directly or not."""
     text = source.read_text("utf-8")
     names = re.findall(r"^from pairscore\.kernels\.(\w+) import", text, re.MULTILINE)
     imported = [_digest(Path(__file__).with_name(f"{name}.py")) for name in names]
@@ -70,5 +74,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def parallel_kernel(function: Callable[..., Any]) -> Any:
-    """As `kernel`, for a function with a `prange` loop."""
-    return _compile(function, parallel=True)
+    """Compile a function with a `prange` loop as `kernel` does. Only Python may call it."""
+    compiled = _compile(function, parallel=True)
+
+    @functools.wraps(function)
+    def in_turn(*args: Any) -> Any:
+        with _ONE_AT_A_TIME:
+            return compiled(*args)
+
+    return in_turn

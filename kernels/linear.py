@@ -1,12 +1,11 @@
 """A float32 linear layer for CPUs: weights packed once, bias and activation fused."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numba import njit, prange
-from torch.nn import functional
 
 from pairscore.kernels.jit import kernel, parallel_kernel
 from pairscore.kernels.simd import (
@@ -48,46 +47,65 @@ def flat(tensor: torch.Tensor) -> np.ndarray:
     return tensor.contiguous().view(-1).numpy()
 
 
-def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, centre: bool = False) -> Packed:
-    """Pack a weight [outputs, inputs].
+def memory(count: int, dtype: torch.dtype, reuse: np.ndarray | None = None) -> np.ndarray:
+    """Return `reuse` if it has that size, else a new array. Unlike NumPy's, it is aligned."""
+    if reuse is not None and len(reuse) == count:
+        return reuse
+    return torch.empty(count, dtype=dtype, device="cpu").numpy()
 
-    `centre` takes a typical row from every row. A softmax does not change, but loses less to
-    rounding: the logits of pythia-70m lie near 1,000, and those of GPT-2 near -100.
+
+def fill_panels(out: np.ndarray, parts: torch.Tensor, together: int = 1) -> None:
+    """Write `parts` [1 or 2, outputs, terms] as panels [terms, WIDTH], padded with zeros.
+
+    Two parts take turns, `together` panels at a time. Nothing is copied on the way.
     """
-    outputs, inputs = weight.shape
-    weight, whole, rest = weight.detach(), outputs // WIDTH, outputs % WIDTH
-    panels = torch.empty(whole + bool(rest), inputs, WIDTH, dtype=torch.float32)
-    panels[:whole] = weight[: whole * WIDTH].unflatten(0, (whole, WIDTH)).transpose(1, 2)
+    count, outputs, terms = parts.shape
+    panels = torch.from_numpy(out).view(-1, count, together, terms, WIDTH).transpose(0, 1).mT
+    whole, rest = divmod(outputs, together * WIDTH)
+    panels[:, :whole] = parts[:, : outputs - rest].unflatten(1, (whole, together, WIDTH))
     if rest:
-        panels[whole] = 0
-        panels[whole, :, :rest] = weight[whole * WIDTH :].T
-    if centre:
-        panels -= weight[:: 1 + outputs // 512].float().mean(0)[:, None]
-    padded = torch.zeros(len(panels) * WIDTH, dtype=torch.float32)
+        panels[:, whole] = 0
+        for number, rows in enumerate(parts[:, outputs - rest :].split(WIDTH, 1)):
+            panels[:, whole, number, : rows.shape[1]] = rows
+
+
+def pack(
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    gated: bool = False,
+    less: torch.Tensor | None = None,
+    reuse: Packed | None = None,
+) -> Packed:
+    """Pack a weight [outputs, inputs] of any dtype, or if `gated`, [gates, then as many values].
+
+    The row `less` is taken from every row. The memory of `reuse` is overwritten, if it fits.
+    """
+    parts, inputs = 2 if gated else 1, weight.shape[1]
+    outputs = len(weight) // parts
+    padded = parts * (outputs + -outputs % WIDTH)
+    panels = memory(padded * inputs, torch.float32, reuse.weight if reuse else None)
+    fill_panels(panels, weight.detach().unflatten(0, (parts, outputs)))
+    if less is not None:
+        torch.from_numpy(panels).view(-1, inputs, WIDTH).sub_(less[:, None])
+    biases = np.zeros(padded, np.float32)
     if bias is not None:
-        padded[:outputs] = bias.detach()
-    return Packed(flat(panels), flat(padded), inputs, outputs)
+        fill_panels(biases, bias.detach().reshape(parts, outputs, 1))
+    return Packed(panels, biases, inputs, outputs, gated)
 
 
-def pack_gated(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Packed:
-    """Pack a weight [gates, then as many values], with each panel of gates before its values."""
-    outputs = len(weight) // 2
+def unpack(
+    layer: Packed, first: int = 0, end: int | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the weight and the bias that were packed, or those of the outputs `first` to `end`.
 
-    def alternated(rows: torch.Tensor) -> torch.Tensor:
-        halves = functional.pad(rows.unflatten(0, (2, outputs)), (0, 0, 0, -outputs % WIDTH))
-        return halves.unflatten(1, (-1, WIDTH)).transpose(0, 1).flatten(0, 2)
+    `first` is a multiple of WIDTH.
+    """
+    parts, end = 2 if layer.gated else 1, min(end or layer.outputs, layer.outputs)
 
-    packed = pack(alternated(weight), None if bias is None else alternated(bias[:, None])[:, 0])
-    return replace(packed, outputs=outputs, gated=True)
-
-
-def unpack(layer: Packed) -> tuple[torch.Tensor, torch.Tensor]:
-    """The weight and the bias that `pack` or `pack_gated` was given."""
-    halves = 2 if layer.gated else 1
-
-    def in_order(packed: np.ndarray, columns: int) -> torch.Tensor:
-        panels = torch.from_numpy(packed).view(-1, halves, columns, WIDTH)
-        return panels.permute(1, 0, 3, 2).flatten(1, 2)[:, : layer.outputs].flatten(0, 1)
+    def in_order(packed: np.ndarray, terms: int) -> torch.Tensor:
+        panels = torch.from_numpy(packed).view(-1, parts, terms, WIDTH)
+        some = panels[first // WIDTH : -(-end // WIDTH)]
+        return some.permute(1, 0, 3, 2).flatten(1, 2)[:, : end - first].flatten(0, 1)
 
     return in_order(layer.weight, layer.inputs), in_order(layer.bias, 1)[:, 0]
 

@@ -1,14 +1,23 @@
 """An int16 linear layer for x86 CPUs. Its activation quantizes its own result for the next one."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numba import njit, prange
-from torch.nn import functional
 
 from pairscore.kernels.jit import kernel, parallel_kernel
-from pairscore.kernels.linear import ACTIVATIONS, activate, flat
+from pairscore.kernels.linear import (
+    ACTIVATIONS,
+    Packed,
+    activate,
+    fill_panels,
+    flat,
+    memory,
+    unpack,
+)
 from pairscore.kernels.quantize import (
     Int16Rows,
     empty_rows,
@@ -27,6 +36,7 @@ DEPTH = 6 * SPAN
 GROUP = SPAN // WIDTH
 _TURNS = 32  # tiles of rows in one task
 _BAND = _TURNS * ROWS
+_WEIGHTS_AT_ONCE = 2**20  # that are converted together
 
 
 class Int16Layer(NamedTuple):
@@ -40,23 +50,55 @@ class Int16Layer(NamedTuple):
     gated: bool  # groups of gates and of values alternate; `outputs` counts their products
 
 
-def pack(weight: torch.Tensor, bias: torch.Tensor | None = None, gated: bool = False) -> Int16Layer:
-    """Pack a weight [outputs, inputs], or if `gated`, [gates, then as many values]."""
-    parts, multiple = (2, SPAN) if gated else (1, WIDTH)
-    outputs, inputs = len(weight) // parts, weight.shape[1]
-    rows = quantize(weight.detach().float().contiguous())
-
-    def in_panels(by_output: torch.Tensor) -> np.ndarray:
-        halves = by_output.reshape(parts, outputs, -1)
-        if outputs % multiple:
-            halves = functional.pad(halves, (0, 0, 0, -outputs % multiple))
-        panels = halves.unflatten(1, (-1, multiple // WIDTH, WIDTH))
-        return flat(panels.permute(1, 0, 2, 4, 3))
-
-    bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
-    arrays = (torch.from_numpy(rows.pairs), torch.from_numpy(rows.scales), bias)
-    pairs, scales, biases = (in_panels(array) for array in arrays)
+def _packed(
+    rows: Callable[[int, int], tuple[torch.Tensor, torch.Tensor | None]],
+    inputs: int,
+    outputs: int,
+    gated: bool,
+    reuse: Int16Layer | None,
+) -> Int16Layer:
+    """Quantize a few outputs at a time. `rows(first, end)` gives their weights and biases."""
+    parts, together = (2, GROUP) if gated else (1, 1)
+    length, n_spans = padded(inputs) // 2, spans(inputs)
+    count = parts * (outputs + -outputs % (together * WIDTH))
+    pairs = memory(count * length, torch.int32, reuse.weight if reuse else None)
+    scales = memory(count * n_spans, torch.float32, reuse.scales if reuse else None)
+    biases = np.zeros(count, np.float32)
+    step = max(1, _WEIGHTS_AT_ONCE // (inputs * SPAN)) * SPAN
+    for first in range(0, outputs, step):
+        weight, bias = rows(first, first + step)
+        found = quantize(weight.float().contiguous())
+        sources = [(pairs, found.pairs, length), (scales, found.scales, n_spans)]
+        if bias is not None:
+            sources.append((biases, flat(bias.float()), 1))
+        for out, values, terms in sources:
+            place = out[parts * first * terms : parts * (first + step) * terms]
+            fill_panels(place, torch.from_numpy(values).view(parts, -1, terms), together)
     return Int16Layer(pairs, scales, biases, inputs, outputs, gated)
+
+
+def pack(
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    gated: bool = False,
+    reuse: Int16Layer | None = None,
+) -> Int16Layer:
+    """Pack a weight as `linear.pack` does, in int16."""
+    parts = 2 if gated else 1
+
+    def some(whole: torch.Tensor, first: int, end: int) -> torch.Tensor:
+        return whole.detach().unflatten(0, (parts, -1))[:, first:end].flatten(0, 1)
+
+    def rows(first: int, end: int) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return some(weight, first, end), None if bias is None else some(bias, first, end)
+
+    return _packed(rows, weight.shape[1], len(weight) // parts, gated, reuse)
+
+
+def repack(layer: Packed) -> Int16Layer:
+    """Convert a float32 layer, without a whole copy of it."""
+    rows = functools.partial(unpack, layer)
+    return _packed(rows, layer.inputs, layer.outputs, layer.gated, None)
 
 
 @njit(forceinline=True)

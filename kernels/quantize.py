@@ -13,7 +13,7 @@ from numba import njit, prange
 from numba.extending import register_jitable
 
 from pairscore.kernels.jit import kernel, parallel_kernel
-from pairscore.kernels.linear import flat
+from pairscore.kernels.linear import flat, memory
 from pairscore.kernels.norm_cpu import flat_or_absent, norm_row
 from pairscore.kernels.simd import WIDTH, fma, lane_max, lane_sum, load, maximum, splat
 from pairscore.kernels.simd_int16 import SPAN, store_rounded
@@ -41,14 +41,9 @@ def spans(width: int) -> int:
     return (width + SPAN - 1) // SPAN
 
 
-def aligned(count: int, dtype: torch.dtype) -> np.ndarray:
-    """An empty array that begins a cache line, as torch's do and NumPy's need not."""
-    return torch.empty(count, dtype=dtype).numpy()
-
-
 def empty_rows(rows: int, width: int) -> Int16Rows:
-    pairs = aligned(rows * padded(width) // 2, torch.int32)
-    return Int16Rows(pairs, aligned(rows * spans(width), torch.float32), rows, width)
+    pairs = memory(rows * padded(width) // 2, torch.int32)
+    return Int16Rows(pairs, memory(rows * spans(width), torch.float32), rows, width)
 
 
 @njit(forceinline=True)

@@ -12,6 +12,21 @@ BLOCK = 64  # nodes per block of queries
 _CHUNK = 2**24  # logits that `in_chunks` holds at once
 
 
+def typical_row(weight: torch.Tensor) -> torch.Tensor:
+    """Return the mean of some rows of a head's weight, in float32.
+
+    Taking it from every row changes no softmax, but spares much rounding: the logits of pythia-70m
+    lie near 1,000, and those of GPT-2 near -100.
+    """
+    return weight[:: 1 + len(weight) // 512].detach().float().mean(0)
+
+
+def scaled_and_capped(logits: torch.Tensor, scale: float, softcap: float | None) -> torch.Tensor:
+    if softcap:
+        return softcap * torch.tanh(logits * (scale / softcap))
+    return logits if scale == 1 else logits * scale
+
+
 def log_softmax_gather(
     logits: torch.Tensor,
     rows: torch.Tensor,
@@ -20,10 +35,9 @@ def log_softmax_gather(
     scale: float = 1.0,
     softcap: float | None = None,
 ) -> Scores[torch.Tensor]:
-    """Scores of `targets[e]` in row `rows[e]` (ascending) of logits [rows, vocabulary]."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32)) * scale
-    if softcap:
-        logits = softcap * torch.tanh(logits / softcap)
+    """Score `targets[e]` in row `rows[e]` (ascending) of logits [rows, vocabulary]."""
+    wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    logits = scaled_and_capped(wide, scale, softcap)
     logprobs = logits.log_softmax(-1)
     mass = entropy = rank = top_ids = top_logprobs = None
     if wanted.subsets is not None:
@@ -55,7 +69,7 @@ def in_chunks(
     scale: float = 1.0,
     softcap: float | None = None,
 ) -> Scores[torch.Tensor]:
-    """`log_softmax_gather` of `logits_of(hidden)`, a few rows at a time."""
+    """Run `log_softmax_gather` on `logits_of(hidden)`, a few rows at a time."""
     step = max(1, _CHUNK // vocabulary)
     chunks = hidden.split(step)
     bounds = torch.searchsorted(rows, step * torch.arange(len(chunks) + 1).to(rows)).tolist()

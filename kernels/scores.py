@@ -21,10 +21,15 @@ class Wanted(Generic[Array]):
     entropy: bool = False
     rank: bool = False
     top_k: int = 0  # for a head, at most the vocabulary
+    temperature: float = 1.0  # divides the logits. A head gives it to its kernels by `tempered`
 
     @property
     def any_predictor(self) -> bool:
         return self.entropy or self.rank or self.top_k > 0
+
+    def tempered(self, scale: float, softcap: float | None) -> tuple[float, float | None]:
+        """Fold the temperature into the scale and cap of `softcap * tanh(scale * x / softcap)`."""
+        return scale / self.temperature, softcap / self.temperature if softcap else None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ from numba import njit, types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
-CPU_FEATURES = set((config.CPU_FEATURES or codegen.get_host_cpu_features()).split(","))
+# As numba itself decides. For NUMBA_CPU_NAME=generic its setting is empty, which means none.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_FEATURES = set(_FEATURES.split(","))
 HAS_TILE = {"+avx2", "+fma"} <= CPU_FEATURES  # whether the tile fits this CPU's registers
 HAS_AVX2 = HAS_TILE  # MOVED
 _CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()

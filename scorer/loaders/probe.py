@@ -1,6 +1,7 @@
 """Checks at load time that a fast body gives a model's own hidden states, on the real device."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,11 +11,13 @@ import torch
 from torch import Tensor
 
 from pairscore.cache import cached_answer
-from pairscore.kernels.simd import HAS_TILE
 from pairscore.loaders.source import brief
 from pairscore.models import device as devices
+from pairscore.models import kernel_choice
 from pairscore.models.arithmetic import Arithmetic
-from pairscore.models.arithmetic_cpu import Float32Arithmetic
+from pairscore.models.arithmetic_cpu import BlasArithmetic, Float32Arithmetic
+from pairscore.models.arithmetic_torch import TorchArithmetic
+from pairscore.models.precision import InFloat32
 from pairscore.models.readout import agree
 from pairscore.models.tree import Body
 from pairscore.plan.sequences import Sequences, bounds_of
@@ -28,6 +31,8 @@ _USUAL_LENGTH = 32
 _PAST_WINDOW = 8  # tokens by which the probe outruns a sliding window
 _WIDEST_WINDOW = 512  # outrunning a wider one would slow the first load too much
 _FIRST_WORD, _MOST_WORDS = 4, 1000  # ids between these are rarely special tokens
+# A 16-bit body may err by so many times the model's own forward, or by so many roundings.
+_TIMES_ITS_OWN_ERROR, _ROUNDINGS = 3, 8
 
 
 class Unusable(Exception):
@@ -40,7 +45,7 @@ class Probe:
     filler: list[np.ndarray]  # sequences that come before those in the tree
 
     def states(self, body: Body) -> Tensor:
-        """The body's hidden state for each token of `checked`."""
+        """Return the body's hidden state for each token of `checked`."""
         lists = [*self.checked, *self.filler]
         lengths = np.array([len(ids) for ids in lists])
         first_scored = lengths - 1
@@ -53,7 +58,7 @@ class Probe:
 
 
 def make_probe(vocabulary: int | None, limit: int | None, window: int | None, pack: int) -> Probe:
-    """Random sequences of up to `limit` tokens, with nearly a `pack` of nodes as filler.
+    """Draw random sequences of up to `limit` tokens, with nearly a `pack` of nodes as filler.
 
     The checked ones then straddle two packs. That tries the keys and values that one pack leaves
     to the next, and shows up a model that counts places in the pack in place of positions.
@@ -76,47 +81,80 @@ def make_probe(vocabulary: int | None, limit: int | None, window: int | None, pa
 
 
 def _with_nodes(sequences: np.ndarray, count: int) -> list[np.ndarray]:
-    """As much of these sequences as makes a tree of `count` nodes, or of one fewer."""
+    """Take as much of these sequences as makes a tree of `count` nodes, or of one fewer."""
     ids, bounds = sequences.ravel(), np.arange(len(sequences) + 1) * sequences.shape[1]
     _, adds_a_node = np.unique(prefix_numbers(ids, bounds), return_index=True)
     needed = np.sort(adds_a_node)[: max(count, 0)].max(initial=-1) + 1
     return [part for part in np.split(ids[:needed], bounds[1:]) if len(part) > 1]
 
 
+def _row_errors(found: Tensor, exact: Tensor) -> Tensor:
+    found, exact = found.float().cpu(), exact.float().cpu()
+    return (found - exact).norm(dim=-1) / exact.norm(dim=-1)
+
+
+def _judge(own: Callable[[np.ndarray], Tensor], ids: np.ndarray) -> Callable[[Tensor], bool]:
+    """Run the model's own forward, and return a test of whether other states are as right."""
+    expected = own(ids)
+    if not expected.isfinite().all():
+        raise Unusable("its own forward gives values that are not finite")
+    if expected.dtype.itemsize > 2:
+        return lambda found: (
+            found.shape == expected.shape and agree(found, expected, expected.dtype)
+        )
+
+    # In 16 bits the forward is itself noisy, so both are compared with the same pass in float32.
+    with InFloat32() as widening:
+        exact = own(ids)
+    # Rounding can tip a router's close call, which sends a few rows far off in either pass.
+    shares = torch.tensor([0.5, 0.75 if widening.routed else 1.0])
+    allowed = _TIMES_ITS_OWN_ERROR * _row_errors(expected, exact).quantile(shares)
+    allowed = allowed.clamp(min=_ROUNDINGS * torch.finfo(expected.dtype).eps)
+
+    def is_right(found: Tensor) -> bool:
+        if found.shape != exact.shape or not found.isfinite().all():
+            return False
+        return bool((_row_errors(found, exact).quantile(shares) <= allowed).all())
+
+    return is_right
+
+
 def proven(
-    build: Callable[[], B], own: Callable[[np.ndarray], Tensor], probe: Probe, key: tuple[Any, ...]
+    build: Callable[[], B],
+    own: Callable[[np.ndarray], Tensor],
+    probe: Probe,
+    key: tuple[Any, ...],
+    warm_up: bool = True,
 ) -> B:
-    """The body that `build` makes, if it gives the model's `own` states; else `Unusable`.
+    """Return the body that `build` makes, if it gives the model's `own` states; else `Unusable`.
 
     `own` is called before `build`, which may consume the model. The verdict is cached under `key`,
-    but not after a failure that may pass, such as a lack of memory or of a compiler.
+    but not after a failure that may pass, such as a lack of memory or of a compiler. A warm-up
+    compiles the kernels, and lets a hooked body count its layers.
     """
     body: B | None = None
 
-    def tried() -> B:
-        """A first short walk starts the kernels, and shows a body that hooks a model its layers."""
-        built, tree = build(), shortest_tree()
-        built.budget.attempt(lambda: list(built.walk(tree)))
-        return built
+    def built() -> B:
+        new, tree = build(), shortest_tree()
+        if warm_up:
+            new.budget.attempt(lambda: list(new.walk(tree)))
+        return new
 
     def obstacle() -> str:
         nonlocal body
-        expected = own(probe.checked)
-        if not expected.isfinite().all():
-            raise Unusable("its own forward gives values that are not finite")
+        is_right = _judge(own, probe.checked)
         try:
-            body = tried()
+            body = built()
             found = probe.states(body)
         except NotImplementedError as error:
             return brief(error)
-        same = found.shape == expected.shape and agree(found, expected, expected.dtype)
-        return "" if same else "its results on a prefix tree differ from its own"
+        return "" if is_right(found) else "its results on a prefix tree differ from its own"
 
     try:
         with torch.inference_mode():
             reason = cached_answer(key, obstacle)
             if not reason:
-                return body or tried()
+                return body or built()
     except Exception as error:  # any model's code, and any compiler, may fail in any way
         reason = brief(error)
     # Raised out here, so that no traceback keeps the failed body's weights in memory.
@@ -124,28 +162,33 @@ def proven(
     raise Unusable(reason)
 
 
-def arithmetics(module: torch.nn.Module) -> list[Arithmetic[Any, Any]]:
-    """The arithmetics that the decoder can run these weights in, fastest first."""
-    weight = next(module.parameters())
-    device, dtype, kernels = weight.device, weight.dtype, devices.backend(weight.device)
-    if kernels == "numba":
-        # Without AVX2, as on Apple's chips, the vendor's BLAS has better instructions than ours.
-        return [Float32Arithmetic()] if HAS_TILE and dtype == torch.float32 else []
-    if kernels != "triton" or dtype not in (torch.float32, torch.float16, torch.bfloat16):
+def arithmetics_for(device: torch.device, dtype: torch.dtype) -> list[Arithmetic[Any, Any]]:
+    """List the arithmetics that the decoder can run in on this device, fastest first."""
+    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return []
+    kernels, plain = devices.backend(device), TorchArithmetic(dtype, device)
+    if kernels == "numba":
+        on_tile = dtype == torch.float32 and kernel_choice.uses_tile(device)
+        return [Float32Arithmetic() if on_tile else BlasArithmetic(dtype)]
+    if kernels == "torch":
+        return [plain]
     try:
         from pairscore.models.arithmetic_gpu import GpuArithmetic, SplitArithmetic
 
-        plain, split = GpuArithmetic(dtype, device), SplitArithmetic(device)
-        if dtype == torch.float32 and _has_room_to_split(module, device) and split.pays():
-            return [split, plain]
+        fused, split = GpuArithmetic(dtype, device), SplitArithmetic(device)
+        return [split, fused, plain] if dtype == torch.float32 and split.pays() else [fused, plain]
     except Exception as error:  # a Triton that does not fit this torch, or a full device
         log.warning("pairscore's GPU kernels cannot be started: %s.", brief(error))
-        return []
-    return [plain]
+        return [plain]
 
 
-def _has_room_to_split(module: torch.nn.Module, device: torch.device) -> bool:
-    """Split weights can take half as much memory again. They may have half of what is free."""
-    growth = sum(weight.nbytes for weight in module.parameters()) // 2
-    return device.type != "cuda" or growth <= devices.free_memory(device) // 2
+def arithmetics(module: torch.nn.Module) -> list[Arithmetic[Any, Any]]:
+    """List those for a module in memory. Larger weights may take half of what a GPU has free."""
+    weights = list(module.parameters())
+    device, dtype, count = weights[0].device, weights[0].dtype, sum(w.numel() for w in weights)
+    room = devices.free_memory(device) // 2 if device.type == "cuda" else math.inf
+    return [
+        one
+        for one in arithmetics_for(device, dtype)
+        if count * (one.bytes_per_weight(dtype) - dtype.itemsize) <= room
+    ]

@@ -1,4 +1,4 @@
-"""Adaptive softmax (Grave et al. 2017), as one plain head for each cluster of the vocabulary."""
+"""Runs an adaptive softmax (Grave et al. 2017) as one plain head for each cluster of words."""
 
 import copy
 from itertools import accumulate
@@ -35,12 +35,13 @@ class AdaptiveHead:
     def __call__(
         self, hidden: Tensor, rows: Tensor, targets: Tensor, wanted: Wanted[Tensor]
     ) -> Scores[Tensor]:
-        if wanted.any_predictor:  # these need the clusters side by side
-            return in_chunks(self._distribution, self.vocabulary, hidden, rows, targets, wanted)
+        if wanted.any_predictor or wanted.temperature != 1:  # these need the clusters side by side
+            case = (hidden, rows, targets, wanted, *wanted.tempered(1.0, None))
+            return in_chunks(self._distribution, self.vocabulary, *case)
         return self._by_cluster(hidden, rows, targets, wanted.subsets)
 
     def _distribution(self, hidden: Tensor) -> Tensor:
-        """Log probabilities [rows, vocabulary]."""
+        """Return log probabilities [rows, vocabulary]. They serve as this head's logits."""
         frequent, first = self._cutoffs[0], self._head.logits(hidden).log_softmax(1)
         clusters = [first[:, :frequent]]
         for i, (projection, output) in enumerate(self._tails):
@@ -81,7 +82,7 @@ class AdaptiveHead:
     def _head_and_priors(
         self, hidden: Tensor, rows: Tensor, entries: Tensor, subsets: Tensor
     ) -> tuple[Tensor, Tensor | None, Tensor]:
-        """In one pass of the head, its usual results and every row's log p of every tail."""
+        """Find the head's usual results, and every row's log p of every tail, in one pass."""
         frequent, count = self._cutoffs[0], len(self._tails)
         extra = torch.arange(len(hidden) * count, device=rows.device)
         all_rows, order = torch.sort(torch.cat([rows, extra // count]))

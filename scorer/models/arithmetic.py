@@ -1,4 +1,4 @@
-"""The operations that the decoder is written in. Each number format and device implements them.
+"""Defines the operations that the decoder is written in, which each number format implements.
 
 An *operand* is a batch of rows in whatever form the arithmetic's matrix product reads: float32,
 two 16-bit halves, or int16 with scales. Each operation that feeds a product returns one, so that
@@ -17,12 +17,15 @@ Prepared = TypeVar("Prepared")  # a linear layer in the form that the product re
 
 
 class Arithmetic(Protocol[Operand, Prepared]):
-    name: str
+    name: str  # differs between any two of one device, as the probe's verdicts are kept under it
     kernels: str  # whose run between the products: numba, triton or torch
     device: torch.device
 
-    def prepare(self, linear: Linear) -> Prepared:
-        """Convert a linear layer, once, at load time."""
+    def bytes_per_weight(self, stored: torch.dtype) -> float:
+        """Return the size of a prepared weight, for a checkpoint that stores it in this dtype."""
+
+    def prepare(self, linear: Linear, reuse: Prepared | None = None) -> Prepared:
+        """Convert a linear layer of any dtype. It may overwrite `reuse`, a layer that is done."""
 
     def recover(self, layer: Prepared) -> Linear:
         """Undo `prepare`, so that another arithmetic can be given the same weights."""

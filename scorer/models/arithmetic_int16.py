@@ -1,13 +1,14 @@
-"""The decoder's operations on CPUs with int16 products."""
+"""Runs the decoder's operations on CPUs with int16 products."""
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from pairscore.kernels import linear_int16
 from pairscore.kernels.linear_int16 import Int16Layer
 from pairscore.kernels.quantize import Int16Rows, quantize
-from pairscore.kernels.simd_int16 import INSTRUCTIONS
+from pairscore.kernels.simd_int16 import INSTRUCTIONS, SPAN
 from pairscore.models.arithmetic_cpu import CpuArithmetic
 from pairscore.models.base import NoLowPrecision
 from pairscore.models.weights import Linear, Norm
@@ -25,14 +26,21 @@ class Int16Linear:
 
 
 class Int16Arithmetic(CpuArithmetic[Int16Rows, Int16Linear]):
-    name = "int16"
+    name, dtype = "int16", torch.int16
 
     def __init__(self) -> None:
         require_int16()
 
-    def prepare(self, linear: Linear) -> Int16Linear:
-        packed = linear_int16.pack(linear.weight, linear.bias, linear.gated)
+    def bytes_per_weight(self, stored: torch.dtype) -> float:
+        return 2 + 4 / SPAN
+
+    def prepare(self, linear: Linear, reuse: Int16Linear | None = None) -> Int16Linear:
+        old = reuse.packed if reuse else None
+        packed = linear_int16.pack(linear.weight, linear.bias, linear.gated, old)
         return Int16Linear(packed, linear.activation)
+
+    def recover(self, layer: Int16Linear) -> Linear:
+        raise NoLowPrecision("the model already runs in int16")
 
     def operand(self, x: Tensor) -> Int16Rows:
         return quantize(x)

@@ -31,7 +31,10 @@ def backend(device: torch.device) -> str:
     """Name whose kernels run on this device: `numba`, `triton`, or plain `torch`."""
     if device.type == "cpu":
         return "numba"
-    return "triton" if device.type == "cuda" and importlib.util.find_spec("triton") else "torch"
+    if device.type != "cuda" or not importlib.util.find_spec("triton"):
+        return "torch"
+    # Before Ampere, as on a T4 or V100, Triton leaves the tensor cores idle and spills registers.
+    return "triton" if torch.cuda.get_device_capability(device)[0] >= 8 else "torch"
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:

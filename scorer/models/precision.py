@@ -1,10 +1,20 @@
-"""Keeps torch's operations in full float32."""
+"""Keeps torch's operations in full float32, or lifts a 16-bit model's to it."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+_NARROW = (torch.float16, torch.bfloat16)
+# These read a few rows of what may be a large table, so their result is widened instead.
+_LOOK_UPS = (torch.ops.aten.embedding, torch.ops.aten.index, torch.ops.aten.index_select)
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 @contextlib.contextmanager
@@ -32,3 +42,29 @@ def _restore_precision(library: Any, precision: str) -> None:
     library.fp32_precision = "none"
     if library.fp32_precision != precision:
         library.fp32_precision = precision
+
+
+def _wide_dtype(value: Any) -> Any:
+    return torch.float32 if isinstance(value, torch.dtype) and value in _NARROW else value
+
+
+def _wide(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.dtype in _NARROW:
+        return value.float()
+    return _wide_dtype(value)
+
+
+class InFloat32(TorchDispatchMode):
+    """Within this context, a 16-bit model's own forward runs in float32.
+
+    Each weight is widened only for its own operation, so no whole copy of the model is made.
+    """
+
+    routed = False  # whether the forward took the top few of something, as a router does
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.routed |= func.overloadpacket is torch.ops.aten.topk
+        looks_up = func.overloadpacket in _LOOK_UPS
+        args, kwargs = tree_map(_wide_dtype if looks_up or func.is_view else _wide, (args, kwargs))
+        result = func(*args, **(kwargs or {}))
+        return _wide(result) if looks_up else result

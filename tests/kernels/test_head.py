@@ -1,5 +1,6 @@
 """Every head against the reference in float64. Without a GPU, Triton runs in its interpreter."""
 
+import functools
 from dataclasses import replace
 
 import pytest
@@ -8,11 +9,12 @@ import torch
 from pairscore.kernels import reference
 from pairscore.kernels.scores import Scores, Wanted
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
-from pairscore.models import device as devices
-from pairscore.models import kernel_choice, output_gpu, split
+from pairscore.models import head_streamed, kernel_choice, output_gpu, split
 from pairscore.models.base import NoLowPrecision
 from pairscore.models.head import LinearHead, LogitsHead
+from pairscore.models.head_streamed import StreamedHead
 from pairscore.models.output_gpu import GpuOutput
+from pairscore.models.output_torch import TorchOutput
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's log(0)
@@ -28,37 +30,54 @@ def int16_head(*layer):
     return float32_head(*layer).low_precision()
 
 
-def gpu_head(path, reduced=False):
+def on_device(run):
+    def moved(*case):
+        *tensors, wanted = case
+        if wanted.subsets is not None:
+            wanted = replace(wanted, subsets=wanted.subsets.to(DEVICE))
+        return run(*(tensor.to(DEVICE) for tensor in tensors), wanted)
+
+    return moved
+
+
+def output_head(kind, method="scores", in_float16=False):
     def build(weight, bias, scale, softcap):
-        pytest.importorskip("triton")
+        if kind is GpuOutput:
+            pytest.importorskip("triton")
         bias = None if bias is None else bias.to(DEVICE)
-        output = GpuOutput.of(weight.to(DEVICE), bias, scale, softcap)
-        output = output.low_precision() if reduced else output
-        output._has_triton = True
-
-        def run(*case):
-            *tensors, wanted = case
-            if wanted.subsets is not None:
-                wanted = replace(wanted, subsets=wanted.subsets.to(DEVICE))
-            return path(output, *(tensor.to(DEVICE) for tensor in tensors), wanted)
-
-        return run
+        output = kind(weight.to(DEVICE), bias, weight.dtype, centre=not softcap)
+        run = getattr(output.low_precision() if in_float16 else output, method)
+        return on_device(lambda *case: run(*case, *case[-1].tempered(scale, softcap)))
 
     return build
+
+
+def streamed_head(weight, bias, scale, softcap):
+    where = {"device": torch.device(DEVICE), "dtype": weight.dtype}
+    return on_device(StreamedHead(weight, bias, scale=scale, softcap=softcap, **where))
+
+
+@pytest.fixture(autouse=True)
+def small_blocks_on_the_tile(monkeypatch):
+    monkeypatch.setenv("PAIRSCORE_PRODUCTS", "tile")
+    monkeypatch.setattr(head_streamed, "WORDS", 64)
+    monkeypatch.setattr(head_streamed, "_LOGITS_AT_ONCE", 64 * 5)
 
 
 # Each head, with the error that its arithmetic allows in a logit, as a share of |state| * |weight|.
 EXACT = {
     "numba": (float32_head, 3e-7),
-    "fused": (gpu_head(GpuOutput.fused), 1e-6),
-    "chunked": (gpu_head(GpuOutput.chunked), 3e-7),
+    "streamed": (streamed_head, 3e-7),
+    "torch": (output_head(TorchOutput), 3e-7),
+    "fused": (output_head(GpuOutput, "fused"), 1e-6),
+    "chunked": (output_head(GpuOutput, "chunked"), 3e-7),
 }
-REDUCED = {
+LOW_PRECISION = {
     "int16": (int16_head, 1e-4),
-    "fused float16": (gpu_head(GpuOutput.fused, reduced=True), 6e-4),
-    "chunked float16": (gpu_head(GpuOutput.chunked, reduced=True), 6e-4),
+    "fused float16": (output_head(GpuOutput, "fused", in_float16=True), 6e-4),
+    "chunked float16": (output_head(GpuOutput, "chunked", in_float16=True), 6e-4),
 }
-HEADS = EXACT | REDUCED
+HEADS = EXACT | LOW_PRECISION
 every_head = pytest.mark.parametrize("name", HEADS)
 
 
@@ -89,8 +108,11 @@ class Case:
         logits = hidden @ weight.T + (0 if self.bias is None else self.bias)
         sizes = hidden.norm(dim=1).max() * weight.norm(dim=1).max()
         allowed = 2 * HEADS[name][1] * float(sizes) + 5e-6
-        after = (self.scale, self.softcap)
-        right = reference.log_softmax_gather(logits, self.rows, self.targets, self.wanted, *after)
+        logits = logits * self.scale
+        if self.softcap:
+            logits = self.softcap * (logits / self.softcap).tanh()
+        logits = logits / self.wanted.temperature
+        right = reference.log_softmax_gather(logits, self.rows, self.targets, self.wanted)
         ours = self.run(name)
         assert [v is None for v in vars(ours).values()] == [v is None for v in vars(right).values()]
         for field in ("logprob", "mass", "entropy", "top_logprobs"):
@@ -99,10 +121,7 @@ class Case:
                     getattr(ours, field).double(), expected, atol=allowed, rtol=0
                 )
         # Rank and order may differ only among words that are within the error of each other.
-        logits = logits * self.scale
-        logprobs = (
-            self.softcap * (logits / self.softcap).tanh() if self.softcap else logits
-        ).log_softmax(1)
+        logprobs = logits.log_softmax(1)
         if self.wanted.rank:
             gaps = logprobs[self.rows] - right.logprob[:, None]
             assert (1 + (gaps > allowed).sum(1) <= ours.rank).all()
@@ -135,14 +154,14 @@ def test_padding_gets_no_mass_under_a_soft_cap(name):
     case.check(name)
 
 
-@pytest.mark.parametrize("name", ["numba", "int16", "fused"])
+@pytest.mark.parametrize("name", ["numba", "int16", "fused", "streamed"])
 def test_entropy_rank_and_top_k_across_splits(name):
     case = Case(7, 2200, 20, first_row_targets=2)
     case.wanted = replace(case.wanted, entropy=True, rank=True, top_k=2)
     case.check(name)
 
 
-@pytest.mark.parametrize("name", ["numba", "int16", "fused"])
+@pytest.mark.parametrize("name", ["numba", "int16", "fused", "streamed"])
 @pytest.mark.parametrize("wanted", [Wanted(entropy=True), Wanted(rank=True), Wanted(top_k=3)])
 def test_each_predictor_alone(name, wanted):
     case = Case(7, 150, 20, first_row_targets=2)
@@ -150,7 +169,7 @@ def test_each_predictor_alone(name, wanted):
     case.check(name)
 
 
-@pytest.mark.parametrize("name", ["numba", "int16"])
+@pytest.mark.parametrize("name", ["numba", "int16", "streamed"])
 @pytest.mark.parametrize("top_k", [32, 33, 900])
 def test_long_lists_and_wide_states(name, top_k, monkeypatch):
     monkeypatch.setattr(reference, "_CHUNK", 4 * 900)
@@ -191,8 +210,6 @@ def test_states_and_weights_beyond_the_range_of_float16(name, size):
 
 @every_head
 def test_a_part_common_to_all_words_costs_no_accuracy(name):
-    if name == "chunked":
-        pytest.skip("it reads the model's own weight, which is not centred")
     case = Case(4, 100, 16)
     case.weight = (case.weight * 1024).round() / 1024  # so that adding 64 rounds nothing
     before = case.run(name).logprob
@@ -210,6 +227,26 @@ def test_a_broken_state_is_not_given_a_score(name, broken):
     assert (~case.run(name).logprob.isfinite()).tolist() == (case.rows == 0).tolist()
 
 
+@every_head
+@pytest.mark.parametrize("softcap", [None, 2.0])
+def test_the_temperature_divides_the_final_logits(name, softcap):
+    case = Case(3, 70, 16, first_row_targets=2)
+    case.scale, case.softcap, case.wanted = 0.7, softcap, replace(case.wanted, temperature=1.7)
+    case.check(name)
+
+
+@pytest.mark.parametrize("name", ["numba", "streamed"])
+def test_a_weight_that_is_stored_in_16_bits_runs_in_float32(name):
+    case = Case(5, 100, 16)
+    stored = (case.weight + 64).bfloat16()
+    kind = LinearHead if name == "numba" else functools.partial(StreamedHead, device=stored.device)
+    head = kind(stored, dtype=torch.float32)
+    found = head(case.hidden, case.rows, case.targets, Wanted()).logprob
+    exact = (case.hidden.double() @ stored.double().T).log_softmax(1)[case.rows, case.targets]
+    assert head.arithmetic == "float32"
+    torch.testing.assert_close(found.double(), exact, atol=1e-5, rtol=0)
+
+
 def test_the_chunks_of_the_row_kernel_add_up(monkeypatch):
     monkeypatch.setattr(output_gpu, "_CHUNK", 3 * 70)
     Case(10, 70, 16).check("chunked")
@@ -223,15 +260,22 @@ def test_a_model_with_logits_of_its_own_gives_the_predictors(monkeypatch):
     assert found.logprob.exp().tolist() == pytest.approx([0.25, 0.125, 0.4], rel=1e-5)
     assert float(found.entropy[0] / torch.tensor(2.0).log()) == pytest.approx(1.75)
     assert (found.rank.tolist(), found.top_ids.tolist()) == ([2, 3, 1], [[0], [3]])
+    cold = LogitsHead(4, torch.float32)(logits, rows, targets, Wanted(temperature=0.5))
+    assert cold.logprob.exp().tolist() == pytest.approx([2 / 11, 1 / 22, 16 / 30], rel=1e-5)
+
+
+@pytest.fixture
+def no_earlier_verdicts(monkeypatch, tmp_path):
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
+    monkeypatch.setattr(kernel_choice, "_verdicts", {})
 
 
 @pytest.mark.parametrize("field", [None, "logprob", "mass", "entropy", "rank", "top_ids"])
-def test_a_fused_head_that_is_wrong_in_any_result_is_not_used(field, monkeypatch, tmp_path):
+def test_a_fused_head_that_is_wrong_in_any_result_is_not_used(
+    field, monkeypatch, no_earlier_verdicts
+):
     pytest.importorskip("triton")
-    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
-    monkeypatch.setattr(devices, "backend", lambda _device: "triton")
-    times = iter([1, 2])
-    monkeypatch.setattr(kernel_choice, "elapsed", lambda *_: next(times))
+    monkeypatch.setattr(kernel_choice, "_is_faster", lambda *_: True)
 
     def spoiled(output, *case):
         scores = GpuOutput.chunked(output, *case)
@@ -239,26 +283,25 @@ def test_a_fused_head_that_is_wrong_in_any_result_is_not_used(field, monkeypatch
 
     if field:
         monkeypatch.setattr(GpuOutput, "fused", spoiled)
-    output = LinearHead(torch.randn(60, 24, device=DEVICE), softcap=9.0).output
+    output = GpuOutput(torch.randn(60, 24, device=DEVICE), None, torch.float32, centre=False)
     wanted = Wanted(torch.ones(2, 60, dtype=torch.bool), entropy=True, rank=True, top_k=2)
-    assert output.fusing_pays(wanted) == (field is None)
+    assert output.fusing_pays(wanted, 1.0, 9.0) == (field is None)
 
 
 @pytest.mark.parametrize("fault", ["no compiler", "no memory for the split weight"])
-def test_the_gpu_head_falls_back(fault, monkeypatch, tmp_path):
+def test_the_gpu_head_falls_back(fault, monkeypatch, no_earlier_verdicts):
     pytest.importorskip("triton")
     from pairscore.kernels import gather_triton, head_triton
 
     def fail(*_arguments, **_options):
         raise RuntimeError(fault) if fault == "no compiler" else torch.OutOfMemoryError(fault)
 
-    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path))
     if fault == "no compiler":
         monkeypatch.setattr(head_triton, "fused_head", fail)
         monkeypatch.setattr(gather_triton, "log_softmax_gather", fail)
     else:
         monkeypatch.setattr(split, "float16_weight", fail)
-    monkeypatch.setitem(HEADS, "chosen", (gpu_head(GpuOutput.scores), 3e-7))
+    monkeypatch.setitem(HEADS, "chosen", (output_head(GpuOutput), 3e-7))
     Case(4, 70, 16).check("chosen")
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numba import njit
 from torch.nn import functional
 
-from pairscore.kernels import linear_int16, norm_cpu, simd_int16
+from pairscore.kernels import linear, linear_int16, norm_cpu, simd_int16
 from pairscore.kernels.quantize import padded, quantize, spans
 from pairscore.kernels.simd import ROWS, WIDTH
 from pairscore.kernels.simd_int16 import INSTRUCTIONS, SPAN
@@ -165,3 +165,14 @@ def test_a_row_past_the_range_gives_no_finite_result(broken):
 def test_rows_of_the_wrong_width_are_refused():
     with pytest.raises(ValueError, match="rows of 8"):
         linear_int16.product(quantize(torch.ones(2, 9)), linear_int16.pack(torch.ones(4, 8)))
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_packing_in_parts_or_from_float32s_panels_gives_the_same_layer(gated, monkeypatch):
+    weight, bias = torch.randn(600, 50).bfloat16(), torch.randn(600)
+    whole, earlier = (linear_int16.pack(w, bias, gated) for w in (weight.float(), -weight))
+    monkeypatch.setattr(linear_int16, "_WEIGHTS_AT_ONCE", 1)
+    reused = linear_int16.pack(weight, bias, gated, earlier)
+    assert reused.weight is earlier.weight
+    for layer in (reused, linear_int16.repack(linear.pack(weight, bias, gated))):
+        np.testing.assert_equal(tuple(layer), tuple(whole))

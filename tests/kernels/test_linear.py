@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from pairscore.kernels.linear import linear, pack, pack_gated, unpack
+from pairscore.kernels.linear import linear, pack, unpack
 
 PLAIN = {
     None: lambda x: x,
@@ -38,9 +39,9 @@ def test_a_gated_layer_multiplies_its_halves_and_unpacks_to_its_weights(shape):
     x, bias = torch.randn(n, inputs), torch.randn(2 * outputs)
     weight = torch.randn(2 * outputs, inputs) / inputs**0.5
     gates, values = functional.linear(x.double(), weight.double(), bias.double()).chunk(2, 1)
-    ours = linear(x, pack_gated(weight, bias), "silu")
+    ours = linear(x, pack(weight, bias, gated=True), "silu")
     torch.testing.assert_close(ours.double(), functional.silu(gates) * values, atol=2e-5, rtol=1e-5)
-    for layer in (pack(weight, bias), pack_gated(weight, bias)):
+    for layer in (pack(weight, bias), pack(weight, bias, gated=True)):
         torch.testing.assert_close(unpack(layer), (weight, bias), atol=0, rtol=0)
 
 
@@ -56,3 +57,13 @@ def test_activations_hold_over_the_whole_range(activation):
 def test_refuses_the_wrong_width():
     with pytest.raises(ValueError, match="float32"):
         linear(torch.zeros(2, 3), pack(torch.zeros(4, 5)))
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_16_bit_weight_is_packed_over_an_earlier_one(gated):
+    first, second = torch.randn(2, 24, 90).bfloat16().mT
+    earlier = pack(first, torch.randn(90), gated)
+    later = pack(second, None, gated, reuse=earlier)
+    assert np.shares_memory(earlier.weight, later.weight)
+    torch.testing.assert_close(unpack(later), (second.float(), torch.zeros(90)), atol=0, rtol=0)
+    assert not np.shares_memory(pack(second[:8], None, gated, reuse=later).weight, later.weight)

@@ -42,3 +42,12 @@ def test_predictors_span_the_clusters_in_both_arithmetics():
     if INSTRUCTIONS:
         reduced = head.low_precision()(hidden, rows, targets, Wanted()).logprob
         assert 1e-5 < (reduced - found.logprob).abs().max() < 5e-3
+
+
+def test_the_temperature_divides_the_log_probabilities_of_the_whole_vocabulary():
+    torch.manual_seed(0)
+    plain = torch.nn.AdaptiveLogSoftmaxWithLoss(16, 37, [10, 20], 2.0).requires_grad_(False)
+    head = AdaptiveHead(plain.head.weight, [(t[0].weight, t[1].weight) for t in plain.tail])
+    hidden, rows, targets = 3 * torch.randn(4, 16), torch.arange(37) // 10, torch.arange(37)
+    expected = (plain.log_prob(hidden) / 2).log_softmax(1)[rows, targets]
+    torch.testing.assert_close(head(hidden, rows, targets, Wanted(temperature=2)).logprob, expected)
