@@ -21,18 +21,15 @@ import transformers
 
 from bench.scale import STEP, pairs, record
 from pairscore.engine.engine import Engine
-from pairscore.engine.pipeline import Pipeline
-from pairscore.engine.stages import Stages
 from pairscore.io.write import write_frames
+from pairscore.jobs.backends import Backends
 from pairscore.jobs.job import Job, Summary
-from pairscore.jobs.model import ModelToLoad
 from pairscore.jobs.run import run_job
 from pairscore.loaders.tokenizer import tokenizer_of
-from pairscore.models.base import ModelInfo, NoLowPrecision, Plan, Progress, Scores, Wanted
+from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted
 from pairscore.models.tree import TreePlan
 from pairscore.plan.sequences import Sequences
 from pairscore.plan.tree import build_tree
-from pairscore.progress import Stopwatch
 from pairscore.tokens.base import Tokenizer
 
 GPT2 = "openai-community/gpt2"
@@ -56,24 +53,14 @@ class StandIn:
         time.sleep(plan.n_forward * self.seconds_a_node)
         return Scores(np.zeros(plan.n_tokens, np.float32))
 
-    def low_precision(self) -> "StandIn":
-        raise NoLowPrecision("it has no arithmetic")
-
 
 def run_without_model(source: Path, model: StandIn) -> Summary:
-    def backend(
-        job: Job, to_load: ModelToLoad, waits: Stopwatch
-    ) -> contextlib.nullcontext[Pipeline]:
-        engine = Engine(to_load.settings, model)
-        if model.seconds_a_node:
-            engine.provenance["device"] = "stand-in"  # so that chunks have a GPU's size
-        return contextlib.nullcontext(
-            Pipeline(Stages(engine, job.request, False, job.commit_every), waits)
-        )
-
     output = source.with_name("out.parquet")
     job = Job.of((str(source),), output, model=GPT2, device="cpu", overwrite=True)
-    return run_job(job, backend=backend)
+    engine = Engine(job.models[0], model)
+    if model.seconds_a_node:
+        engine.provenance["device"] = "stand-in"  # so that chunks have a GPU's size
+    return run_job(job, Backends(engine))
 
 
 def bare_rate(loaded: Any, table: pl.DataFrame) -> float:

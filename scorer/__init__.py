@@ -4,18 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pairscore.errors import PairscoreError
+from pairscore.r_bridge import register_with_r
 
 if TYPE_CHECKING:
     from pairscore.api import Scorer
-    from pairscore.jobs.api import score_files
+    from pairscore.jobs.run import score_files
     from pairscore.training.job import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["PairscoreError", "Scorer", "score_files", "train"]
+register_with_r()
 
 # Imported on first use, so that `pairscore --help` loads neither torch nor polars.
 _HOMES = {
-    "score_files": "pairscore.jobs.api",
+    "score_files": "pairscore.jobs.run",
     "Scorer": "pairscore.api",
     "train": "pairscore.training.job",
 }

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from pairscore.engine.engine import Engine
+from pairscore.engine.fast import final_results, score_fast
 from pairscore.engine.forks import refuse_after_fork
+from pairscore.engine.loop import Loop
 from pairscore.engine.order import MemorySorter, Order
-from pairscore.engine.passes import final_results, score_all
-from pairscore.engine.pipeline import Pipeline
 from pairscore.engine.results import attach
-from pairscore.engine.stages import Stages
-from pairscore.engine.work import MemoryStore
+from pairscore.engine.scheduler import MemoryStore, score_missing
 from pairscore.loaders.load import load_model
 from pairscore.options import refuse_unknown, take
 from pairscore.settings import Layout, ModelSettings, Request, check_fast
@@ -108,23 +107,22 @@ def _name_of(model: object) -> str:
 def _score_table(
     engine: Engine, table: Any, layout: Layout, request: Request, progress: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """The steps of a job, with lists in place of its files. Gives the result and provenance."""
+    """Take the steps of a job, with lists in place of its files. Return result and provenance."""
     check_fast(engine.settings, request.fast)
-    word_rows = layout.word_rows is not None
-    stages = Stages(engine, request, word_rows, chunk_seconds=None)
+    loop = Loop(engine, request)
     reader = StimulusReader(layout, request, engine.settings.separator, request.added_columns)
     stimuli = reader.read_table(table)
 
-    order = Order(MemorySorter, word_rows)
+    order = Order(MemorySorter)
     order.add(stimuli)
-    pages = list(order.drain())
-    store = MemoryStore()
-    fast_record = score_all(
-        Pipeline(stages), lambda: pages, stimuli.work.height, store, request.fast, progress
-    )
+    pages, total = list(order.drain()), stimuli.work.height
+    store, provenance = MemoryStore(), loop.provenance
+    if request.fast:
+        provenance["fast"] = score_fast(loop, lambda: pages, total, store, progress)
+    else:
+        score_missing(loop, lambda: pages, total, store, progress)
 
-    results = pl.concat(final_results(store)).sort("_row", maintain_order=True)
+    results = pl.concat(final_results(store, request.fast)).sort("_row", maintain_order=True)
     rows = stimuli.rows[reader.column_order(stimuli.rows.columns)]
-    label = engine.settings.name or stages.provenance["model"]
-    provenance = stages.provenance | ({"fast": fast_record} if fast_record else {})
+    label = engine.settings.name or provenance["model"]
     return attach(rows, results, {"model": label}).drop("_row"), provenance

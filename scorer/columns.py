@@ -19,6 +19,7 @@ COLUMNS = {
     "end": Column("Int32"),
     "token": Column("String"),
     "word": Column("String"),
+    "region_index": Column("Int32"),
     "region": Column("String"),
     "region_name": Column("String"),
     "token_id": Column("Int32"),

@@ -11,7 +11,18 @@ LAYERS = [
     *("__main__", "cli", "harness", "experiments", "timing", "suites", "reports", "stats"),
     *("api", "jobs", "engine", "loaders", "training", "models", "networks", "tokens"),
     *("stimuli", "io", "plan", "kernels"),
-    *("names", "settings", "options", "columns", "status", "cache", "progress", "files", "errors"),
+    *(
+        "names",
+        "settings",
+        "options",
+        "columns",
+        "status",
+        "cache",
+        "progress",
+        "files",
+        "r_bridge",
+        "errors",
+    ),
 ]
 # These load the layer that defines them when they are first used.
 EXPORTS = {"Scorer": "api", "score_files": "jobs", "train": "training", "PairscoreError": "errors"}

@@ -55,16 +55,19 @@ def score(
     """
     path = None if output in (None, "-") else Path(str(output))
     job = Job.of(inputs, path, progress=not quiet, **options)
+    unit = "words" if job.layout.word_rows else "sentences"
     with stopping(lambda: _how_to_go_on(path)):
         from pairscore.jobs import summary as report
         from pairscore.jobs.estimate import forecast
         from pairscore.jobs.run import run_job
 
         if dry_run:
-            click.echo(report.describe_forecast(forecast(job), len(job.models)))
+            click.echo(report.describe_forecast(forecast(job), len(job.models), unit))
             return
         summary = run_job(job)
-    lines = report.unscored_lines(summary.unscored) if quiet else [report.describe(summary, path)]
+    lines = (
+        report.unscored_lines(summary.unscored) if quiet else [report.describe(summary, path, unit)]
+    )
     for line in lines:
         click.echo(line, err=True)
     if summary.unscored:

@@ -7,17 +7,17 @@ import polars as pl
 
 
 def size_of(frame: pl.DataFrame) -> int:
-    """About how many bytes the frame takes; polars leaves out the 16 of each string's view."""
+    """Estimate the frame's bytes; polars leaves out the 16 of each string's view."""
     return int(frame.estimated_size()) + 12 * frame.height * frame.width
 
 
 def sliced(frame: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
-    """The frame in slices of about `size` bytes."""
+    """Cut the frame into slices of about `size` bytes."""
     return frame.iter_slices(1 + size * frame.height // max(size_of(frame), 1))
 
 
 def regrouped(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
-    """The frames, joined until each has at least `size` bytes."""
+    """Join the frames until each has at least `size` bytes."""
     held: list[pl.DataFrame] = []
     total = 0
     for frame in frames:
@@ -31,12 +31,12 @@ def regrouped(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFram
 
 
 def group_starts(keys: pl.Series) -> np.ndarray:
-    """Where each run of equal keys begins."""
+    """Find where each run of equal keys begins."""
     return keys.ne_missing(keys.shift()).arg_true().to_numpy().astype(np.int64)
 
 
 def whole_groups(frames: Iterable[pl.DataFrame], key: str) -> Iterator[pl.DataFrame]:
-    """The same rows, cut only between runs of equal keys."""
+    """Yield the same rows, cut only between runs of equal keys."""
     unfinished: list[pl.DataFrame] = []  # the last run so far, which the next frame may continue
     for frame in filter(len, frames):
         last_start = int(group_starts(frame[key])[-1])

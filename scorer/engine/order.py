@@ -52,9 +52,8 @@ class Order:
     since the later ones would lose their context.
     """
 
-    def __init__(self, sorter: Callable[[str], Sorter], word_rows: bool) -> None:
+    def __init__(self, sorter: Callable[[str], Sorter]) -> None:
         self._by_item, self._by_prefix = sorter("_item"), sorter("_key")
-        self._word_rows = word_rows
         self._total_cost = 0
         self._warned = False
 
@@ -68,7 +67,7 @@ class Order:
             self._by_item.add(work)
 
     def drain(self, shard: tuple[int, int] | None = None) -> Iterator[pl.DataFrame]:
-        """Pages in `ORDERED_SCHEMA`. A shard is one stretch of them, so it keeps the sharing."""
+        """Yield pages in `ORDERED_SCHEMA`. A shard is one stretch, so that it keeps the sharing."""
         self._place(_pages(self._by_item.drain()))
         cost_before = 0
         for page in whole_groups(_pages(self._by_prefix.drain()), "_key"):
@@ -83,13 +82,12 @@ class Order:
                 yield page.drop("_key")
 
     def _place(self, pages: Iterable[pl.DataFrame]) -> None:
-        """Sort by their beginnings the items of pages in which each item's rows are adjacent."""
-        bounded = pages if self._word_rows else self._divide_large_items(pages)
-        for items in whole_groups(bounded, "_item"):
+        """Queue whole items for sorting by prefix. In `pages`, an item's rows are adjacent."""
+        for items in whole_groups(self._divide_large_items(pages), "_item"):
             self._by_prefix.add(_with_key(items))
 
     def _divide_large_items(self, pages: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Begin a new `_item` wherever an item has passed one of its limits once more."""
+        """Split the items that exceed the limit on rows or on bytes."""
         open_item, open_rows, open_bytes = None, 0, 0  # the item in which the last page ended
         for page in filter(len, pages):
             costs = page["_cost"].to_numpy()
@@ -105,7 +103,7 @@ class Order:
             open_rows, open_bytes = rows_before[-1] + 1, bytes_before[-1] + costs[-1]
 
             piece = pl.Series(rows_before // MAX_ITEM_ROWS + bytes_before // MAX_ITEM_BYTES)
-            if piece.max():
+            if piece.max() and not page["_is_word"][0]:
                 self._warn_of_division(page["_text"].filter(piece > 0)[0])
                 numbered = page["_item"] + "\0" + piece.cast(pl.String)
                 page = page.with_columns(_item=numbered.zip_with(piece > 0, page["_item"]))

@@ -7,68 +7,89 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from pairscore.engine.chunks import FIRST_BYTES, Chunk
-from pairscore.engine.work import ScoredChunk, Work
+from pairscore.engine.chunks import FIRST_BYTES
+from pairscore.engine.loop import Loop
+from pairscore.engine.scheduler import Scheduler, ScoredChunk
 from pairscore.errors import PairscoreError
+from pairscore.jobs.backends import Backends
 from pairscore.jobs.identity import differences
 from pairscore.jobs.job import Job
-from pairscore.jobs.model import ModelToLoad
 from pairscore.jobs.pages import from_bytes, to_bytes
 from pairscore.jobs.ray_session import ray_session
-
-if TYPE_CHECKING:
-    from pairscore.engine.stages import Stages
+from pairscore.settings import ModelSettings, Request
 
 _IN_FLIGHT = 2  # chunks for each actor: one is prepared while the other runs
 _RETRIES = 4  # of a chunk whose actor dies
 _PATIENCE = 300.0  # seconds until a silent actor's chunk goes to an idle one
-# Frames travel apart, as bytes: pickling a slice would send all the strings that it has views of.
-_NO_ROWS = pl.DataFrame()
 _log = logging.getLogger("pairscore")
+
+
+class Task(NamedTuple):
+    """What a worker is to do. Every call carries it, so a restarted actor needs no other word."""
+
+    settings: ModelSettings
+    request: Request
+    chunk_seconds: float
 
 
 @dataclass(frozen=True)
 class _Reply:
-    scored: ScoredChunk
-    results: bytes
-    next_cost: float  # the size of chunk that the worker would like next
     provenance: dict[str, Any]
+    warnings: list[str]
+    next_cost: float  # the size of chunk that the worker would like next
+    scored: ScoredChunk | None = None
+    # Frames travel as bytes: pickling a slice would send all the strings that it has views of.
+    results: bytes = b""
+
+
+class _Warnings(logging.Handler):
+    """Keeps a worker's warnings for the driver to show."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.messages:
+            self.messages.append(message)
 
 
 class Worker:
-    """The model loads on first use, so that a restarted actor needs no word from the driver."""
-
-    def __init__(self, job: Job, model: ModelToLoad, threads: int) -> None:
+    def __init__(self, threads: int) -> None:
         for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"):
             os.environ.setdefault(name, str(threads))
-        self._job, self._model = job, model
-        self._stages: Stages | None = None
+        self._backends, self._warnings = Backends(), _Warnings()
+        _log.addHandler(self._warnings)
+        self._loops: dict[Task, Loop] = {}  # at most one
         self._loading, self._running = threading.Lock(), threading.Lock()
 
-    def _loaded(self) -> "Stages":
+    def _loop(self, task: Task) -> Loop:
         with self._loading:
-            if self._stages is None:
-                self._stages = self._model.load(self._job)
-            return self._stages
+            if task not in self._loops:
+                self._loops.clear()  # so that its model can be freed
+                engine = self._backends.engine(task.settings)
+                self._loops[task] = Loop(engine, task.request, task.chunk_seconds)
+            return self._loops[task]
 
-    def start(self) -> dict[str, Any]:
-        return self._loaded().provenance
+    def start(self, task: Task) -> _Reply:
+        loop = self._loop(task)
+        return _Reply(loop.provenance, list(self._warnings.messages), FIRST_BYTES)
 
-    def score(self, chunk: Chunk, rows: bytes) -> _Reply:
-        stages = self._loaded()
-        prepared = stages.prepare(replace(chunk, rows=from_bytes(rows)))
+    def score(self, task: Task, rows: bytes, low_precision: bool) -> _Reply:
+        loop = self._loop(task)
+        batch = loop.prepare(from_bytes(rows))
         with self._running:
-            raw = stages.run(prepared)
-        scored = stages.finish(prepared, raw)
-        return _Reply(
-            replace(scored, results=_NO_ROWS),
-            to_bytes(scored.results),
-            stages.sizer.cost,
-            stages.provenance,
+            finish = loop.run(batch, low_precision)
+        scored = finish()
+        return replace(
+            self.start(task),
+            next_cost=loop.sizer.cost,
+            scored=replace(scored, results=pl.DataFrame()),
+            results=to_bytes(scored.results),
         )
 
 
@@ -82,110 +103,128 @@ class _Actor:
 
 class _Assignment(NamedTuple):
     actor: _Actor
-    chunk: Chunk
+    rows: pl.DataFrame
     since: float
 
 
 @contextlib.contextmanager
-def open_cluster(job: Job, model: ModelToLoad) -> Iterator["Cluster"]:
-    if model.settings.device not in ("auto", "cpu", "cuda"):
+def open_cluster(job: Job) -> Iterator["Cluster"]:
+    if job.models[0].device not in ("auto", "cpu", "cuda"):
         raise PairscoreError("with --ray, --device is auto, cpu or cuda: Ray assigns the GPUs")
     with ray_session(job.running.ray or "local") as ray:
-        count, needs = _share_out(ray.nodes(), job)
+        count, needs = share_out(ray.nodes(), job.models[0].device, job.running.workers)
         actor = ray.remote(Worker).options(
             **needs, max_restarts=-1, max_task_retries=_RETRIES, max_concurrency=_IN_FLIGHT
         )
-        threads = max(int(needs["num_cpus"]), 1)
-        actors = [_Actor(actor.remote(job, model, threads)) for _ in range(count)]
+        handles = [actor.remote(max(int(needs["num_cpus"]), 1)) for _ in range(count)]
         _log.info("Ray: %d worker(s) on %s", count, "GPUs" if needs["num_gpus"] else "CPUs")
         try:
-            yield Cluster(ray, actors)
+            yield Cluster(ray, handles)
         finally:
-            for each in actors:
-                ray.kill(each.handle)
+            for handle in handles:
+                ray.kill(handle)
 
 
-def _share_out(nodes: list[dict[str, Any]], job: Job) -> tuple[int, dict[str, float]]:
-    """How many workers, and what each holds: a GPU, or up to eight cores unless told otherwise."""
+def share_out(
+    nodes: list[dict[str, Any]], device: str, workers: int | None
+) -> tuple[int, dict[str, float]]:
+    """Decide how many workers there are, and what each holds: a GPU, or up to eight cores."""
     alive = [node["Resources"] for node in nodes if node["Alive"]]
     gpus = [int(node["GPU"]) for node in alive if node.get("GPU")]
-    if job.models[0].device == "cuda" and not gpus:
+    if device == "cuda" and not gpus:
         raise PairscoreError("--device cuda: Ray sees no GPU")
-    if gpus and job.models[0].device != "cpu":
-        if (job.running.workers or 0) > sum(gpus):
-            raise PairscoreError(
-                f"--workers {job.running.workers}: Ray has only {sum(gpus)} GPU(s)"
-            )
+    if gpus and device != "cpu":
+        if (workers or 0) > sum(gpus):
+            raise PairscoreError(f"--workers {workers}: Ray has only {sum(gpus)} GPU(s)")
         cores = min(node.get("CPU", 0) // node["GPU"] for node in alive if node.get("GPU"))
-        return job.running.workers or sum(gpus), {"num_gpus": 1, "num_cpus": cores}
+        return workers or sum(gpus), {"num_gpus": 1, "num_cpus": cores}
     cpus = [int(node["CPU"]) for node in alive if node.get("CPU", 0) >= 1]
     if not cpus:
         raise PairscoreError("Ray has no node with a CPU to work on")
-    count = job.running.workers or sum(max(cores // 8, 1) for cores in cpus)
+    count = workers or sum(max(cores // 8, 1) for cores in cpus)
     fits = [each for each in range(max(cpus), 0, -1) if sum(n // each for n in cpus) >= count]
     return count, {"num_gpus": 0, "num_cpus": fits[0] if fits else 0}
 
 
 class Cluster:
-    def __init__(self, ray: Any, actors: list[_Actor]) -> None:
-        self._ray, self._actors = ray, actors
-        self._starting = {actor.handle.start.remote(): actor for actor in actors}
-        self._scoring: dict[Any, _Assignment] = {}
+    """A `Backend` of Ray actors, for one task after another."""
+
+    def __init__(self, ray: Any, handles: list[Any]) -> None:
+        self._ray, self._handles = ray, handles
         self._patience = _PATIENCE
+        self._shown: set[str] = set()
+        self._scoring: dict[Any, _Assignment] = {}
+
+    def begin(self, task: Task) -> None:
+        """Have every worker load the task's model, and wait for the first."""
+        self._task, self._actors = task, [_Actor(handle) for handle in self._handles]
+        self._starting = {actor.handle.start.remote(task): actor for actor in self._actors}
         while not (first := self._wait()):
             pass
-        self.provenance: dict[str, Any] = self._get(first)
+        self.provenance: dict[str, Any] = self._get(first).provenance
 
-    def score(self, work: Work) -> None:
-        while self._hand_out(work):
-            self._reclaim(work)
-            if not (call := self._wait()):
-                continue
-            reply = self._get(call)
-            if call in self._starting:
-                self._starting.pop(call).ready = True
-                continue
-            actor, chunk, _ = self._scoring.pop(call)
-            actor.busy, actor.cost = actor.busy - 1, reply.next_cost
-            if found := differences(self.provenance, reply.provenance):
-                raise PairscoreError(f"the workers have different models: {'; '.join(found)}")
-            work.give_back(chunk.rows[reply.scored.rows :])
-            work.commit(replace(reply.scored, results=from_bytes(reply.results)))
-            work.advance(reply.scored.rows)
+    def score(self, scheduler: Scheduler, low_precision: bool = False) -> None:
+        try:
+            while self._hand_out(scheduler, low_precision):
+                self._reclaim(scheduler)
+                if call := self._wait():
+                    self._receive(call, scheduler)
+        finally:  # after a failure, the chunks under way belong to no later pass
+            self._scoring.clear()
+            for actor in self._actors:
+                actor.busy = 0
 
-    def _hand_out(self, work: Work) -> bool:
-        """Keep the ready actors busy. False when all work is done."""
+    def _hand_out(self, scheduler: Scheduler, low_precision: bool) -> bool:
+        """Keep the ready actors busy. Return False when all work is done."""
         while free := [actor for actor in self._actors if actor.ready and actor.busy < _IN_FLIGHT]:
             actor = min(free, key=lambda each: each.busy)
-            if (chunk := work.take(actor.cost)) is None:
+            if (rows := scheduler.take(actor.cost)) is None:
                 return bool(self._scoring)
-            call = actor.handle.score.remote(replace(chunk, rows=_NO_ROWS), to_bytes(chunk.rows))
-            self._scoring[call] = _Assignment(actor, chunk, time.monotonic())
+            call = actor.handle.score.remote(self._task, to_bytes(rows), low_precision)
+            self._scoring[call] = _Assignment(actor, rows, time.monotonic())
             actor.busy += 1
         return True
 
-    def _reclaim(self, work: Work) -> None:
-        """Ray waits for ever to restart an actor whose machine is gone; the others need not."""
+    def _receive(self, call: Any, scheduler: Scheduler) -> None:
+        reply = self._get(call)
+        if found := differences(self.provenance, reply.provenance):
+            raise PairscoreError(f"the workers have different models: {'; '.join(found)}")
+        if reply.scored is None:
+            self._starting.pop(call).ready = True
+            return
+        actor, rows, _ = self._scoring.pop(call)
+        actor.busy, actor.cost = actor.busy - 1, reply.next_cost
+        scheduler.give_back(rows[reply.scored.rows :])
+        scheduler.commit(replace(reply.scored, results=from_bytes(reply.results)))
+        scheduler.advance(reply.scored.rows)
+
+    def _reclaim(self, scheduler: Scheduler) -> None:
+        """Take back overdue chunks, since Ray waits for ever for an actor whose machine is gone."""
         if not any(actor.ready and not actor.busy for actor in self._actors):
             return
-        for call, (actor, chunk, since) in list(self._scoring.items()):
+        for call, (actor, rows, since) in list(self._scoring.items()):
             if time.monotonic() - since > self._patience:
                 del self._scoring[call]
-                work.give_back(chunk.rows)
+                scheduler.give_back(rows)
                 actor.busy -= 1
                 if actor.ready:
                     actor.ready = False
-                    self._starting[actor.handle.start.remote()] = actor
+                    self._starting[actor.handle.start.remote(self._task)] = actor
                 self._patience *= 2  # in case the chunk is merely slow
 
     def _wait(self) -> Any:
         done, _ = self._ray.wait([*self._starting, *self._scoring], timeout=0.25)
         return done[0] if done else None
 
-    def _get(self, call: Any) -> Any:
+    def _get(self, call: Any) -> _Reply:
         try:
-            return self._ray.get(call)
+            reply: _Reply = self._ray.get(call)
         except self._ray.exceptions.RayTaskError as error:
             raise error.cause from error
         except self._ray.exceptions.RayError as error:
             raise ChildProcessError(f"a Ray worker failed for good: {error}") from error
+        for message in reply.warnings:
+            if message not in self._shown:
+                self._shown.add(message)
+                _log.warning("%s", message)
+        return reply

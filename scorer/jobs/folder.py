@@ -12,6 +12,7 @@ A file gets its name only once its content is on the disk, so whatever has a nam
 """
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
@@ -19,14 +20,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from pairscore.errors import PairscoreError
 from pairscore.files import sync_folder
 from pairscore.jobs.job import unfinished
-from pairscore.jobs.lock import LOCK_FILES, locked
-from pairscore.jobs.notes import read_note, write_note
-from pairscore.jobs.store import FolderStore
+from pairscore.jobs.store import FolderStore, read_note, write_note
 
-FORMAT = 2
+FORMAT = 3  # also raised when the rules of scoring change
+_LOCK_FILES = ("lock", "lock.soft")
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 # In the order of removal: what is left after a kill at any point is still consistent.
 _CONTENTS = (
     *("scratch", "parts", "scores"),  # format 1 kept its scores in `parts`
@@ -42,8 +45,8 @@ class Folder:
         self.work = path / "work"
         self.schema = path / "schema"
 
-    def note(self, name: str) -> dict[str, Any] | None:
-        return read_note(self.path / f"{name}.json")
+    def note(self, name: str, *keys: str) -> dict[str, Any] | None:
+        return read_note(self.path / f"{name}.json", *keys)
 
     def write_note(self, name: str, content: dict[str, Any]) -> None:
         write_note(self.path / f"{name}.json", content, self.scratch)
@@ -58,7 +61,7 @@ class Folder:
         return FolderStore(self.path / "scores" / str(model), self.scratch)
 
     def begun_models(self) -> list[int]:
-        """The places in the job of the models that have been loaded."""
+        """List the places in the job of the models that have been loaded."""
         return sorted(int(note.parent.name) for note in self.path.glob("scores/*/model.json"))
 
     def has_scores(self) -> bool:
@@ -81,7 +84,7 @@ class Folder:
 
 @contextlib.contextmanager
 def open_folder(output: Path | None) -> Iterator[Folder]:
-    """The locked folder of an output. It is removed at the end unless it holds a begun job."""
+    """Lock the folder of an output. It is removed at the end unless it holds a begun job."""
     if output is None:
         with tempfile.TemporaryDirectory(prefix="pairscore-") as name:
             yield Folder(Path(name))
@@ -90,12 +93,12 @@ def open_folder(output: Path | None) -> Iterator[Folder]:
     path = folder.path
     if path.exists() and not (path / "job.json").exists():
         names = set(os.listdir(path)) if path.is_dir() else {""}
-        if names - {*_CONTENTS, *LOCK_FILES}:
+        if names - {*_CONTENTS, *_LOCK_FILES}:
             raise PairscoreError(f"{path} is in the way, and is not a job's; move it")
     path.mkdir(exist_ok=True)
     spent = False
     try:
-        with locked(path, output):
+        with _locked(path, output):
             try:
                 yield folder
             finally:
@@ -111,3 +114,26 @@ def open_folder(output: Path | None) -> Iterator[Folder]:
                 if os.name == "nt":
                     (path / "lock").unlink(missing_ok=True)
                 path.rmdir()
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, output: Path) -> Iterator[None]:
+    """Keep other processes out, by a lock that dies with its process, or else by a file."""
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / "lock", blocking=False)
+    try:
+        try:
+            lock.acquire()
+        except (OSError, NotImplementedError) as error:  # the second is filelock 3's ENOSYS
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            lock = filelock.SoftFileLock(folder / "lock.soft", blocking=False)
+            lock.acquire()
+    except filelock.Timeout:
+        raise PairscoreError(
+            f"another process is writing {output}. If none is, on any host, then one was killed "
+            f"on a file system without locks: delete {lock.lock_file}, and run this again"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

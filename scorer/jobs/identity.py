@@ -1,9 +1,29 @@
 """Whether two records describe the same job, and if not, what differs in words."""
 
+from pathlib import Path
 from typing import Any
 
-# Another machine or release may take a job over, and `fast` records what a run measured.
-_MAY_DIFFER = ("device", "version", "fast")
+from pairscore.errors import PairscoreError
+from pairscore.options import as_json, defaults
+from pairscore.settings import Dialect, Layout, ModelSettings, Request
+
+# Another machine may take a job over, and run it in its own way. `fast` is what a run measured.
+_MAY_DIFFER = ("device", "version", "fast", "path", "streamed", "kernels")
+_DEFAULTS = {
+    name: as_json(default)
+    for group in (ModelSettings, Request, Layout, Dialect)
+    for name, default in defaults(group).items()
+}
+
+
+class DifferentJobError(PairscoreError):
+    """The folder holds another job than the one that was asked for."""
+
+    def __init__(self, folder: Path, found: list[str]) -> None:
+        super().__init__(
+            f"{folder} holds a different job: {'; '.join(found)}. Resume it with its own "
+            "command, choose another output, or discard it with --restart"
+        )
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -24,24 +44,12 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return found
 
 
-def has_partial_words(provenance: dict[str, Any], level: str) -> bool:
-    """Whether these scores may hold the sum of only some of a word's tokens.
-
-    Version 0.1 gave that sum where a token is not scored. Such a word is now null.
-    """
-    if not provenance["version"].startswith("0.1.") or level != "word":
-        return False
-    no_start_token = provenance["method"] == "causal" and provenance["start_token"] is None
-    return no_start_token or provenance["method"] == "cloze"
-
-
 def _option_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """An option that an earlier release lacked counts as left out: None, false or empty."""
+    """Compare options. One that a release lacked had its default."""
     found = []
     for name in before | now:
-        old, new = before.get(name), now.get(name)
-        both_know_it = name in before and name in now
-        if old != new and (both_know_it or old or new):
+        old, new = (options.get(name, _DEFAULTS.get(name)) for options in (before, now))
+        if old != new:
             found.append(f"--{name.replace('_', '-')} was {old!r} and is now {new!r}")
     return found
 

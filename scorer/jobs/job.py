@@ -105,8 +105,9 @@ class Job:
         return Job(inputs, output, models, layout, request, dialect, running, plain_csv, progress)
 
     @property
-    def word_rows(self) -> bool:
-        return self.layout.word_rows is not None
+    def files_read(self) -> tuple[str, ...]:
+        """List what the output must never replace."""
+        return (*self.inputs, *filter(None, [self.request.frequencies]))
 
     def options(self) -> dict[str, Any]:
         """List every option that bears on the result, as JSON would give it back."""
@@ -137,10 +138,10 @@ class Summary:
 
     @property
     def reuse(self) -> float:
-        """The share of tokens that did not have to pass through the model."""
+        """Give the share of tokens that did not have to pass through the model."""
         return 1 - self.forward / self.tokens if self.tokens else 0.0
 
 
 def unfinished(output: Path) -> Path:
-    """The folder that holds a job's work until its output is whole."""
+    """Name the folder that holds a job's work until its output is whole."""
     return output.with_name(f"{output.name}.unfinished")

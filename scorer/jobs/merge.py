@@ -11,7 +11,8 @@ from pairscore.errors import PairscoreError
 from pairscore.io.results import open_results
 from pairscore.io.schema import CommonSchema, conform
 from pairscore.io.write import check_output, write_frames
-from pairscore.jobs.identity import differences, has_partial_words
+from pairscore.jobs.identity import differences
+from pairscore.jobs.migrate import require_one_set_of_rules
 from pairscore.jobs.restore import Tally, in_input_order
 from pairscore.settings import Dialect
 
@@ -49,57 +50,43 @@ def _frames(shards: Sequence[str], dialect: Dialect) -> Iterator[pl.DataFrame]:
 
 
 def _one_whole_job(shards: Sequence[str], dialect: Dialect) -> dict[str, Any]:
-    """The provenance that the shards share, once each of them is known to be there."""
-    shared: dict[str, Any] = {}
+    """Return the provenance that the shards share, once each of them is known to be there."""
     records: list[dict[str, Any]] = []
-    found: dict[int, str] = {}
     for path in shards:
         with open_results(path, dialect) as (_, provenance):
-            shard = provenance.get("options", {}).get("shard")
-        if not shard:
+            records.append(provenance)
+        if not provenance.get("options", {}).get("shard"):
             raise PairscoreError(
                 f"{path} is not a shard written by `pairscore score --shard`, or has lost its "
                 ".provenance.json"
             )
-        provenance["options"]["shard"] = None
-        provenance.pop("rows", None)
-        provenance["shards"] = shard[1]
-        records.append(provenance)
-        shared = shared or provenance
-        if changes := differences(_comparable(shared), _comparable(provenance)):
+    require_one_set_of_rules(dict(zip(shards, records, strict=True)))
+
+    found: dict[int, str] = {}
+    for path, record in zip(shards, records, strict=True):
+        index, record["shards"] = record["options"]["shard"]
+        record["options"]["shard"] = None
+        record.pop("rows", None)
+        if changes := differences(_comparable(records[0]), _comparable(record)):
             raise PairscoreError(
                 f"{shards[0]} and {path} are of different jobs: {'; '.join(changes)}"
             )
-        if shard[0] in found:
-            raise PairscoreError(f"{found[shard[0]]} and {path} are both shard {shard[0]}")
-        found[shard[0]] = path
-    count = shared.pop("shards")
+        if index in found:
+            raise PairscoreError(f"{found[index]} and {path} are both shard {index}")
+        found[index] = path
+    count = records[0].pop("shards")
     if missing := [f"{index}/{count}" for index in range(count) if index not in found]:
         raise PairscoreError(f"{len(missing)} shard(s) are missing: {', '.join(missing[:20])}")
-    _require_one_word_rule(shards, records)
-    return _with_fast_records(shared, records)
+    return _with_fast_records(records[0], records)
 
 
 def _comparable(provenance: dict[str, Any]) -> dict[str, Any]:
-    """Without --bos. The `start_token` decides, since `auto` was another token in version 0.1."""
+    """Leave out --bos, since the `start_token` that it led to is what matters."""
     return provenance | {"options": provenance["options"] | {"bos": None}}
 
 
-def _require_one_word_rule(shards: Sequence[str], records: list[dict[str, Any]]) -> None:
-    partial = [
-        path
-        for path, record in zip(shards, records, strict=True)
-        if has_partial_words(record, record["level"])
-    ]
-    if 0 < len(partial) < len(shards):
-        raise PairscoreError(
-            "a word with a token that is not scored is null in some shards, and a partial sum in "
-            f"those that pairscore 0.1 wrote. Score these again: {', '.join(partial)}"
-        )
-
-
 def _with_fast_records(shared: dict[str, Any], records: list[dict[str, Any]]) -> dict[str, Any]:
-    """Under --fast each shard measures its own error, so the result keeps a list of records."""
+    """Keep each shard's record of --fast, since each measures its own error."""
     if not shared["options"].get("fast"):
         return shared
     merged = shared | {"fast": [record["fast"] for record in records]}

@@ -1,68 +1,63 @@
-"""Bringing the folder of an unfinished job from format 1 to format 2.
+"""What becomes of the unfinished jobs and the shards of earlier releases.
 
-Format 1 had one model, recorded in job.json. Its parts lay in `parts/`, named by their first and
-last place in the work, and its stimuli kept each row's place in the input under `_status`.
-Every step can be repeated, so a kill in the middle does no harm.
+Each of those read or scored some texts by other rules than today's, and no result may mix two sets
+of rules. So such a job is scored again whole, and such shards merge only with each other.
 """
 
 import logging
-import shutil
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-import polars as pl
-
-from pairscore.engine.order import ORDERED_SCHEMA
 from pairscore.errors import PairscoreError
-from pairscore.files import atomic_write, move_into_place
-from pairscore.io.schema import conform
 from pairscore.jobs.folder import FORMAT, Folder
-from pairscore.jobs.identity import has_partial_words
-from pairscore.jobs.pages import is_sound, read_pages, write_pages
-from pairscore.jobs.store import parts_in
-from pairscore.stimuli.reader import PLACE
 
 _log = logging.getLogger("pairscore")
 
 
-def upgrade(folder: Folder) -> None:
-    """Leave the folder in today's format, if it holds a job."""
-    job = folder.note("job")
-    if job is None or job.get("format") == FORMAT:
-        return
-    if job.get("format") != 1:
+def earlier_job(folder: Folder) -> dict[str, Any] | None:
+    """Read the record of the job that the folder holds, in the shape of today's."""
+    job = folder.note("job", "format")
+    if job is None:
+        return None
+    if job["format"] not in range(1, FORMAT + 1):
         raise PairscoreError(
-            f"{folder.path} is in format {job.get('format')}, and this pairscore reads up to "
+            f"{folder.path} is in format {job['format']}, and this pairscore reads up to "
             f"{FORMAT}. Finish it with the version that began it, or start again with --restart"
         )
-    _from_format_1(folder, job)
+    job = folder.note("job", "options", "inputs") or {}
+    # Format 1 had one model, and recorded it here.
+    options = {
+        key: value for key, value in job["options"].items() if key not in ("model", "revision")
+    }
+    return {"format": job["format"], "options": options, "inputs": job["inputs"]}
 
 
-def _from_format_1(folder: Folder, job: dict[str, Any]) -> None:
-    options, store = job["options"], folder.store(0)
-    asked = {name: options.pop(name) for name in ("model", "revision")}
-    store.write_model_note({"asked": asked, "provenance": job["model"]})
-    parts = parts_in(folder.path / "parts")
-    if parts and has_partial_words(job["model"], options["level"]):
-        _log.warning(
-            "pairscore 0.1 began this job, and gave a partial sum for a word with a token that is "
-            "not scored. Such a word is now null, so its sentences are all scored again."
+def begin_again(folder: Folder, record: dict[str, Any]) -> None:
+    """Turn the job of an earlier release into one of today's, with nothing scored."""
+    _log.warning(
+        "An earlier version of pairscore began %s, under other rules. So that the result follows "
+        "one set of rules, all of it is scored again.",
+        folder.path,
+    )
+    folder.begin(record)
+
+
+def require_one_set_of_rules(shards: Mapping[str, dict[str, Any]]) -> None:
+    """Refuse shards whose releases would score a text differently."""
+    rules = {path: _rules_of(provenance) for path, provenance in shards.items()}
+    if older := [path for path in rules if rules[path] < max(rules.values())]:
+        raise PairscoreError(
+            "some shards are from an earlier version of pairscore, which scored by other rules. "
+            f"Score these again: {', '.join(older)}"
         )
-        parts = []
-    for old in parts:
-        start, stop = old[:2]
-        new = old._replace(number=start, rows=stop - start)
-        move_into_place(folder.path / "parts" / old.name, store.path / new.name)
-    shutil.rmtree(folder.path / "parts", ignore_errors=True)
-
-    for path in (folder.stimuli, folder.schema):
-        _rewrite(path, lambda page: page.rename({"_status": PLACE}, strict=False), folder)
-    _rewrite(folder.work, lambda page: conform(page, ORDERED_SCHEMA), folder)
-    folder.write_note("job", {"format": FORMAT, "options": options, "inputs": job["inputs"]})
 
 
-def _rewrite(path: Path, change: Callable[[pl.DataFrame], pl.DataFrame], folder: Folder) -> None:
-    if is_sound(path):  # else it will be staged again
-        with atomic_write(path, folder.scratch) as file:
-            write_pages(file, map(change, read_pages(path)))
+def _rules_of(provenance: dict[str, Any]) -> int:
+    """Number a result's rules, from the oldest."""
+    if not provenance["version"].startswith(("0.1.", "0.2.")):
+        return 3
+    if not provenance["version"].startswith("0.1.") or provenance["level"] != "word":
+        return 2
+    # Where a token is not scored, 0.1 gave its word a partial sum, and 0.2 null.
+    no_start_token = provenance["method"] == "causal" and provenance["start_token"] is None
+    return 1 if no_start_token or provenance["method"] == "cloze" else 2

@@ -58,17 +58,17 @@ def _checked_pages(path: Path) -> Iterator[bytes]:
 
 
 def read_pages(path: Path) -> Iterator[pl.DataFrame]:
-    """The frames of a file, which holds at least one."""
+    """Read the frames of a file, which holds at least one."""
     return map(from_bytes, _checked_pages(path))
 
 
 def read_pages_ahead(path: Path) -> Iterator[pl.DataFrame]:
-    """As `read_pages`, with the next few decompressed on other threads."""
+    """Read the frames, while the next few are decompressed on other threads."""
     return map_ahead(from_bytes, _checked_pages(path))
 
 
 def is_sound(path: Path) -> bool:
-    """Whether the file is there, and every page in it passes its checksum."""
+    """Tell whether the file is there, and every page in it passes its checksum."""
     try:
         for _ in _checked_pages(path):
             pass

@@ -15,7 +15,7 @@ from pairscore.jobs.ray_loopback import keep_to_this_machine
 
 @contextlib.contextmanager
 def ray_session(address: str) -> Iterator[Any]:
-    """The `ray` module, connected. A session that the caller has opened is used as it is."""
+    """Yield the `ray` module, connected. A session that the caller has opened is used as it is."""
     try:
         import ray
     except ImportError:
@@ -45,7 +45,7 @@ def ray_session(address: str) -> Iterator[Any]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself keeps trying a mistyped address for minutes."""
+    """Refuse a mistyped address, which Ray itself would keep trying for minutes."""
     if found := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d+)", address):
         try:
             socket.create_connection((found[1], int(found[2])), timeout=10).close()

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
+from pairscore.columns import COLUMNS
+from pairscore.engine.fast import final_results
 from pairscore.engine.grouping import regrouped, size_of, sliced, whole_groups
-from pairscore.engine.passes import final_results
 from pairscore.engine.results import attach, model_labels
 from pairscore.errors import PairscoreError
 from pairscore.io.schema import conform
@@ -18,11 +19,11 @@ from pairscore.jobs.pages import read_pages, read_pages_ahead
 from pairscore.jobs.sort import DiskSorter
 from pairscore.jobs.stage import Staged
 from pairscore.jobs.threads import ahead
+from pairscore.status import OK, cause, with_place
 from pairscore.stimuli.reader import PLACE
 
-FLAGS = ("n_unknown", "same_tokens", "crosses_boundary", "n_truncated")
+_FLAGS = [name for name, column in COLUMNS.items() if column.flags]
 _GROUP_BYTES = 8 << 20  # of a frame that is written, and so of a Parquet row group
-_MAX_CAUSES = 12
 
 
 @dataclass
@@ -35,23 +36,19 @@ class Tally:
         """Count a frame of whole sentences."""
         rows = scores["_row"]
         self.sentences += rows.n_unique()
-        for name in FLAGS:
+        for name in _FLAGS:
             if name in scores.columns and (
                 count := rows.filter(scores[name].cast(bool)).n_unique()
             ):
                 self.flagged[name] += count
-        if (failed := scores["status"] != "ok").any():
-            statuses = scores.filter(failed).unique("_row", maintain_order=True)["status"]
-            causes = statuses.str.replace(r": \d.*| \((line|row) \d+\)$", "")
-            for cause, count in Counter(causes.to_list()).items():
-                known = cause in self.unscored or len(self.unscored) < _MAX_CAUSES
-                self.unscored[cause if known else "other causes"] += count
+        failed = scores.filter(pl.col("status") != OK).unique("_row", maintain_order=True)
+        self.unscored.update(failed.select(cause(pl.col("status"))).to_series().to_list())
 
 
 def in_input_order(
     frames: Iterable[pl.DataFrame], scratch: Path, expected: int, tally: Tally, whose: str
 ) -> Iterator[pl.DataFrame]:
-    """The frames sorted by `_row`. They must hold `expected` sentences, each once."""
+    """Sort the frames by `_row`. They must hold `expected` sentences, each once."""
     counted_before = tally.sentences
     sorter = DiskSorter("_row", scratch)
     for frame in frames:
@@ -71,11 +68,9 @@ def in_input_order(
 
 
 def result_frames(job: Job, folder: Folder, staged: Staged, tally: Tally) -> Iterator[pl.DataFrame]:
-    """The job's output, model by model: at least one frame."""
-    for number, settings in enumerate(job.models):
-        frames = _model_frames(
-            folder, number, model_labels(settings, job.models), staged.own, tally
-        )
+    """Yield the job's output, model by model: at least one frame."""
+    for number in range(len(job.models)):
+        frames = _model_frames(job, folder, number, staged.own, tally)
         for frame in ahead(regrouped(frames, _GROUP_BYTES)):
             if (
                 job.running.shard
@@ -86,12 +81,13 @@ def result_frames(job: Job, folder: Folder, staged: Staged, tally: Tally) -> Ite
 
 
 def _model_frames(
-    folder: Folder, number: int, labels: dict[str, str], own: int, tally: Tally
+    job: Job, folder: Folder, number: int, own: int, tally: Tally
 ) -> Iterator[pl.DataFrame]:
     (no_rows,) = read_pages(folder.schema)
-    store = folder.store(number)
+    store, labels = folder.store(number), model_labels(job.models[number], job.models)
+    committed = final_results(store, job.request.fast)
     if not own:
-        yield _attach(no_rows, next(final_results(store)), labels)
+        yield _attach(no_rows, next(committed), labels)
         return
     whose = f"the parts in {store.path}"
     pages = (
@@ -99,7 +95,7 @@ def _model_frames(
     )
     page = next(pages)
     # Both ascend in `_row`, and the pages of stimuli leave no number out.
-    for results in in_input_order(final_results(store), folder.scratch, own, tally, whose):
+    for results in in_input_order(committed, folder.scratch, own, tally, whose):
         while results.height:
             while page["_row"][-1] < results["_row"][0]:
                 page = next(pages)
@@ -110,11 +106,12 @@ def _model_frames(
             results = results[count:]
 
 
-def _attach(rows: pl.DataFrame, results: pl.DataFrame, labels: dict[str, str]) -> pl.DataFrame:
-    """As `attach`, and the status of a row without a score says where in its file it stood."""
-    joined = attach(rows, results, labels)
-    status = joined["status"]
-    if (failed := status != "ok").any():
-        placed = (status + " (" + joined[PLACE] + ")").zip_with(failed, status)
-        joined = joined.with_columns(status=placed)
+def _attach(
+    rows: pl.DataFrame, results: pl.DataFrame, labels: dict[str, str | None]
+) -> pl.DataFrame:
+    """Attach the results, and say in the status of an unscored row where in its file it stood."""
+    joined, status = attach(rows, results, labels), pl.col("status")
+    if (results["status"] != OK).any():
+        placed = with_place(status, pl.col(PLACE))
+        joined = joined.with_columns(pl.when(status == OK).then(status).otherwise(placed))
     return joined.drop(PLACE)

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import logging
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,73 +11,96 @@ from typing import Any
 
 import polars as pl
 
+from pairscore.engine.fast import final_results
 from pairscore.engine.forks import refuse_after_fork
-from pairscore.engine.passes import final_results
 from pairscore.engine.results import stacked_provenance
 from pairscore.errors import PairscoreError
-from pairscore.io.read import Input
+from pairscore.io.read import FilePath, Input
 from pairscore.io.write import check_output, publish, write_draft, write_stdout
-from pairscore.jobs.folder import Folder, open_folder
-from pairscore.jobs.identity import differences
-from pairscore.jobs.inputs import open_sources
+from pairscore.jobs.backends import Backends
+from pairscore.jobs.folder import FORMAT, Folder, open_folder
+from pairscore.jobs.identity import DifferentJobError, differences
 from pairscore.jobs.job import MODEL_OPTIONS, Job, Summary, unfinished
-from pairscore.jobs.migrate import upgrade
+from pairscore.jobs.migrate import begin_again, earlier_job
+from pairscore.jobs.preview import describe_item, first_item
 from pairscore.jobs.restore import Tally, result_frames
-from pairscore.jobs.stage import Staged, staging
-from pairscore.jobs.sweep import DifferentJobError, OpenBackend, Sweep, different_job, open_backend
-from pairscore.options import Changes
+from pairscore.jobs.stage import Staged, open_sources, staging
+from pairscore.jobs.sweep import Sweep
 from pairscore.progress import Meter, Stopwatch
 
+_log = logging.getLogger("pairscore")
 
-def run_job(job: Job, backend: OpenBackend | None = None) -> Summary:
-    """`backend` stands in for loading the models, as benchmarks need."""
-    began, restart = time.perf_counter(), job.running.restart
+
+def score_files(
+    inputs: FilePath | Iterable[FilePath],
+    output: FilePath,
+    model: FilePath | Sequence[FilePath],
+    **options: Any,
+) -> Summary:
+    """Score files of any length into `output`. The same call resumes a job that was stopped.
+
+    The options are those of `pairscore score` but for --quiet and --dry-run: `level="word"`,
+    `variants=["a", "b"]`, `shard=(0, 3)`, `ray="local"`, `overwrite=True`, `progress=True`.
+    `model`, `revision` and `name` may be lists.
+    """
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    return run_job(Job.of(tuple(map(os.fspath, paths)), Path(output), model=model, **options))
+
+
+def run_job(job: Job, backends: Backends | None = None) -> Summary:
+    """Run or resume a job. Jobs that are given the same `backends` share a loaded model."""
+    began, running = time.perf_counter(), job.running
     refuse_after_fork()
     # A job that was killed just after its output appeared is only tidied up.
     closing = job.output is not None and (unfinished(job.output) / "done.json").exists()
-    check_output(job.output, job.inputs, job.running.overwrite or closing)
+    check_output(job.output, job.files_read, running.overwrite or closing)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(open_folder(job.output))
-        sources = open_sources(job, stack)
+        sources, sample = open_sources(job, stack)
         inputs = [{"name": source.name, "sha256": source.sha256()} for source in sources]
         identity = {"options": job.options(), "inputs": inputs}
         if job.output and closing:
-            if not restart and (summary := _already_done(job.output, folder, identity)):
+            if not running.restart and (summary := _already_done(job.output, folder, identity)):
                 return summary
-            check_output(job.output, job.inputs, job.running.overwrite)
-        _begin_or_resume(job, folder, identity, restart)
+            check_output(job.output, job.files_read, running.overwrite)
+        _begin_or_resume(job, folder, identity)
+        if job.progress and sample.work.height:
+            _log.info("%s\n", describe_item(first_item(sample, job)))
+        backends = backends or stack.enter_context(Backends())
         try:
-            return _complete(job, sources, folder, identity, backend or open_backend, began)
+            return _complete(job, sources, folder, identity, backends, began)
         except PairscoreError as error:
             if not folder.has_scores() and not isinstance(error, DifferentJobError):
                 folder.clear()  # the call or the input was at fault, and nothing is worth keeping
             raise
 
 
-def _begin_or_resume(job: Job, folder: Folder, identity: dict[str, Any], restart: bool) -> None:
-    """Each model is compared as it loads, so one that has not been reached may be changed."""
+def _begin_or_resume(job: Job, folder: Folder, identity: dict[str, Any]) -> None:
+    """Compare all but the models, so that one that has not been reached may still be changed."""
     options = identity["options"]
     shared = {name: value for name, value in options.items() if name not in MODEL_OPTIONS}
     record = identity | {"options": shared}
     folder.empty_scratch()
-    if not restart:
-        upgrade(folder)
-    earlier = None if restart else folder.note("job")
+    earlier = None if job.running.restart else earlier_job(folder)
+    found = differences(earlier, record) if earlier else []
     begun = folder.begun_models()
-    if earlier is not None and begun:
-        found = differences(earlier, record)
-        if begun[-1] >= len(job.models):
+    if earlier and (begun or folder.has_scores()):
+        if len(job.models) <= max(begun, default=0):
             found.append(f"it has begun {begun[-1] + 1} models, and there are {len(job.models)}")
         if found:
-            raise different_job(folder, found)
-    elif earlier is None or differences(earlier, record):
-        if len(job.models) > 1 or folder.has_scores():
-            _check_names(job)
+            raise DifferentJobError(folder.path, found)
+    if earlier and not found and earlier["format"] == FORMAT:
+        return
+    if len(job.models) > 1 or folder.has_scores():
+        _check_names(job)
+    if earlier and folder.has_scores():
+        begin_again(folder, record)
+    else:
         folder.begin(record)
 
 
 def _check_names(job: Job) -> None:
-    """A mistyped model must not show hours into a sweep, or after --restart has cost the scores."""
+    """Find every model now, and not hours into a sweep or after the old scores are gone."""
     if job.running.ray in (None, "local"):  # a cluster's driver need not have the models
         from pairscore.loaders.checkpoint import find_checkpoint
 
@@ -88,14 +113,14 @@ def _complete(
     sources: Sequence[Input],
     folder: Folder,
     identity: dict[str, Any],
-    backend: OpenBackend,
+    backends: Backends,
     began: float,
 ) -> Summary:
     phases = Stopwatch()
     with staging(sources, job, folder, phases) as staged_soon:
-        sweep = Sweep(job, folder, staged_soon, phases, backend)
-        models = sweep.score()
-        staged = staged_soon.result()
+        sweep = Sweep(job, folder, staged_soon, phases, backends)
+        sweep.score()
+        staged, models = staged_soon.result(), sweep.provenances
     provenance = _provenance(job, folder, staged, models) | identity
 
     tally = Tally()
@@ -129,12 +154,12 @@ def _complete(
 def _provenance(
     job: Job, folder: Folder, staged: Staged, models: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    request = job.request.recorded(Changes.RESULT, Changes.SCORES)
-    provenance = request | stacked_provenance(models)
+    provenance = dict(stacked_provenance(models))
     if job.running.shard:
         stores = map(folder.store, range(len(models)))
+        results = (rows for store in stores for rows in final_results(store, job.request.fast))
         provenance["sentences"] = staged.sentences * len(models)
-        provenance["rows"] = sum(rows.height for store in stores for rows in final_results(store))
+        provenance["rows"] = sum(rows.height for rows in results)
     return provenance
 
 
@@ -155,7 +180,7 @@ def _stamp(path: Path) -> list[int]:
 
 
 def _already_done(output: Path, folder: Folder, identity: dict[str, Any]) -> Summary | None:
-    done = folder.note("done")
+    done = folder.note("done", "file", "summary")
     if not done or not output.exists() or done["file"] != _stamp(output):
         return None
     summary = Summary(**done["summary"])

@@ -13,21 +13,21 @@ from typing import TypeVar
 
 import polars as pl
 
-from pairscore import __version__
 from pairscore.engine.order import ORDERED_SCHEMA, Order
+from pairscore.engine.results import model_labels
 from pairscore.errors import PairscoreError
 from pairscore.files import atomic_write
 from pairscore.io import check_writable
-from pairscore.io.read import Input
+from pairscore.io.read import Input, open_inputs
 from pairscore.io.schema import CommonSchema
 from pairscore.jobs.folder import Folder
-from pairscore.jobs.inputs import reader_of
 from pairscore.jobs.job import Job
-from pairscore.jobs.pages import is_sound, read_pages, write_pages
+from pairscore.jobs.pages import is_sound, write_pages
 from pairscore.jobs.sort import DiskSorter
 from pairscore.jobs.threads import ahead
 from pairscore.progress import Meter, Stopwatch
-from pairscore.stimuli.reader import PLACE
+from pairscore.stimuli.headers import header_hint
+from pairscore.stimuli.reader import PLACE, Stimuli, StimulusReader
 
 T = TypeVar("T")
 _log = logging.getLogger("pairscore")
@@ -37,7 +37,23 @@ _log = logging.getLogger("pairscore")
 class Staged:
     sentences: int
     own: int  # the sentences of this shard
-    sizes: list[int] | None = None  # of the three files, so that a lost last page is noticed
+    sizes: list[int]  # of the three files, so that a lost last page is noticed
+
+
+def reader_of(job: Job) -> StimulusReader:
+    added = (*job.request.added_columns, *model_labels(job.models[0], job.models))
+    return StimulusReader(job.layout, job.request, job.models[0].separator, added)
+
+
+def open_sources(job: Job, stack: contextlib.ExitStack) -> tuple[list[Input], Stimuli]:
+    """Open each table, and fail at once for what its first rows show. Return the first's too."""
+    sources: list[Input] = []
+    for name in job.inputs:
+        sources += stack.enter_context(open_inputs(name, job.dialect, header_hint(job.layout)))
+    first = reader_of(job).sample(sources[0])
+    for sample in chain([first], map(reader_of(job).sample, sources[1:])):
+        check_writable(sample.rows, job.output)
+    return sources, first
 
 
 @contextlib.contextmanager
@@ -49,7 +65,12 @@ def staging(
 
     def stage_unless_sound() -> Staged:
         with phases.timing("staging"):
-            return _sound_staging(folder) or _stage_beside_scores(sources, job, folder, stop)
+            if staged := _sound_staging(folder):
+                return staged
+            (folder.path / "staged.json").unlink(missing_ok=True)
+            staged = _stage(sources, job, folder, stop)
+            folder.write_note("staged", asdict(staged))
+            return staged
 
     with ThreadPoolExecutor(1, "pairscore-staging") as pool:
         try:
@@ -67,55 +88,20 @@ def _sizes(folder: Folder) -> list[int]:
 
 
 def _sound_staging(folder: Folder) -> Staged | None:
-    """What an earlier run staged, if all of it is still as it was written."""
+    """Find what an earlier run staged, if all of it is still as it was written."""
     with contextlib.suppress(PairscoreError, TypeError):  # the note itself may be the damage
         if (note := folder.note("staged")) is None:
             return None
         staged = Staged(**note)
-        if all(map(is_sound, _staged_files(folder))) and staged.sizes in (None, _sizes(folder)):
+        if all(map(is_sound, _staged_files(folder))) and staged.sizes == _sizes(folder):
             return staged
     _log.warning("%s is damaged, so the input is read again; the scores are kept", folder.path)
     return None
 
 
-def _stage_beside_scores(
-    sources: Sequence[Input], job: Job, folder: Folder, stop: threading.Event
-) -> Staged:
-    """Stage, so that any scores that are already committed still belong to their rows."""
-    (folder.path / "staged.json").unlink(missing_ok=True)
-    first_model = folder.store(0).model_note()
-    if folder.has_scores() and first_model and first_model["provenance"]["version"] != __version__:
-        _require_same_rows(sources, job, folder)
-    staged = _stage(sources, job, folder, stop)
-    folder.write_note("staged", asdict(staged))
-    return staged
-
-
-def _require_same_rows(sources: Sequence[Input], job: Job, folder: Folder) -> None:
-    """Another release may have read the input otherwise. A file that it staged can tell."""
-    rows_now = work_now = 0
-    for stimuli in reader_of(job).read_files(sources):
-        rows_now += _checksum(stimuli.rows)
-        work_now += _checksum(stimuli.work)
-    for path, now in ((folder.stimuli, rows_now), (folder.work, work_now)):
-        if is_sound(path) and (sum(map(_checksum, read_pages(path))) - now) % 2**64 == 0:
-            return
-    raise PairscoreError(
-        f"{folder.path} is damaged, and nothing shows that this version of pairscore reads the "
-        "input as the one that began the job did. Start again with --restart"
-    )
-
-
-def _checksum(page: pl.DataFrame) -> int:
-    """Of the texts and contexts in a page of stimuli or of work. Those of several pages add up."""
-    names = ("text", "context", "_text", "_context")
-    columns = (name for name in names if page.schema.get(name) == pl.String)
-    return sum(int(page.select("_row", name).drop_nulls().hash_rows().sum()) for name in columns)
-
-
 def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.Event) -> Staged:
     reader, common = reader_of(job), CommonSchema()
-    order = Order(partial(DiskSorter, scratch=folder.scratch), job.word_rows)
+    order = Order(partial(DiskSorter, scratch=folder.scratch))
     sentences = own = 0
 
     def rows_in_input_order() -> Iterator[pl.DataFrame]:

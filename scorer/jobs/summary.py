@@ -4,16 +4,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pairscore.columns import COLUMNS
 from pairscore.jobs.estimate import Forecast
 from pairscore.jobs.job import Summary
+from pairscore.jobs.preview import describe_item
 from pairscore.progress import duration
 
-_FLAGS = {
-    "n_unknown": "have unknown tokens",
-    "same_tokens": "have the same tokens as another of their item",
-    "crosses_boundary": "have a token across a boundary",
-    "n_truncated": "had their context cut",
-}
 _SHOWN = ("revision", "tokenizer", "method", "dtype", "device", "start_token", "separator")
 _STAGES = {
     "staging": "reading and sorting",
@@ -21,7 +17,6 @@ _STAGES = {
     "committing": "summing and saving",
     "writing": "writing the result",
 }
-_PREVIEW_ROWS = 12
 
 
 def _reuse(tokens: int, forward: int) -> str:
@@ -37,9 +32,9 @@ def unscored_lines(unscored: Mapping[str, int]) -> list[str]:
     return [f"{sum(unscored.values()):,} not scored; the column `status` says where:", *causes]
 
 
-def describe(summary: Summary, output: Path | None) -> str:
+def describe(summary: Summary, output: Path | None, unit: str) -> str:
     scored = summary.sentences - sum(summary.unscored.values())
-    first = f"Scored {scored:,} of {summary.sentences:,} sentences in {duration(summary.seconds)}"
+    first = f"Scored {scored:,} of {summary.sentences:,} {unit} in {duration(summary.seconds)}"
     if summary.resumed:
         first += f" ({summary.resumed:,} from an earlier run)"
     models = summary.provenance.get("models", [summary.provenance])
@@ -49,7 +44,7 @@ def describe(summary: Summary, output: Path | None) -> str:
             _reuse(summary.tokens, summary.forward),
             *(line for model in models for line in _model_lines(model)),
             *_waiting_lines(summary.waited),
-            *(f"{count:,} {_FLAGS[name]} (`{name}`)" for name, count in summary.flagged.items()),
+            *(f"{n:,} {COLUMNS[name].flags} (`{name}`)" for name, n in summary.flagged.items()),
             *unscored_lines(summary.unscored),
         ]
     )
@@ -76,33 +71,13 @@ def _waiting_lines(waited: Mapping[str, float]) -> Iterator[str]:
         yield f"The device waited {duration(sum(waited.values()))}: {', '.join(causes)}"
 
 
-def describe_forecast(forecast: Forecast, n_models: int) -> str:
+def describe_forecast(forecast: Forecast, n_models: int, unit: str) -> str:
     each = f", for each of {n_models} models like the first" if n_models > 1 else ""
     lines = [
-        f"{forecast.sentences:,} rows, one for each sentence",
+        f"{forecast.sentences:,} {unit}",
         _reuse(forecast.tokens, forecast.forward),
         f"Estimated time: {duration(forecast.seconds)} on {forecast.device}, after loading{each}",
     ]
     if forecast.first_item.height:
-        lines += ["", "The first item, as it will be scored:"]
-    for row in forecast.first_item.head(_PREVIEW_ROWS).iter_rows(named=True):
-        lines += ["", *(f"  {label:10}{value}" for label, value in _preview(row))]
-    if (others := forecast.first_item.height - _PREVIEW_ROWS) > 0:
-        lines += ["", f"  and {others:,} more conditions"]
+        lines += ["", describe_item(forecast.first_item)]
     return "\n".join(lines)
-
-
-def _preview(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The labelled lines that show one text. Quotation marks make its spaces visible."""
-    if row["condition"] is not None:
-        yield "condition", row["condition"]
-    yield "context", "none" if row["_context"] is None else repr(row["_context"])
-    yield "text", repr(row["_text"])
-    if row["_region_starts"]:
-        spans = zip(row["_region_starts"], row["_region_ends"], strict=True)
-        yield "regions", " | ".join(repr(row["_text"][start:end]) for start, end in spans)
-    if row["status"] in (None, "ok"):
-        yield "read", " ".join(row["read"]) or "nothing"
-        yield "scored", " ".join(row["scored"])
-    else:
-        yield "status", row["status"]

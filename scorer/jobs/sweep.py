@@ -1,55 +1,26 @@
-"""Scoring the staged work with each of a job's models, one in memory at a time."""
+"""Scoring the staged work with each of a job's models in turn."""
 
-import contextlib
-import gc
 import logging
-from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pairscore import __version__
-from pairscore.engine.passes import Backend, RowSet, score_all
+from pairscore.engine.fast import score_fast
 from pairscore.engine.results import model_labels
+from pairscore.engine.scheduler import RowSet, score_missing
 from pairscore.errors import PairscoreError
+from pairscore.jobs.backends import Backends
 from pairscore.jobs.folder import Folder
-from pairscore.jobs.identity import differences
+from pairscore.jobs.identity import DifferentJobError, differences
 from pairscore.jobs.job import Job
-from pairscore.jobs.model import ModelToLoad, as_begun
 from pairscore.jobs.pages import read_pages_ahead
 from pairscore.jobs.stage import Staged
 from pairscore.jobs.store import FolderStore
 from pairscore.progress import Stopwatch
 from pairscore.settings import ModelSettings
 
-OpenBackend = Callable[[Job, ModelToLoad, Stopwatch], contextlib.AbstractContextManager[Backend]]
 _log = logging.getLogger("pairscore")
-
-
-@contextlib.contextmanager
-def open_backend(job: Job, model: ModelToLoad, waits: Stopwatch) -> Iterator[Backend]:
-    """The model, loaded in this process or on Ray's workers."""
-    if job.running.ray is not None:
-        from pairscore.jobs.cluster import open_cluster
-
-        with open_cluster(job, model) as cluster:
-            yield cluster
-        return
-    from pairscore.engine.pipeline import Pipeline
-
-    yield Pipeline(model.load(job), waits)
-
-
-class DifferentJobError(PairscoreError):
-    """The folder holds another job than the one that was asked for."""
-
-
-def different_job(folder: Folder, found: list[str]) -> DifferentJobError:
-    return DifferentJobError(
-        f"{folder.path} holds a different job: {'; '.join(found)}. Resume it with its own "
-        "command, choose another output, or discard it with --restart"
-    )
 
 
 @dataclass
@@ -58,52 +29,52 @@ class Sweep:
     folder: Folder
     staged: Future[Staged]
     phases: Stopwatch
-    open_backend: OpenBackend
+    backends: Backends
     waits: Stopwatch = field(default_factory=Stopwatch)
     resumed: int = 0  # sentences that earlier runs had scored
+    provenances: list[dict[str, Any]] = field(default_factory=list)  # of the finished models
 
-    def score(self) -> list[dict[str, Any]]:
-        """Each model's provenance, once all its scores are committed."""
-        provenances = []
-        for number, settings in enumerate(self.job.models):
-            if len(self.job.models) > 1:
-                gc.collect()  # a model's modules refer to each other, so counting does not free it
-                if self.job.progress:
-                    label = " at ".join(model_labels(settings, self.job.models).values())
-                    _log.info("model %d of %d: %s", number + 1, len(self.job.models), label)
-            provenances.append(self._score_with(settings, self.folder.store(number)))
-        return provenances
+    def score(self) -> None:
+        """Commit all the scores of every model."""
+        models = self.job.models
+        for number, settings in enumerate(models):
+            if len(models) > 1 and self.job.progress:
+                label = " at ".join(filter(None, model_labels(settings, models).values()))
+                _log.info("model %d of %d: %s", number + 1, len(models), label)
+            self.provenances.append(self._score_with(settings, self.folder.store(number)))
 
     def _score_with(self, settings: ModelSettings, store: FolderStore) -> dict[str, Any]:
-        asked = {"model": settings.model, "revision": settings.revision}
+        job, asked = self.job, {"model": settings.model, "revision": settings.revision}
         store.drop_damaged_parts()
         scored = len(RowSet(store.results()))
         self.resumed += scored
         note = store.model_note()
-        if note and len(self.job.models) > 1 and note["asked"] == asked and _is_whole(note, store):
+        if note and len(job.models) > 1 and note["asked"] == asked and _is_whole(note, store):
             return dict(note["finished"]["provenance"])
 
-        with contextlib.ExitStack() as stack:
-            with self.phases.timing("loading"):
-                to_load = as_begun(settings, note and note["provenance"])
-                backend = stack.enter_context(self.open_backend(self.job, to_load, self.waits))
-            if note is None:
-                note = {"asked": asked, "provenance": backend.provenance}
-                store.write_model_note(note)
-            self._require_same_model(note, asked, backend.provenance)
-            if note.pop("finished", None):  # new parts could reach the old count before the end
-                store.write_model_note(note)
-            with self.waits.timing("staging"):
-                total = self.staged.result().own
-            if scored:
-                _log.info("resuming: %s of %s sentences are scored", f"{scored:,}", f"{total:,}")
-            with self.phases.timing("scoring"):
-                pages = partial(read_pages_ahead, self.folder.work)
-                fast = self.job.request.fast
-                fast_record = score_all(backend, pages, total, store, fast, self.job.progress)
+        with self.phases.timing("loading"):
+            backend = self.backends.open(job, settings, self.waits)
+        provenance = dict(backend.provenance)
+        self._require_same_frequencies(provenance)
+        if note is None:
+            note = {"asked": asked, "provenance": provenance}
+            store.write_model_note(note)
+        self._require_same_model(note, asked, provenance)
+        if note.pop("finished", None):  # new parts could reach the old count before the end
+            store.write_model_note(note)
 
-        provenance = backend.provenance | {"fast": fast_record or False}
-        if len(self.job.models) > 1:  # so that resuming need not load this model again
+        with self.waits.timing("staging"):
+            total = self.staged.result().own
+        if scored:
+            _log.info("resuming: %s of %s sentences are scored", f"{scored:,}", f"{total:,}")
+        pages = partial(read_pages_ahead, self.folder.work)
+        with self.phases.timing("scoring"):
+            if job.request.fast:
+                provenance["fast"] = score_fast(backend, pages, total, store, job.progress)
+            else:
+                score_missing(backend, pages, total, store, job.progress)
+
+        if len(job.models) > 1:  # so that resuming need not load this model again
             finished = {"provenance": provenance, "parts": len(store.parts())}
             store.write_model_note(note | {"finished": finished})
         return provenance
@@ -111,17 +82,18 @@ class Sweep:
     def _require_same_model(
         self, note: dict[str, Any], asked: dict[str, Any], provenance: dict[str, Any]
     ) -> None:
-        """The files' digest or the hub's commit decides, however the model's path is spelled."""
+        """Compare the files' digest or the hub's commit, however the model's path is spelled."""
         recorded = {key: value for key, value in note["provenance"].items() if key != "model"}
         if found := differences(recorded, provenance):
             renamed = differences({"options": note["asked"]}, {"options": asked})
-            if recorded["version"] != __version__ and not renamed:
-                raise DifferentJobError(
-                    f"{self.folder.path} was begun by pairscore {recorded['version']}, and the "
-                    f"model has changed or now loads otherwise: {'; '.join(found)}. The scores "
-                    "would not agree, so start again with --restart"
-                )
-            raise different_job(self.folder, renamed + found)
+            raise DifferentJobError(self.folder.path, renamed + found)
+
+    def _require_same_frequencies(self, provenance: dict[str, Any]) -> None:
+        if self.provenances and self.provenances[0]["frequencies"] != provenance["frequencies"]:
+            raise PairscoreError(
+                f"{self.job.request.frequencies} has changed since the first model was scored. "
+                "Put it back as it was and resume, or start again with --restart"
+            )
 
 
 def _is_whole(note: dict[str, Any], store: FolderStore) -> bool:

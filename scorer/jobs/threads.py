@@ -12,7 +12,7 @@ _THREADS = min(os.cpu_count() or 1, 8)
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:
-    """The items, each made on another thread while the one before is in use."""
+    """Yield the items, each made on another thread while the one before is in use."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:
         upcoming = pool.submit(next, source, None)
@@ -22,7 +22,7 @@ def ahead(items: Iterable[T]) -> Iterator[T]:
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """As `map`, on several cores. Unlike `Executor.map`, it takes only a few items at a time."""
+    """Map on several cores. Unlike `Executor.map`, it takes only a few items at a time."""
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         for item in items:

@@ -61,9 +61,12 @@ def train(
             raise PairscoreError(f"{path} is among the files that training rewrites; copy it out")
     data = {"seed": seed, "corpus": training.digest, "valid": validation and validation.digest}
 
+    changes = {name: getattr(recipe, name) for name in overrides if name not in ADJUSTABLE}
+
     def manifest_of(recipe: Recipe) -> dict[str, Any]:
         return {
             "preset": preset,
+            "overrides": changes,
             "recipe": dataclasses.asdict(recipe),
             "data": data,
             "result": None,
@@ -71,11 +74,11 @@ def train(
 
     try:
         found = _existing(folder)
-        # The command that began a run also finishes it, though the preset has changed since.
-        earlier = recipe_of(preset, overrides, first_release=True)
-        changed = found and not overwrite and _differences(found, manifest_of(recipe))
-        if found and changed and not _differences(found, manifest_of(earlier)):
-            recipe = earlier
+        # The command that began a run finishes it, even if its preset has changed since.
+        if found and not overwrite and _differences(found, manifest_of(recipe)):
+            same_command = (found["preset"], found.get("overrides", changes)) == (preset, changes)
+            if same_command:
+                recipe = recipe_of(preset, overrides, found["recipe"])
         wanted = manifest_of(recipe)
         if found and not _differences(found, wanted):
             result = found["result"]

@@ -116,25 +116,18 @@ PRESETS = {
         "lstm", width=96, layers=1, hidden=256, block=64, lr=1e-2, updates=2000, **_SMALL
     ),
 }
-# Where pairscore 0.1 defined a preset differently. Its runs are resumed with these settings.
-_FIRST_SMALL: dict[str, Any] = {"average": 0.0, "precision": "auto", "weight_decay": 0.01}
-_FIRST_RELEASE = {
-    "trans-l-small": _FIRST_SMALL | {"lr": 6e-3, "updates": 1200},
-    "trans-s-small": _FIRST_SMALL | {"updates": 2000},
-    "lstm-small": _FIRST_SMALL,
-}
 
 
-def recipe_of(preset: str, overrides: dict[str, Any], first_release: bool = False) -> Recipe:
-    """A preset with some fields replaced. Values may be strings, as from a command line.
+def recipe_of(
+    preset: str, overrides: dict[str, Any], recorded: dict[str, Any] | None = None
+) -> Recipe:
+    """Replace some fields of a preset. Values may be strings, as from a command line.
 
-    With `first_release`, the preset is as pairscore 0.1 defined it.
+    A recipe that a run has `recorded` takes the place of the preset's own settings.
     """
     if preset not in PRESETS:
         raise PairscoreError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    base = dataclasses.asdict(PRESETS[preset])
-    if first_release:
-        base |= _FIRST_RELEASE.get(preset, {})
+    base = dict(recorded or dataclasses.asdict(PRESETS[preset]))
     foreign = ("ffn", "heads", "attention_dropout") if base["hidden"] else ("hidden",)
     known = [name for name in base if name not in ("architecture", *foreign)]
     for name, value in overrides.items():

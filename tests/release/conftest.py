@@ -19,9 +19,9 @@ def samples(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(samples):
-    def run(*words):
+    def run(*words, status=0):
         result = CliRunner().invoke(main, words, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        assert result.exit_code == status, result.output
         return result
 
     return run

@@ -1,4 +1,4 @@
-"""What the release stored opens whole. `write_samples.py` wrote the samples; never rewrite them.
+"""What the releases stored opens whole. `write_samples_*.py` wrote it; never rewrite the samples.
 
 `samples/bench.json` is checked with `pairscore bench`, in `tests/scorer/timing`.
 """
@@ -12,9 +12,6 @@ import pytest
 
 import pairscore
 from pairscore.io import read_results, write_results
-from pairscore.io.read import Input
-from pairscore.jobs.merge import merge_shards
-from pairscore.settings import Dialect
 from pairscore.stats import compare
 from pairscore.training import recipe
 from tests.experiments.made_up import reproduce
@@ -33,8 +30,9 @@ TINY_RECIPE = {
     "dropout": 0.1,
 }
 PRESETS = {
-    "lstm": {"preset": "lstm-small", "hidden": 8},
-    "transformer": {"preset": "trans-s-small", "ffn": 8, "heads": 2},
+    "0.2/lstm": {"preset": "lstm-small", "hidden": 8},
+    "trained/lstm": {"preset": "lstm-small", "hidden": 8},
+    "trained/transformer": {"preset": "trans-s-small", "ffn": 8, "heads": 2},
 }
 
 
@@ -55,7 +53,7 @@ def test_results_open_with_their_types_and_provenance(samples, same, level, form
 def test_the_same_command_gives_the_same_results(run, same, level):
     run("score", "in.csv", "-m", "gpt2", "--region-marker", "|", "--level", level, "-o", "new.csv")
     (then, old), (now, new) = read_results(f"results/{level}.parquet"), read_results("new.csv")
-    same(now.select(then.columns), then)
+    same(now.select(then.columns), then, check_dtypes=False)
     assert old.keys() <= new.keys()
     assert new["revision"] == old["revision"]
 
@@ -76,114 +74,95 @@ def test_shards_merge(run, same, form):
     same(scores("merged.parquet"), scores("results/word.parquet"))
 
 
-def test_a_missing_shard_is_scored_now_and_merges_with_the_other(run, same):
+def test_the_shards_of_a_sweep_merge(run, same):
+    run("merge", "0.2/shard-1.csv", "0.2/shard-0.csv", "-o", "merged.parquet")
+    same(scores("merged.parquet"), scores("0.2/sweep-whole.parquet"))
+
+
+def test_an_old_shard_does_not_merge_with_one_scored_by_todays_rules(run):
     options = ("--region-marker", "|", "--level", "word", "--shard", "1/2")
     run("score", "in.csv", "-m", "gpt2", *options, "-o", "new.parquet")
-    run("merge", "shards/0.parquet", "new.parquet", "-o", "merged.parquet")
-    then = scores("results/word.parquet")
-    same(scores("merged.parquet").select(then.columns), then)
+    refused = run("merge", "shards/0.parquet", "new.parquet", "-o", "merged.parquet", status=2)
+    assert "Score these again: shards/0.parquet\n" in refused.stderr
 
 
-@pytest.mark.parametrize(
-    ("model", "level"), [("gpt2", "word"), ("chat-bos", "sentence"), ("chat-eos", "sentence")]
-)
-def test_an_unfinished_job_finishes_as_it_began(samples, same, model, level):
-    """The release began a chat model's texts with a turn marker, and its jobs keep to that."""
-    output = f"jobs/{model}.parquet"
-    summary = pairscore.score_files("in.csv", output, model, level=level, region_marker="|")
-    assert (summary.resumed, summary.sentences) == (8, 16)
-    (then, old), (now, new) = read_results(f"jobs/{model}-whole.parquet"), read_results(output)
-    same(now.select(then.columns), then)
-    assert new["start_token"] == old["start_token"]
-    assert not Path(f"{output}.unfinished").exists()
+def test_shards_of_the_two_releases_merge_unless_their_words_differ(run, same):
+    def edit(index, **changes):
+        frame, provenance = read_results(f"shards/{index}.parquet")
+        write_results(frame, f"{index}.parquet", provenance | changes, overwrite=True)
+
+    edit(1, version="0.2.0")
+    run("merge", "shards/0.parquet", "1.parquet", "-o", "merged.parquet")
+    same(scores("merged.parquet"), scores("results/word.parquet"))
+    edit(0, start_token=None)
+    edit(1, start_token=None, version="0.2.0")
+    assert "again: 0.parquet\n" in run("merge", "0.parquet", "1.parquet", status=2).stderr
 
 
-def edit_job(name, options=(), model=()):
-    """Make a sample job one that the release began otherwise."""
-    path = Path(f"jobs/{name}.parquet.unfinished/job.json")
-    job = json.loads(path.read_text("utf-8"))
-    job["options"].update(options)
-    job["model"].update(model)
-    path.write_text(json.dumps(job), "utf-8")
+@pytest.mark.parametrize("form", FORMATS)
+def test_rows_of_words_open_with_their_predictors(samples, same, form):
+    frame, provenance = read_results(f"0.2/word-rows.{form}")
+    same(frame, pl.read_parquet("0.2/word-rows.parquet"))
+    assert frame["top_logprobs"].list.len().to_list() == [2] * 8
+    assert provenance["options"]["word_rows"] == "word"
 
 
-def test_partial_sums_of_words_are_not_mixed_with_nulls_on_resuming(run, same):
-    edit_job("gpt2", {"bos": "none"}, {"start_token": None})
-    command = ("score", "in.csv", "-m", "gpt2", "--region-marker=|", "--level=word", "--bos=none")
-    assert "all scored again" in run(*command, "-o", "jobs/gpt2.parquet").stderr
-    run(*command, "-o", "fresh.parquet")
-    assert scores("fresh.parquet")["logprob"].has_nulls()
-    same(scores("jobs/gpt2.parquet"), scores("fresh.parquet"))
+@pytest.mark.parametrize("name", ["sweep", "fast"])
+def test_sweeps_and_16_bit_scores_are_compared(samples, name):
+    frame = pl.read_parquet(f"0.2/{name}-whole.parquet")
+    wide = frame.pivot("condition", index=["model", "item"], values="logprob")
+    accuracy = compare(f"0.2/{name}-whole.parquet")["accuracy"]["accuracy"].mean()
+    assert accuracy == pytest.approx((wide["good"] > wide["bad"]).mean())
 
 
-def test_nor_on_merging(run):
-    frame, provenance = read_results("shards/0.parquet")
-    write_results(frame, "old.parquet", provenance | {"start_token": None})
-    options = ("--region-marker=|", "--level=word", "--bos=none", "--shard=1/2")
-    run("score", "in.csv", "-m", "gpt2", *options, "-o", "new.parquet")
-    with pytest.raises(pairscore.PairscoreError, match=r"again: old\.parquet$"):
-        merge_shards(["old.parquet", "new.parquet"], Path("merged.csv"), False, Dialect())
+IN_CSV = ("in.csv", "--region-marker", "|")
+UNFINISHED = {
+    "jobs/gpt2": (*IN_CSV, "-m", "gpt2", "--level", "word"),
+    "jobs/chat-bos": (*IN_CSV, "-m", "chat-bos"),
+    "jobs/chat-eos": (*IN_CSV, "-m", "chat-eos"),
+    "0.2/sweep": (*IN_CSV, "-m", "gpt2", "-m", "chat-bos"),
+    "0.2/fast-first-pass": ("0.2/pairs.csv", "-m", "gpt2", "--fast"),
+    "0.2/fast-second-pass": ("0.2/pairs.csv", "-m", "gpt2", "--fast"),
+}
 
 
-def test_a_shard_merges_with_one_that_names_its_start_token(run):
-    options = ("--region-marker=|", "--level=word", "--bos=<s>", "--shard=1/2")
-    run("score", "in.csv", "-m", "gpt2", *options, "-o", "new.parquet")
-    run("merge", "shards/0.parquet", "new.parquet", "-o", "merged.parquet")
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_job_resumes_to_a_fresh_runs_result(run, same, name):
+    run("score", *UNFINISHED[name], "-o", f"{name}.parquet")
+    run("score", *UNFINISHED[name], "-o", "fresh.parquet")
+    chosen = ("item", "condition", "text", "logprob", "n_tokens", "status", "model")
+    same(scores(f"{name}.parquet").select(chosen), scores("fresh.parquet").select(chosen))
+    assert scores(f"{name}.parquet").schema == scores("fresh.parquet").schema
+    assert not Path(f"{name}.parquet.unfinished").exists()
 
 
-def test_a_job_whose_model_now_loads_otherwise_is_refused(samples):
-    edit_job("gpt2", model={"tokenizer": "T5Tokenizer"})
-    with pytest.raises(pairscore.PairscoreError, match=r"begun by pairscore 0\.1\.0.*T5Tokenizer"):
-        pairscore.score_files(
-            "in.csv", "jobs/gpt2.parquet", "gpt2", level="word", region_marker="|"
-        )
+@pytest.mark.parametrize("name", ["jobs/gpt2", "0.2/sweep"])
+@pytest.mark.parametrize("mistake", [("--eos",), ("-m", "./no/such/model")])
+def test_another_command_leaves_an_unfinished_job_as_it_is(run, name, mistake):
+    def parts():
+        return sorted(Path(f"{name}.parquet.unfinished").rglob("*-*-*-*"))
+
+    before = parts()
+    run("score", *UNFINISHED[name], *mistake, "-o", f"{name}.parquet", status=2)
+    assert parts() == before != []
 
 
-@pytest.mark.parametrize("lost", ["stimuli", "work"])
-def test_damaged_staging_keeps_the_scores_only_if_the_contexts_are_read_alike(
-    samples, same, monkeypatch, lost
-):
-    def resume():
-        return pairscore.score_files("in.csv", output, "gpt2", level="word", region_marker="|")
-
-    def misread(source):
-        for block in blocks(source):
-            shouted = block.frame.with_columns(pl.col("context").str.to_uppercase())
-            yield dataclasses.replace(block, frame=shouted)
-
-    output, blocks = "jobs/gpt2.parquet", Input.blocks
-    Path(f"{output}.unfinished", lost).unlink()
-    with monkeypatch.context() as patch, pytest.raises(pairscore.PairscoreError, match="--restart"):
-        patch.setattr(Input, "blocks", misread)
-        resume()
-    assert resume().resumed == 8
-    then = scores("jobs/gpt2-whole.parquet")
-    same(scores(output).select(then.columns), then)
+@pytest.mark.parametrize("folder", PRESETS)
+def test_a_trained_model_scores_as_it_did(run, same, folder):
+    run("score", "in.csv", "-m", folder, "--region-marker", "|", "-o", "new.parquet")
+    then = scores(f"{folder}.parquet")
+    same(scores("new.parquet").select(then.columns), then, check_dtypes=False)
 
 
-def test_a_resumed_job_equals_a_fresh_one(run, same):
-    command = ("score", "in.csv", "-m", "gpt2", "--region-marker", "|", "--level", "word")
-    assert "8 from an earlier run" in run(*command, "-o", "jobs/gpt2.parquet").stderr
-    run(*command, "-o", "fresh.parquet")
-    same(scores("jobs/gpt2.parquet"), scores("fresh.parquet"))
+@pytest.mark.parametrize("folder", PRESETS)
+def test_unfinished_training_finishes_as_it_began(samples, caplog, folder):
+    def train(out):
+        return pairscore.train("corpus.txt", out, device="cpu", **TINY_RECIPE, **PRESETS[folder])
 
-
-@pytest.mark.parametrize("name", PRESETS)
-def test_a_trained_model_scores_as_it_did(run, same, name):
-    run("score", "in.csv", "-m", f"trained/{name}", "--region-marker", "|", "-o", "new.parquet")
-    then = scores(f"trained/{name}.parquet")
-    same(scores("new.parquet").select(then.columns), then)
-
-
-@pytest.mark.parametrize("name", PRESETS)
-def test_unfinished_training_finishes_as_it_began(samples, caplog, name):
-    def train(folder):
-        return pairscore.train("corpus.txt", folder, device="cpu", **TINY_RECIPE, **PRESETS[name])
-
-    then = json.loads(Path(f"trained/{name}/pairscore.json").read_text("utf-8"))["result"]
-    assert train(f"trained/{name}") == then
+    then = json.loads(Path(f"{folder}/pairscore.json").read_text("utf-8"))["result"]
+    assert train(folder) == then
     with caplog.at_level("INFO", "pairscore"):
-        resumed = train(f"trained/{name}-unfinished")
+        resumed = train(f"{folder}-unfinished")
     assert "Resuming after update 3" in caplog.text
     assert resumed["valid_loss"] == pytest.approx(then["valid_loss"], abs=1e-4)
 

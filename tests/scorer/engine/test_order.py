@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairscore.engine import order
-from pairscore.engine.chunks import Chunker, ChunkSizer, cost_of
+from pairscore.engine.chunks import ChunkSizer, cost_of
 from pairscore.engine.grouping import whole_groups
-from pairscore.engine.passes import RowSet
+from pairscore.engine.scheduler import MemoryStore, RowSet, Scheduler
+from pairscore.models.base import ModelInfo
 from pairscore.settings import Layout, Request
 from pairscore.stimuli.reader import StimulusReader
 
@@ -28,8 +29,9 @@ def small_pages(monkeypatch):
 
 
 def ordered(table, shard=None, word_rows=False):
-    ordering = order.Order(order.MemorySorter, word_rows)
-    ordering.add(StimulusReader(Layout(), Request(), None).read_table(table))
+    ordering = order.Order(order.MemorySorter)
+    layout = Layout(word_rows="text" if word_rows else None)
+    ordering.add(StimulusReader(layout, Request().for_layout(layout), None).read_table(table))
     return list(ordering.drain(shard))
 
 
@@ -88,15 +90,15 @@ def test_an_enormous_item_is_divided_with_a_notice(monkeypatch, caplog, limit, v
 
 
 @pytest.mark.parametrize("cost", [1, 1_000, 10**6])
-def test_the_chunker_hands_out_exactly_what_is_not_scored(cost):
+def test_the_scheduler_hands_out_exactly_what_is_not_scored(cost):
     pages = ordered(FAR_APART)
     every = pl.concat(pages)
     scored = RowSet([every[:4], every[6:50], every[110:118]])
-    chunker, handed_out = Chunker(scored.missing_from(pages)), []
-    while (rows := chunker.take(cost)) is not None:
+    scheduler, handed_out = Scheduler(scored.missing_from(pages), MemoryStore(), print), []
+    while (rows := scheduler.take(cost)) is not None:
         assert rows["_first"][0]
         assert cost_of(rows) <= cost or rows.height == 2
-        chunker.give_back(rows[10:])
+        scheduler.give_back(rows[10:])
         handed_out += rows["_row"][:10].to_list()
     assert handed_out == every["_row"][[4, 5, *range(50, 110), 118, 119]].to_list()
 
@@ -107,13 +109,15 @@ def test_chunks_stay_short_when_the_same_bytes_become_far_more_work():
     def tokens(rows):
         return len(rows) + 99 * (rows["_row"] >= 20_000).sum()
 
-    chunker = Chunker([pl.DataFrame({"_row": range(21_000), "_cost": 10, "_first": True})])
-    sizer, seconds = ChunkSizer(True, 10**9, Request(), 15), []
-    while (taken := chunker.take(sizer.cost)) is not None:
+    scheduler = Scheduler(
+        [pl.DataFrame({"_row": range(21_000), "_cost": 10, "_first": True})], MemoryStore(), print
+    )
+    sizer, seconds = ChunkSizer(True, ModelInfo("", "", 10**9, None), Request(), 15), []
+    while (taken := scheduler.take(sizer.cost)) is not None:
         rows = taken
         while (count := sizer.rows_to_keep(rows, tokens(rows))) < rows.height:
             rows = rows[:count]
-        chunker.give_back(taken[rows.height :])
+        scheduler.give_back(taken[rows.height :])
         seconds.append(tokens(rows) / 100)
         sizer.record(tokens(rows), seconds[-1])
     assert sum(seconds) == pytest.approx(1_200)
@@ -122,7 +126,7 @@ def test_chunks_stay_short_when_the_same_bytes_become_far_more_work():
 
 
 def test_a_gpus_chunk_grows_to_many_packs():
-    sizer = ChunkSizer(False, 124_000_000, Request(), 15)
+    sizer = ChunkSizer(False, ModelInfo("", "", 124_000_000, None), Request(), 15)
     rows = pl.DataFrame({"_cost": [1_100] * 200, "_first": True})  # 100 nodes a pair
     for _ in range(3):
         sizer.rows_to_keep(rows, 20_000)

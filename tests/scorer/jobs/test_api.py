@@ -12,7 +12,7 @@ def test_score_files_takes_what_a_scorer_takes(cli, tiny_model, table, same):
 
 
 @pytest.mark.parametrize(
-    "option", [{"quiet": True}, {"shard": "0/2"}, {"tokenizer": object()}, {"revision": 1000}]
+    "option", [{"quiet": True}, {"shard": "2/2"}, {"tokenizer": object()}, {"revision": 1000}]
 )
 def test_a_bad_option_is_named(cli, tiny_model, option):
     with pytest.raises(PairscoreError, match=next(iter(option))):
@@ -27,23 +27,3 @@ def test_a_job_takes_no_model_in_memory(cli):
 def test_a_file_that_vanishes_during_a_job_calls_for_another_run(tmp_path):
     with pytest.raises(PairscoreError, match=r"missing\. Run the same command again"):
         next(read_pages(tmp_path / "work"))
-
-
-@pytest.mark.parametrize(
-    ("context", "text", "notice"),
-    [
-        ("Rain.", "Owls hunt. ", "a space at either end"),
-        ("It\xa0rained.", "Owls hunt.", "no-break"),
-        ("NA", "Owls hunt.", "not a missing value"),
-        ("['It's late.', 'We ran.']", "Owls hunt.", "looks like a list"),
-    ],
-)
-def test_doubtful_stimuli_get_a_notice(score, scorer, caplog, context, text, notice):
-    table = pl.DataFrame({"context": ["It rained. ", context], "text": ["We left.", text]})
-    scorer.score(table.head(1))
-    assert "scored as written" not in caplog.text
-    scorer.score(table)
-    assert notice in caplog.text and "1 sentence(s), the first at row 1" in caplog.text
-    table.write_csv("odd.csv")
-    said = score("odd.csv").stderr
-    assert notice in said and "line 3 of odd.csv" in said

@@ -1,4 +1,3 @@
-import inspect
 import ipaddress
 import socket
 from types import SimpleNamespace
@@ -9,9 +8,9 @@ import pytest
 
 from pairscore import PairscoreError
 from pairscore.engine import chunks
-from pairscore.engine.work import MemoryStore, ScoredChunk, Work
+from pairscore.engine.scheduler import MemoryStore, Scheduler, ScoredChunk
 from pairscore.jobs import cluster, ray_loopback
-from pairscore.jobs.job import Job
+from pairscore.jobs.pages import from_bytes
 from pairscore.jobs.store import FolderStore
 
 pytest.importorskip("ray")
@@ -59,8 +58,8 @@ def test_an_address_where_no_ray_listens_fails_at_once(score):
 
 
 def share_out(nodes, device="auto", workers=None):
-    job = Job.of(("in.csv",), None, model="m", device=device, ray="local", workers=workers)
-    count, needs = cluster._share_out([{"Alive": True, "Resources": n} for n in nodes], job)
+    nodes = [{"Alive": True, "Resources": resources} for resources in nodes]
+    count, needs = cluster.share_out(nodes, device, workers)
     return count, needs["num_gpus"], needs["num_cpus"]
 
 
@@ -76,7 +75,7 @@ def test_workers_take_every_gpu_or_share_the_cores():
         share_out(nodes, workers=7)
 
 
-def test_the_chunks_of_a_lost_machine_go_to_the_others(monkeypatch):
+def test_the_chunks_of_a_lost_machine_go_to_the_others(monkeypatch, caplog):
     """A stand-in for Ray, in which one actor starts once and then never answers."""
     answers = {}
 
@@ -85,30 +84,31 @@ def test_the_chunks_of_a_lost_machine_go_to_the_others(monkeypatch):
             answers[reference := object()] = answer if next(lives) else None
             return reference
 
-        def score(chunk, rows):
-            return call(cluster._Reply(ScoredChunk(chunk.rows, 1, 0, 0), rows, 1, {}))
+        def score(task, rows, low_precision):
+            count = from_bytes(rows).height
+            return call(cluster._Reply({}, [], 1, ScoredChunk(None, count, 0, 0), rows))
 
-        start = SimpleNamespace(remote=lambda: call({}))
-        return cluster._Actor(
-            SimpleNamespace(start=start, score=SimpleNamespace(remote=score)), cost=1
-        )
+        start = SimpleNamespace(remote=lambda task: call(cluster._Reply({}, ["Mind!"], 1)))
+        return SimpleNamespace(start=start, score=SimpleNamespace(remote=score))
 
     def wait(calls, timeout):
         return [call for call in calls if answers[call] is not None], []
 
     monkeypatch.setattr(cluster, "_PATIENCE", 0.0)
+    monkeypatch.setattr(chunks, "MAX_ROWS", 1)
     actors = [actor(iter([True] + [False] * 9)), actor(iter([True] * 99))]
-    store = MemoryStore()
-    work = Work([pl.DataFrame({"_row": range(6), "_cost": 1, "_first": True})], store, print)
-    cluster.Cluster(SimpleNamespace(wait=wait, get=answers.get), actors).score(work)
-    assert pl.concat(store.results())["_row"].to_list() == [2, 3, 4, 5, 1, 0]
+    store, work = MemoryStore(), pl.DataFrame({"_row": range(6), "_cost": 1, "_first": True})
+    backend = cluster.Cluster(SimpleNamespace(wait=wait, get=answers.get), actors)
+    backend.begin(None)
+    backend.score(Scheduler([work], store, print))
+    assert sorted(pl.concat(store.results())["_row"]) == list(range(6))
+    assert caplog.messages == ["Mind!"]
 
 
-def test_ray_still_has_and_uses_the_private_names_that_we_patch():
-    from ray._private import node, ray_constants, services
+def test_ray_still_has_the_private_names_that_we_patch():
+    from ray._private import ray_constants, services
 
     start_api_server = services.start_api_server
-    assert "services.start_api_server(" in inspect.getsource(node)
     with ray_loopback.keep_to_this_machine():
         assert services.start_api_server is not start_api_server
         assert ray_constants.ENABLE_RAY_CLUSTER is False

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import itertools
+import logging
 import os
 import pickle
 import random
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,16 +16,14 @@ import polars as pl
 import pytest
 
 from pairscore import PairscoreError, Scorer, score_files
-from pairscore.engine import chunks, margin
+from pairscore.engine import chunks, fast
 from pairscore.engine.engine import Engine
-from pairscore.engine.passes import final_results
-from pairscore.engine.work import MemoryStore
+from pairscore.engine.scheduler import MemoryStore
 from pairscore.io import read_results
-from pairscore.jobs import cluster
+from pairscore.jobs import cluster, run
 from pairscore.jobs.folder import Folder
-from pairscore.jobs.job import Job
-from pairscore.jobs.model import ModelToLoad
-from pairscore.jobs.run import run_job
+from pairscore.jobs.pages import read_pages
+from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.models.base import NoLowPrecision
 from pairscore.settings import LEVELS
 
@@ -93,6 +93,7 @@ def check(scores, exact):
     assert verdicts(scores) == verdicts(exact)
     assert scores.select("item", "arithmetic").n_unique() == PAIRS
     assert set(scores["arithmetic"]) == {"noisy", "float32"}
+    assert ((scores["margin"] > 0) == (scores["arithmetic"] == "noisy")).all()
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -104,11 +105,10 @@ def test_verdicts_are_float32s_at_every_level(scorer, pairs, exact, noise, level
     assert scorer.provenance["fast"]["obstacle"] is None
 
 
+@pytest.mark.skipif(not INSTRUCTIONS, reason="this CPU has no int16 kernels")
 def test_so_they_are_in_the_devices_own_16_bits(scorer, pairs, exact):
     scores = scorer.score(pairs, region_marker="/", fast=True)
     record = scorer.provenance["fast"]
-    if not record["sampled"]:
-        pytest.skip(record["obstacle"])
     assert verdicts(scores) == verdicts(exact)
     assert record["arithmetic"] in ("int16", "float16")
     assert 0 < (scores["logprob"] - exact["logprob"]).abs().max() < 3 * record["largest_error"]
@@ -116,7 +116,7 @@ def test_so_they_are_in_the_devices_own_16_bits(scorer, pairs, exact):
 
 def test_without_the_margin_this_noise_does_flip_verdicts(scorer, pairs, exact, noise, monkeypatch):
     noise(0.02)
-    monkeypatch.setattr(margin, "SAFETY", 0.0)
+    monkeypatch.setattr(fast, "SAFETY", 0.0)
     assert verdicts(scorer.score(pairs, region_marker="/", fast=True)) != verdicts(exact)
 
 
@@ -128,9 +128,10 @@ def test_a_margin_that_proves_too_small_widens_and_committed_items_are_revisited
 
     def commit(store, scored):
         real(store, scored)
-        margins.append(store.errors.margin)
-        approximate = pl.col("arithmetic") == "noisy"
-        kept.append(scored.results.filter(approximate & ~margin.is_close(store.errors))["_row"])
+        errors = fast.measured_errors(store)
+        margins.append(errors.margin)
+        if not kept:
+            kept.append(scored.results.filter(~errors.is_close, arithmetic="noisy")["_row"])
 
     monkeypatch.setattr(MemoryStore, "commit", commit)
     scores = scorer.score(pairs, region_marker="/", fast=True)
@@ -152,15 +153,8 @@ def test_the_first_sample_is_whole(scorer, pairs, noise, monkeypatch, cause):
         monkeypatch.setattr(
             chunks.ChunkSizer, "rows_to_keep", lambda _, rows, n: min(rows.height, 40)
         )
-    real, sampled = MemoryStore.commit, []
-
-    def commit(store, scored):
-        real(store, scored)
-        sampled.append(scored.errors.sampled if scored.errors else 0)
-
-    monkeypatch.setattr(MemoryStore, "commit", commit)
     scorer.score(table, fast=True)
-    assert sum(sorted(sampled)[-2:]) >= margin.FIRST_SAMPLE
+    assert scorer.provenance["fast"]["sampled"] >= fast.FIRST_SAMPLE
 
 
 def test_a_margin_that_widens_after_a_resume_revisits_the_earlier_run(
@@ -179,11 +173,12 @@ def test_a_margin_that_widens_after_a_resume_revisits_the_earlier_run(
     monkeypatch.setattr(Engine, "run", interrupted)
     assert cli(*words).exit_code == 130
     store = Folder(Path("out.csv.unfinished")).store(0)
-    trusted = pl.concat(final_results(store)).filter(arithmetic="noisy")["_row"]
+    trusted = pl.concat(fast.final_results(store, True)).filter(arithmetic="noisy")["_row"]
+    first_margin = fast.measured_errors(store).margin
     assert cli(*words).exit_code == 0
     scores, provenance = read_results("out.csv")
     check(scores, exact)
-    assert provenance["fast"]["margin"] > 50 * store.errors.margin
+    assert provenance["fast"]["margin"] > 50 * first_margin
     assert set(scores["arithmetic"][trusted]) == {"noisy", "float32"}
 
 
@@ -191,10 +186,10 @@ def test_workers_share_one_margin(cli, tiny_model, pairs, exact, noise, monkeypa
     """Two workers behind a stand-in for Ray, which runs each call at once."""
 
     def actor():
-        worker = cluster.Worker(job, ModelToLoad(job.models[0]), threads=1)
-        start = SimpleNamespace(remote=lambda: Answer(worker.start()))
+        worker = cluster.Worker(threads=1)
+        start = SimpleNamespace(remote=lambda task: Answer(worker.start(task)))
         score = SimpleNamespace(remote=lambda *given: Answer(worker.score(*given)))
-        return cluster._Actor(SimpleNamespace(start=start, score=score))
+        return SimpleNamespace(start=start, score=score)
 
     class Answer:
         def __init__(self, value):
@@ -203,13 +198,14 @@ def test_workers_share_one_margin(cli, tiny_model, pairs, exact, noise, monkeypa
     noise(0.0001, 0.0001, 0.0001, 0.03)
     monkeypatch.setattr(os, "environ", dict(os.environ))  # a worker sets its threads there
     pairs.write_csv("pairs.csv")
-    job = Job.of(("pairs.csv",), Path("out.csv"), model=tiny_model, region_marker="/", fast=True)
+    monkeypatch.setattr(logging.getLogger("pairscore"), "handlers", [])
     ray = SimpleNamespace(wait=lambda calls, timeout: (calls, []), get=lambda call: call.value)
-    backend = cluster.Cluster(ray, [actor(), actor()])
-    run_job(job, backend=lambda *_: contextlib.nullcontext(backend))
+    backend = contextlib.nullcontext(cluster.Cluster(ray, [actor(), actor()]))
+    monkeypatch.setattr(cluster, "open_cluster", lambda job: backend)
+    score_files("pairs.csv", "out.csv", tiny_model, region_marker="/", fast=True, ray="local")
     scores, provenance = read_results("out.csv")
     check(scores, exact)
-    assert provenance["fast"]["sampled"] >= 2 * margin.FIRST_SAMPLE
+    assert provenance["fast"]["sampled"] >= 2 * fast.FIRST_SAMPLE
 
 
 def test_an_item_that_overflows_is_scored_again(scorer, pairs, exact, noise):
@@ -233,7 +229,8 @@ def test_the_margin_grows_with_length_and_covers_means():
         ["_item", "logprob", "n_tokens"],
         orient="row",
     )
-    assert dict(margin.leads(sentences).rows()) == pytest.approx(
+    gaps = fast.item_gaps(sentences.with_columns(_scale=pl.col("n_tokens").sqrt()))
+    assert dict(gaps.select("_item", "_gap").rows()) == pytest.approx(
         {"short": 0.25, "long": 0.05, "same mean": 0.0, "three": 0.25, "alone": np.inf}
         | {"close sums": 0.5 / (2 * 5), "close means": 0.1 * 2 / 2}
     )
@@ -242,7 +239,7 @@ def test_the_margin_grows_with_length_and_covers_means():
 def test_the_sample_is_whole_items_spread_evenly_and_the_longest():
     rows = pl.DataFrame({"_row": range(200), "_first": [True, False] * 100})
     rows = rows.with_columns(_cost=10 + (pl.col("_row") == 7))
-    assert margin.sample_of(rows, 4)["_row"].to_list() == [6, 7, 50, 51, 150, 151]
+    assert fast.sample_of(rows, 4)["_row"].to_list() == [6, 7, 50, 51, 150, 151]
 
 
 def test_a_job_resumes_in_either_pass(cli, tiny_model, pairs, exact, noise, monkeypatch):
@@ -296,16 +293,26 @@ def test_a_small_table_or_a_model_without_16_bits_runs_float32(
     monkeypatch.setattr(Engine, "low_precision_model", property(refuse))
     for count, reason in ((10, "fewer than 256 sentences"), (PAIRS, "no AVX2")):
         scores = scorer.score(pairs.head(count), region_marker="/", fast=True)
-        same(scores, exact.head(2 * count).with_columns(arithmetic=pl.lit("float32")))
+        same(scores.drop("arithmetic", "margin"), exact.head(2 * count))
+        assert scores.select("arithmetic", "margin").unique().rows() == [("float32", 0.0)]
         assert reason in caplog.text and reason in scorer.provenance["fast"]["obstacle"]
 
 
-def test_sentences_that_are_not_in_items_get_a_notice(scorer, pairs, noise, caplog):
-    noise(0.001)
-    scorer.score(pairs.head(130), fast=True)
-    assert "no item here has two sentences" not in caplog.text
-    scorer.score(pairs["sentence_good"].head(260), fast=True)
-    assert "no item here has two sentences" in caplog.text
+def test_a_lost_part_takes_its_sample_along_and_no_verdict(
+    cli, tiny_model, pairs, exact, noise, monkeypatch
+):
+    """The job stops as it writes, and the part that had shown the largest error is lost."""
+    noise(0.001, 0.03, 0.001)
+    pairs.write_csv("pairs.csv")
+    words = ("score", "pairs.csv", "-m", tiny_model, "-o", "out.csv", "--region-marker=/", "--fast")
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "write_draft", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+        assert cli(*words).exit_code == 130
+    parts = Path("out.csv.unfinished/scores/0").glob("*-*")
+    errors = {part: next(read_pages(part)).get_column("_error", default=None) for part in parts}
+    max(errors, key=lambda part: 0 if errors[part] is None else errors[part].max()).unlink()
+    assert cli(*words).exit_code == 0
+    assert verdicts(read_results("out.csv")[0]) == verdicts(exact)
 
 
 def test_fast_needs_float32_to_check_against(tiny_model):

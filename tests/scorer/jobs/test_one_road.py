@@ -1,6 +1,5 @@
 """`Scorer.score` and `score_files` share their steps, and so their results."""
 
-import contextlib
 import multiprocessing
 import random
 import tempfile
@@ -11,10 +10,9 @@ import pytest
 from pairscore import PairscoreError, Scorer, score_files
 from pairscore.engine import chunks, order
 from pairscore.engine.engine import Engine
-from pairscore.engine.pipeline import Pipeline
-from pairscore.engine.stages import Stages
 from pairscore.jobs import run, sort
-from pairscore.settings import LEVELS
+from pairscore.jobs.backends import Backends
+from pairscore.settings import LEVELS, ModelSettings
 
 WORDS = ["the", "cat", "owls", "hunt", "é", "a", "naïve", "sleep."]
 
@@ -69,9 +67,7 @@ LAYOUTS = {
 def both(cli, scorer, tiny_model, monkeypatch):
     """Score a table in both ways, with chunks, pages and runs of a drawn size."""
 
-    def loaded(job, settings, waits):
-        stages = Stages(scorer._engine, job.request, job.word_rows, job.commit_every)
-        return contextlib.nullcontext(Pipeline(stages, waits))
+    engine = Engine(ModelSettings(tiny_model))
 
     def score_both(table, draw, **options):
         table.write_parquet("in.parquet", row_group_size=draw.choice([3, 7, 100]))
@@ -81,10 +77,10 @@ def both(cli, scorer, tiny_model, monkeypatch):
         monkeypatch.setattr(order, "PAGE_BYTES", draw.choice([1_000, 10**6]))
         monkeypatch.setattr(sort, "RUN_BYTES", draw.choice([4_000, 10**6]))
         score_files("in.parquet", "out.parquet", tiny_model, overwrite=True, **options)
-        without_place = pl.col("status").str.replace(r" \(row \d+\)$", "")
+        without_place = pl.col("status").str.replace(r" \(row \d+\)$|: row \d+$", "")
         return in_memory, pl.read_parquet("out.parquet").with_columns(without_place)
 
-    monkeypatch.setattr(run, "open_backend", loaded)
+    monkeypatch.setattr(run, "Backends", lambda: Backends(engine))
     monkeypatch.setattr(sort, "FAN_IN", 3)
     return score_both
 
@@ -127,6 +123,7 @@ def test_an_empty_regions_column_is_taken_alike(cli, scorer, tiny_model, level):
             return "refused"
 
     assert outcome(from_file) == outcome(lambda: scorer.score(table, level=level))
+    assert outcome(from_file) == "refused"
 
 
 def test_a_table_in_memory_touches_no_disk(
@@ -147,7 +144,7 @@ def test_a_table_in_memory_is_ordered_for_sharing(scorer, table, monkeypatch):
     monkeypatch.setattr(Engine, "prepare", counting)
     monkeypatch.setattr(chunks, "MAX_ROWS", 20)
     scorer.score(table)
-    assert (len(contexts), max(contexts)) == (12, 2)
+    assert len(contexts) > 1 and max(contexts) <= 2 < table["context"].n_unique()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -14,7 +14,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from pairscore import __version__
+from pairscore import Scorer
 from pairscore.engine.engine import Engine
 from pairscore.jobs import run
 from pairscore.jobs.folder import open_folder
@@ -23,15 +23,16 @@ from pairscore.jobs.store import parts_in
 JOB = ("in.csv", "-o", "out.parquet")
 FOLDER = Path("out.parquet.unfinished")
 CHILD = """
-import os, resource, sys, time
+import itertools, os, resource, sys, time
 from pairscore.cli import main
 from pairscore.engine.engine import Engine
 from pairscore.engine import chunks
 os.chdir({here!r})
 sys.stderr = open("stderr", "w", buffering=1)
 resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
-chunks.MAX_ROWS, run = 12, Engine.run
-Engine.run = lambda *given: (time.sleep(0.03), run(*given))[1]
+chunks.MAX_ROWS, run, calls = 12, Engine.run, itertools.count()
+# The fifth chunk waits for the test's signal, so the job cannot finish first.
+Engine.run = lambda *given: (time.sleep(60 * (next(calls) == 4)), run(*given))[1]
 main({words!r})
 """
 
@@ -42,7 +43,7 @@ def parts():
 
 @pytest.fixture
 def start(cli, tiny_model):
-    """Start the job as a real process, slowed down, forked from one that has done the imports."""
+    """Start the job as a real process, forked from one that has done the imports."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork and POSIX signals")
     context = multiprocessing.get_context("forkserver")
@@ -86,7 +87,7 @@ def test_killed_at_random_moments(start, score, same, expected):
     draw = random.Random(0)
     for _ in range(3):
         wait_for_parts(child := start(), len(parts()) + 1)
-        time.sleep(draw.uniform(0, 0.1))
+        time.sleep(draw.uniform(0, 0.03))
         child.kill()
         child.join()
         assert child.exitcode == -signal.SIGKILL
@@ -189,8 +190,8 @@ def test_changed_weights_under_the_same_name_are_refused(cli, tiny_model, monkey
 
 
 def test_a_newer_format_is_refused(stopped, score):
-    (FOLDER / "job.json").write_text(json.dumps({"format": 3}))
-    assert "is in format 3" in score(*JOB).stderr
+    (FOLDER / "job.json").write_text(json.dumps({"format": 4}))
+    assert "is in format 4" in score(*JOB).stderr
 
 
 def test_a_second_process_is_refused(stopped, score):
@@ -247,18 +248,22 @@ def test_staging_that_lost_whole_pages_is_made_again(stopped, score, same, expec
     same(pl.read_parquet("out.parquet"), expected)
 
 
-def test_another_releases_scores_are_kept_only_if_a_staged_file_vouches_for_them(
-    stopped, score, same, expected
-):
-    note = FOLDER / "scores" / "0" / "model.json"
-    note.write_text(note.read_text().replace(__version__, "0.0.1"))
-    stimuli = (FOLDER / "stimuli").read_bytes()
-    (FOLDER / "work").unlink()
-    (FOLDER / "stimuli").unlink()
-    assert "Start again with --restart" in score(*JOB).stderr
-    (FOLDER / "stimuli").write_bytes(stimuli)
-    assert "(80 from an earlier run)" in score(*JOB).stderr
-    same(pl.read_parquet("out.parquet"), expected)
+def test_parts_that_lost_their_model_are_scored_again(stopped, cli, table, same, tmp_path):
+    from tests.tiny import save_model
+
+    other = str(save_model("gpt2", tmp_path / "other", initializer_range=0.1))
+    (FOLDER / "scores" / "0" / "model.json").unlink()
+    assert "earlier run" not in cli("score", *JOB, "-m", other).stderr
+    same(pl.read_parquet("out.parquet"), Scorer(other).score(table))
+
+
+@pytest.mark.parametrize("name", ["scores/0/model.json", "job.json"])
+@pytest.mark.parametrize("content", ["", "{}", "[1]"])
+def test_an_emptied_note_is_refused(stopped, score, name, content):
+    (FOLDER / name).write_text(content)
+    result = score(*JOB)
+    assert (result.exit_code, len(parts())) == (2, 2)
+    assert "is damaged; start again with --restart" in result.stderr
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])

@@ -18,7 +18,7 @@ import pairscore
 from pairscore import progress
 from pairscore.engine import chunks
 from pairscore.engine.engine import Engine
-from pairscore.engine.pipeline import Pipeline
+from pairscore.engine.loop import Loop
 from pairscore.io import read_results, text
 from pairscore.io.write import OUTPUT_FORMATS
 from pairscore.jobs import restore, run
@@ -84,11 +84,10 @@ def test_bad_rows_deep_in_a_file_get_their_line_and_the_run_goes_on(score, monke
     frame = pl.read_parquet("out.parquet")
     assert result.exit_code == 3
     assert frame["logprob"].is_null().arg_true().to_list() == [39, 44]
-    assert frame["status"][39] == "malformed JSON (line 40)"
-    assert frame["status"][44].endswith("(line 45)")
+    assert frame["status"][39] == "malformed JSON: line 40"
+    assert frame["status"][44].endswith(": line 45")
     assert frame["n"][48:51].to_list() == ["49", "x", "51"]
     assert "1 × malformed JSON\n" in result.stderr
-    assert "line 50 of in.jsonl, have a space at either end" in result.stderr
 
 
 def test_a_table_without_rows_gives_a_result_without_rows(score, expected):
@@ -110,7 +109,7 @@ def test_a_table_without_rows_gives_a_result_without_rows(score, expected):
     ],
 )
 def test_a_typo_fails_before_the_model_loads(score, monkeypatch, words, message):
-    monkeypatch.delattr(run, "open_backend")
+    monkeypatch.delattr(run, "Backends")
     result = score("-o", "out.csv", *words)
     assert (result.exit_code, os.listdir()) == (2, ["in.csv"])
     assert message in result.stderr
@@ -147,7 +146,7 @@ def test_a_finished_output_is_replaced_only_on_request(score):
 def test_a_dry_run_counts_what_the_run_does_and_writes_nothing(score):
     dry = score("in.csv", "-o", "out.csv", "--dry-run").stdout.splitlines()
     assert os.listdir() == ["in.csv"]
-    assert dry[0].startswith("240 rows")
+    assert dry[0].startswith("240 sentences")
     assert dry[1] in score("in.csv", "-o", "out.csv").stderr
     assert re.fullmatch(r"Estimated time: \d+\.\d s on cpu.*", dry[2])
 
@@ -189,9 +188,9 @@ def test_the_summary_says_how_long_the_device_waited_and_for_what(cli, tiny_mode
             waiting.set()
         return clock.now
 
-    def score_and_arm(pipeline, work, score=Pipeline.score):
+    def score_and_arm(loop, scheduler, score=Loop.score):
         clock.armed = True
-        score(pipeline, work)
+        score(loop, scheduler)
 
     def slow_prepare(*given):
         waiting.wait()
@@ -199,7 +198,7 @@ def test_the_summary_says_how_long_the_device_waited_and_for_what(cli, tiny_mode
         return real(*given)
 
     clock.armed = False
-    monkeypatch.setattr(Pipeline, "score", score_and_arm)
+    monkeypatch.setattr(Loop, "score", score_and_arm)
     monkeypatch.setattr(Engine, "prepare", slow_prepare)
     fake = SimpleNamespace(perf_counter=read_clock, monotonic=lambda: 0)
     monkeypatch.setattr(progress, "time", fake)
@@ -234,6 +233,6 @@ def test_standard_output_on_a_full_disk_ends_with_one_line(cli, score):
 def test_help_shows_the_few_options_that_matter_first(cli):
     first = cli("score", "--help").stdout.split("Options:")[1].split("\n\n")[0]
     assert re.findall(r"^  (?:-\w, )?(--[\w-]+)", first, re.MULTILINE) == [
-        *("--model", "--output", "--level", "--fast", "--limit"),
+        *("--model", "--output", "--limit", "--level", "--fast"),
         *("--overwrite", "--dry-run", "--quiet", "--help"),
     ]

@@ -14,8 +14,8 @@ from pairscore import Scorer, score_files
 from pairscore.engine import chunks
 from pairscore.engine.engine import Engine
 from pairscore.io import read_results
-from pairscore.jobs import run, stage, sweep
-from pairscore.jobs.model import ModelToLoad
+from pairscore.jobs import run, stage
+from pairscore.jobs.backends import Backends
 from tests.tiny import save_model
 
 
@@ -113,12 +113,13 @@ def test_revisions_get_a_column_and_a_name_sets_the_model(
 ):
     folders = {"step1": tiny_model, "step2": other}
 
-    def from_folder(job, model, waits):
-        settings = model.settings
-        local = dataclasses.replace(settings, model=folders[settings.revision], revision=None)
-        return sweep.open_backend(job, ModelToLoad(local), waits)
+    real = Backends.engine
 
-    monkeypatch.setattr(run, "open_backend", from_folder)
+    def from_folder(backends, settings):
+        local = dataclasses.replace(settings, model=folders[settings.revision], revision=None)
+        return real(backends, local)
+
+    monkeypatch.setattr(Backends, "engine", from_folder)
     monkeypatch.setattr(run, "_check_names", lambda job: None)
     table.with_columns(revision=pl.lit("mine")).write_csv("in.csv")
     score_files("in.csv", "out.parquet", "lab/model", revision=list(folders), name="ours")

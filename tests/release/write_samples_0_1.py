@@ -1,6 +1,6 @@
-"""Wrote `samples/` and `surface.json`. It runs against the release that they pin, commit 3ab1454:
+"""Wrote `samples/`, but for `0.2/`. It runs against the release that they pin, commit 3ab1454:
 
-    cd CHECKOUT_OF_THE_RELEASE && PYTHONPATH=. .venv/bin/python PATH/TO/write_samples.py
+    cd CHECKOUT_OF_THE_RELEASE && PYTHONPATH=. .venv/bin/python PATH/TO/write_samples_0_1.py
 
 It reaches into that commit's internals to stop jobs midway, so it does not run against later ones.
 The sentences are model-written, and the models are random.
@@ -11,7 +11,6 @@ import dataclasses
 import itertools
 import json
 import os
-import runpy
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -164,8 +163,6 @@ def write_unfinished_reproduction():
 
 
 if __name__ == "__main__":
-    surface = runpy.run_path(str(HERE / "surface.py"))["surface"]()
-    (HERE / "surface.json").write_text(json.dumps(surface, indent=1) + "\n")
     shutil.rmtree(HERE / "samples", ignore_errors=True)
     (HERE / "samples").mkdir()
     os.chdir(HERE / "samples")
