@@ -4,42 +4,43 @@ TORCH ?= torch==2.13.0
 PROFILE ?= default
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
-# A dependency of lm-eval holds chardet at 6, though it works with 7. Only 7 guesses encodings well.
-NEWEST_CHARDET := $(PIP) --upgrade --no-warn-conflicts "chardet>=7"
+EDITABLE := --config-settings editable_mode=strict
 # A strict editable install links each file, so it must be redone when one is added or removed.
-STAMP := .venv/installed-$(firstword $(shell find scorer kernels experiments -type f ! -name '*.pyc' | sort | cksum))
+FILES := $(firstword $(shell find scorer kernels experiments -type f ! -name '*.pyc' | sort | cksum))
+STAMP := .venv/installed-$(FILES)
 
-.PHONY: install demo test lint bench bench-scale bench-host bench-gpu reproduce clean
+.PHONY: install install-dev demo test lint bench bench-scale bench-host bench-gpu reproduce clean
 
+# Only what scoring needs. The other targets add their own extras.
 install: $(STAMP)
 
 $(STAMP): setup.py pyproject.toml $(if $(wildcard build/__editable__*),,FORCE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) "$(TORCH)" -e ".[dev]" --config-settings editable_mode=strict
-	$(NEWEST_CHARDET)
+	$(PIP) "$(TORCH)" -e . $(EDITABLE)
 	rm -f .venv/installed-*
 	touch $@
 
 FORCE:
 
+.venv/extra-%: setup.py | install
+	$(PIP) "$(TORCH)" -e ".[$*]" $(EDITABLE)
+	touch $@
+
+install-dev: .venv/extra-dev
+
 demo: install
 	$(BIN)/pairscore demo
 
 # The two processes share the cores, so their idle threads must sleep.
-test: install
+test: install-dev
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: install
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p pairscore -p bench
 
-.venv/peers: setup.py | install
-	$(PIP) "$(TORCH)" -e ".[bench]" --config-settings editable_mode=strict
-	$(NEWEST_CHARDET)
-	touch $@
-
-bench: install .venv/peers
+bench: .venv/extra-bench
 	$(BIN)/python -m bench $(PARTS)
 
 bench-scale: install
@@ -54,7 +55,7 @@ OWN_TORCH := $(shell test ! -x $(BIN)/pairscore && $(PYTHON) -c "import numba, p
 endif
 GPU_PYTHON := $(if $(OWN_TORCH),PYTHONPATH=build/in-place $(PYTHON),$(BIN)/python)
 
-bench-gpu: $(if $(OWN_TORCH),,install)
+bench-gpu: $(if $(OWN_TORCH),,install-dev)
 ifdef OWN_TORCH
 	rm -rf build/in-place
 	mkdir -p build/in-place/pairscore
@@ -67,7 +68,7 @@ endif
 # Most shells leave the ~ in NAME=~/path as it is.
 home = $(subst ~/,$(HOME)/,$(1))
 
-reproduce: install
+reproduce: .venv/extra-ja
 	$(BIN)/pairscore reproduce --profile $(PROFILE) --out out/reproduce \
 		$(if $(MODELS),--models "$(call home,$(MODELS))") \
 		$(if $(CORPUS),--corpus "$(call home,$(CORPUS))") \
