@@ -55,12 +55,12 @@ class Scorer:
             from pairscore.loaders import memory  # it imports transformers, which is slow
 
             self._in_memory = memory.InMemoryModel(model, settings, tokenizer_object)
-        with self._current_engine() as engine:
+        with self.lend() as engine:
             self._provenance = engine.provenance
 
     @contextlib.contextmanager
-    def _current_engine(self) -> Iterator[Engine]:
-        """A model in memory gets a new engine for each call, as its weights may have changed."""
+    def lend(self) -> Iterator[Engine]:
+        """Yield the engine. A model in memory gets a new one each time, as it may have changed."""
         if self._in_memory is None:
             yield self._engine
         else:
@@ -69,9 +69,9 @@ class Scorer:
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """The model and its revision, tokenizer, dtype, start token, separator and version.
+        """Say what the scores depend on: the model, and the options of the last call.
 
-        It also has what the last call's options added, such as the error that `fast` measured.
+        It also has the error that `fast` measured.
         """
         return dict(self._provenance)
 
@@ -91,7 +91,7 @@ class Scorer:
         request = take(Request, options).for_layout(layout)
         refuse_unknown(options, "Scorer.score")
         refuse_after_fork()
-        with self._current_engine() as engine:
+        with self.lend() as engine:
             results, self._provenance = _score_table(engine, table, layout, request, progress)
         return results
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, Final, Literal
 
 from pairscore.columns import RESULT_COLUMNS, added_by  # noqa: F401
@@ -347,11 +348,22 @@ def take_models(options: dict[str, Any]) -> tuple[ModelSettings, ...]:
             raise PairscoreError(f"the {what} {repeated[0]!r} is given twice")
     options["model"] = models[0]
     shared = take(ModelSettings, options)
-    every_revision: Sequence[str | None] = revisions or (None,)
     return tuple(
         dataclasses.replace(shared, model=model, name=label, revision=revision)
         for model, label in zip_longest(models, labels)
-        for revision in every_revision
+        for revision in revisions or _checkpoints(Path(model)) or [None]
+    )
+
+
+def _checkpoints(run: Path) -> Sequence[str | None]:
+    """List a training run's `checkpoint-N` subfolders by N, unless it holds a model itself."""
+    run = run.expanduser()
+    if any((run / name).exists() for name in ("config.json", "adapter_config.json")):
+        return []
+    folders = [path.name for path in run.glob("checkpoint-*") if path.is_dir()]
+    steps = {name: name.removeprefix("checkpoint-") for name in folders}
+    return sorted(
+        (name for name in steps if steps[name].isdecimal()), key=lambda name: int(steps[name])
     )
 
 

@@ -39,14 +39,14 @@ class ChunkSizer:
         self, on_cpu: bool, info: ModelInfo, request: Request, seconds: float | None
     ) -> None:
         kind = "cpu" if on_cpu else "gpu"
-        self._seconds, self._fewest_tokens = seconds, info.min_chunk_nodes
+        self._seconds, self.fewest_tokens = seconds, info.min_chunk_nodes
         self._max_bytes = MAX_BYTES[kind] / _result_weight(request)
         self._tokens_per_second = _GUESSED_FLOPS[kind] / (2 * max(info.parameters, 1))
         self._bytes_per_token = min(4.0, FIRST_BYTES / self._tokens_in_time)
 
     @property
     def _tokens_in_time(self) -> float:
-        return max(self._tokens_per_second * (self._seconds or 1.0), self._fewest_tokens)
+        return max(self._tokens_per_second * (self._seconds or 1.0), self.fewest_tokens)
 
     @property
     def cost(self) -> float:

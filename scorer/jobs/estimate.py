@@ -1,6 +1,7 @@
 """`--dry-run`: tokenize and plan everything, and time the model on a few samples."""
 
 import contextlib
+import math
 from dataclasses import dataclass
 
 import polars as pl
@@ -15,6 +16,7 @@ from pairscore.jobs.job import Job
 from pairscore.jobs.pages import read_pages
 from pairscore.jobs.preview import first_item
 from pairscore.jobs.stage import open_sources, staging
+from pairscore.models.base import Placement
 from pairscore.progress import Meter, Stopwatch
 
 _SAMPLES = 3
@@ -30,6 +32,7 @@ class Forecast:
     forward: int
     seconds: float
     device: str
+    placement: Placement | None
     first_item: pl.DataFrame  # as `preview.first_item` gives it, with `Engine.preview`
 
 
@@ -46,18 +49,21 @@ def forecast(job: Job) -> Forecast:
 
         engine = Backends().engine(job.models[0])
         planner, sampler = Loop(engine, job.request), Loop(engine, job.request, _SAMPLE_SECONDS)
+        info, streamed = engine.model.info, engine.model.info.streamed
+        overhead = info.placement.overhead_nodes if info.placement else 0
+        sampler.sizer.fewest_tokens = overhead  # a streamed model's own chunks would take minutes
         meter = stack.enter_context(Meter("planned", total, job.progress))
         scheduler = Scheduler(filter(len, read_pages(folder.work)), MemoryStore(), meter.advance)
         planned = tokens = forward = samples = sampled_forward = 0
         while (rows := scheduler.take(planner.sizer.cost)) is not None:
-            if not planned:  # compiles the kernels, and finds the size of a sample
+            if not planned and not streamed:  # compiles the kernels, and sizes the samples
                 _run_sample(sampler, rows, Stopwatch())
                 _run_sample(sampler, rows, Stopwatch())
             with clock.timing("planning"):
                 batch = planner.prepare(rows)
             planned += rows.height
             tokens, forward = tokens + batch.n_tokens, forward + batch.n_forward
-            if batch.n_forward and planned * _SAMPLES > samples * total:
+            if batch.n_forward and planned * (1 if streamed else _SAMPLES) > samples * total:
                 samples += 1
                 sampled_forward += _run_sample(sampler, rows, clock)
             meter.advance(rows.height)
@@ -66,10 +72,15 @@ def forecast(job: Job) -> Forecast:
     item = item.join(pieces, on="_row", maintain_order="left")
 
     seconds = clock.seconds
-    running = forward * seconds.get("running", 0.0) / max(sampled_forward, 1)
+    # A streamed model pays for reading its weights once in each sample, and once in each chunk.
+    chunks = math.ceil(forward / info.min_chunk_nodes) if overhead else 0
+    seconds_a_node = seconds.get("running", 0.0) / max(sampled_forward + samples * overhead, 1)
+    running = seconds_a_node * (forward + chunks * overhead)
     # Planning overlaps the model, and writing takes about as long as staging.
     whole = 2 * seconds["staging"] + max(running, seconds.get("planning", 0.0))
-    return Forecast(total, tokens, forward, whole, engine.provenance["device"], item)
+    return Forecast(
+        total, tokens, forward, whole, engine.provenance["device"], info.placement, item
+    )
 
 
 def _run_sample(loop: Loop, rows: pl.DataFrame, clock: Stopwatch) -> int:

@@ -11,11 +11,13 @@ from typing import Any
 
 import polars as pl
 
+from pairscore import __version__
 from pairscore.engine.fast import final_results
 from pairscore.engine.forks import refuse_after_fork
 from pairscore.engine.results import stacked_provenance
 from pairscore.errors import PairscoreError
 from pairscore.io.read import FilePath, Input
+from pairscore.io.results import open_results
 from pairscore.io.write import check_output, publish, write_draft, write_stdout
 from pairscore.jobs.backends import Backends
 from pairscore.jobs.folder import FORMAT, Folder, open_folder
@@ -27,6 +29,7 @@ from pairscore.jobs.restore import Tally, result_frames
 from pairscore.jobs.stage import Staged, open_sources, staging
 from pairscore.jobs.sweep import Sweep
 from pairscore.progress import Meter, Stopwatch
+from pairscore.settings import Dialect
 
 _log = logging.getLogger("pairscore")
 
@@ -57,8 +60,7 @@ def run_job(job: Job, backends: Backends | None = None) -> Summary:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(open_folder(job.output))
         sources, sample = open_sources(job, stack)
-        inputs = [{"name": source.name, "sha256": source.sha256()} for source in sources]
-        identity = {"options": job.options(), "inputs": inputs}
+        identity = _identity(job, sources)
         if job.output and closing:
             if not running.restart and (summary := _already_done(job.output, folder, identity)):
                 return summary
@@ -73,6 +75,24 @@ def run_job(job: Job, backends: Backends | None = None) -> Summary:
             if not folder.has_scores() and not isinstance(error, DifferentJobError):
                 folder.clear()  # the call or the input was at fault, and nothing is worth keeping
             raise
+
+
+def is_done(job: Job, backends: Backends) -> bool:
+    """Tell whether a job of one model has its output already, from the same inputs and weights."""
+    if job.output is None or not job.output.exists() or unfinished(job.output).exists():
+        return False
+    with contextlib.ExitStack() as stack:
+        _, stored = stack.enter_context(open_results(job.output, Dialect()))
+        identity = _identity(job, open_sources(job, stack)[0])
+    if stored.get("version") != __version__ or differences(stored, identity):
+        return False
+    # Only loading a model shows that its name still stands for the same weights.
+    return not differences(stored, backends.open(job, job.models[0], Stopwatch()).provenance)
+
+
+def _identity(job: Job, sources: Sequence[Input]) -> dict[str, Any]:
+    inputs = [{"name": source.name, "sha256": source.sha256()} for source in sources]
+    return {"options": job.options(), "inputs": inputs}
 
 
 def _begin_or_resume(job: Job, folder: Folder, identity: dict[str, Any]) -> None:

@@ -8,9 +8,10 @@ from pairscore.columns import COLUMNS
 from pairscore.jobs.estimate import Forecast
 from pairscore.jobs.job import Summary
 from pairscore.jobs.preview import describe_item
+from pairscore.models.base import Placement
 from pairscore.progress import duration
 
-_SHOWN = ("revision", "tokenizer", "method", "dtype", "device", "start_token", "separator")
+_SHOWN = ("revision", "tokenizer", "method", "dtype", "device", "path", "start_token", "separator")
 _STAGES = {
     "staging": "reading and sorting",
     "preparing": "tokenizing and planning",
@@ -53,6 +54,10 @@ def describe(summary: Summary, output: Path | None, unit: str) -> str:
 def _model_lines(known: dict[str, Any]) -> Iterator[str]:
     details = [f"{key.replace('_', ' ')} {known[key]!r}" for key in _SHOWN if key in known]
     yield f"{known['model']}: {', '.join(details)}; pairscore {known['version']}"
+    if known.get("quantization"):
+        yield f"Its weights are quantized, as {known['quantization']}"
+    if known.get("streamed"):
+        yield "Its weights streamed from the checkpoint, as they do not all fit in memory"
     fast = known.get("fast")
     if fast and fast["sampled"]:
         yield (
@@ -78,6 +83,18 @@ def describe_forecast(forecast: Forecast, n_models: int, unit: str) -> str:
         _reuse(forecast.tokens, forecast.forward),
         f"Estimated time: {duration(forecast.seconds)} on {forecast.device}, after loading{each}",
     ]
+    if forecast.placement:
+        lines.append(_placement_line(forecast.placement))
     if forecast.first_item.height:
         lines += ["", describe_item(forecast.first_item)]
     return "\n".join(lines)
+
+
+def _placement_line(placement: Placement) -> str:
+    streamed = f"{placement.streamed_layers} of {placement.layers} layers"
+    how = (
+        f"{streamed}{' and the head' * placement.streamed_head} stream from the checkpoint"
+        if placement.streamed_layers or placement.streamed_head
+        else "the model stays resident"
+    )
+    return f"Memory: {placement.memory / 1e9:.1f} GB of {placement.allowance / 1e9:.1f} GB; {how}"

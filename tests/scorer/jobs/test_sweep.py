@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import itertools
 import os
+import shutil
 import weakref
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import polars as pl
 import pytest
 
 from pairscore import Scorer, score_files
-from pairscore.engine import chunks
+from pairscore.engine import chunks, engine
 from pairscore.engine.engine import Engine
 from pairscore.io import read_results
 from pairscore.jobs import run, stage
 from pairscore.jobs.backends import Backends
+from pairscore.jobs.job import Job
 from tests.tiny import save_model
 
 
@@ -32,14 +34,14 @@ def stacked(expected, table, other):
 @pytest.fixture
 def loads(monkeypatch):
     """For each model that loads: its name, and how many earlier ones are still in memory."""
-    real, models, seen = Engine.__init__, [], []
+    real, models, seen = engine.load_model, [], []
 
-    def load(engine, settings, *more):
+    def load(settings):
         seen.append((settings.model, sum(model() is not None for model in models)))
-        real(engine, settings, *more)
-        models.append(weakref.ref(engine.model))
+        models.append(weakref.ref(model := real(settings)))
+        return model
 
-    monkeypatch.setattr(Engine, "__init__", load)
+    monkeypatch.setattr(engine, "load_model", load)
     gc.disable()
     yield seen
     gc.enable()
@@ -108,25 +110,52 @@ def test_shards_of_a_sweep_merge(stacked, cli, score, other, same):
     same(pl.read_parquet("out.parquet"), stacked)
 
 
-def test_revisions_get_a_column_and_a_name_sets_the_model(
-    stacked, cli, table, tiny_model, other, monkeypatch, same
+def test_a_training_runs_checkpoints_are_revisions_in_the_order_of_their_steps(
+    stacked, expected, cli, table, tiny_model, other, same
 ):
-    folders = {"step1": tiny_model, "step2": other}
-
-    real = Backends.engine
-
-    def from_folder(backends, settings):
-        local = dataclasses.replace(settings, model=folders[settings.revision], revision=None)
-        return real(backends, local)
-
-    monkeypatch.setattr(Backends, "engine", from_folder)
-    monkeypatch.setattr(run, "_check_names", lambda job: None)
+    shutil.copytree(tiny_model, "run/checkpoint-500")
+    shutil.copytree(other, "run/checkpoint-1000")
+    Path("run/checkpoint-best").mkdir()
     table.with_columns(revision=pl.lit("mine")).write_csv("in.csv")
-    score_files("in.csv", "out.parquet", "lab/model", revision=list(folders), name="ours")
+    score_files("in.csv", "out.parquet", ["run", tiny_model], name=["ours", "theirs"])
     frame = pl.read_parquet("out.parquet")
-    assert frame["revision"].to_list() == ["step1"] * 240 + ["step2"] * 240
+    assert frame.select("model", "revision")[::240].rows() == [
+        *(("ours", "checkpoint-500"), ("ours", "checkpoint-1000"), ("theirs", None))
+    ]
     assert set(frame["input_revision"]) == {"mine"}
-    same(frame.drop("revision", "input_revision"), stacked.with_columns(model=pl.lit("ours")))
+    same(frame.select("text", "logprob"), pl.concat([stacked, expected]).select("text", "logprob"))
+
+
+def test_the_frequencies_are_an_input_like_any_other(score, other, monkeypatch):
+    counts, real = Path("counts.csv"), Engine.run
+    counts.write_text("word,count\nthe,9\ncat,2\n")
+    words = ("in.csv", "--words", "whitespace", "--frequencies", "counts.csv")
+    assert "is an input" in score(*words, "-o", "counts.csv", "--overwrite").stderr
+
+    def save_again(*given):
+        counts.write_text("word,count\nthe,1\ncat,2\n")
+        return real(*given)
+
+    monkeypatch.setattr(Engine, "run", save_again)
+    result = score(*words, "-m", other, "-o", "out.csv")
+    assert (result.exit_code, Path("out.csv").exists()) == (2, False)
+    assert "counts.csv has changed" in result.stderr
+
+
+def test_jobs_share_a_loaded_model_and_know_when_they_are_done(cli, tiny_model, other, loads):
+    shutil.copytree(tiny_model, "mine")
+    jobs = [
+        Job.of(("in.csv",), Path(f"{bos}.csv"), model="mine", bos=bos) for bos in ("auto", "none")
+    ]
+    with Backends() as backends:
+        assert not run.is_done(jobs[0], backends)
+        summaries = [run.run_job(job, backends) for job in jobs]
+        assert [summary.provenance["start_token"] for summary in summaries] == ["<s>", None]
+        assert all(run.is_done(job, backends) for job in jobs)
+        assert not run.is_done(dataclasses.replace(jobs[0], output=jobs[1].output), backends)
+    assert len(loads) == 1
+    shutil.copytree(other, "mine", dirs_exist_ok=True)
+    assert not run.is_done(jobs[0], Backends())
 
 
 @pytest.mark.parametrize(
