@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from pairscore.cli.dialect import input_dialect_options
 from pairscore.cli.help import GroupedCommand
+from pairscore.cli.options import input_dialect_options
 from pairscore.cli.questions import FILE, HEADINGS, question_options
 
 _PROSE = {".txt": "text", ".md": "md", ".tex": "tex"}
@@ -76,11 +76,10 @@ def compare(
             return stacked.write_csv()
         return "\n".join(table.render(form) for table in tables(findings))
 
-    options |= vars(options.pop("dialect"))
     provenance = {
         "version": __version__,
         "scores": {file.where: file.provenance for file in findings.scores.files},
-        "options": {name: str(v) if isinstance(v, Path) else v for name, v in options.items()},
+        "options": question.recorded_options(),
     }
     if out and prose:
         write_file(out, render(prose).encode())

@@ -52,7 +52,8 @@ def analyse(sources: Any, asked: Question) -> Findings:
     """Compute every table that the question and the scores call for."""
     scores = load(sources, asked)
     question = settle(scores, asked)
-    findings = Findings(with_human(scores, question), question, notices=list(scores.notices))
+    scores = with_human(scores, question)
+    findings = Findings(scores, question, notices=list(scores.notices))
     if any(file.level == "suite" for file in scores.files):
         _suites(findings)
     if any(file.level != "suite" for file in scores.files):
@@ -86,8 +87,8 @@ def _with_total(
     return pl.concat([each.cast(total.schema), total])
 
 
-def _versus(findings: Findings, items: pl.DataFrame, worded: bool) -> None:
-    if (paired := versus.paired_items(findings, items, worded)) is not None:
+def _versus(findings: Findings, items: pl.DataFrame, rows: pl.DataFrame) -> None:
+    if (paired := versus.paired_items(findings, items, rows)).height:
         findings.tables["versus"] = _with_total(paired, findings, versus.rows)
 
 
@@ -107,7 +108,7 @@ def _suites(findings: Findings) -> None:
     verdicts = _with_total(table, findings, choices.accuracy)
     findings.tables["suites"] = verdicts.drop("ties", "unpaired", "unlabelled", strict=False)
     if "accuracy" not in findings.question.stats:
-        _versus(findings, table, worded=False)
+        _versus(findings, table, rows)
 
 
 def _choices(findings: Findings) -> None:
@@ -127,7 +128,7 @@ def _choices(findings: Findings) -> None:
         findings.items["accuracy"] = items.drop("_choice", strict=False)
         findings.record(_compared(measured("sum"), question), items, "_gold" if by_gold else None)
         findings.tables["accuracy"] = _with_total(items, findings, choices.accuracy)
-        _versus(findings, items, worded=True)
+        _versus(findings, items, rows)
     if question.labels:
         _labels(findings, _compared(measured("mean"), question))
     if question.ratings:
@@ -197,12 +198,9 @@ def _units(findings: Findings, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rated_by_sentence(table: pl.DataFrame) -> bool:
-    """Whether some pair's ratings differ, or most rated pairs have only one sentence rated."""
-    rating = pl.col("_rating")
-    pairs = table.filter(pl.col("_state") != DUPLICATED).group_by("_id")
-    each = pairs.agg(differ=rating.min() < rating.max(), rated=rating.count(), rows=pl.len())
-    whole = each.filter(pl.col("rated") > 0, rows=2)
-    return each["differ"].any() or 2 * (whole["rated"] == 1).sum() > whole.height
+    """Say whether the two sentences of some pair differ in their rating, or in having one."""
+    once = table.filter(pl.col("_state") != DUPLICATED)
+    return once.n_unique(["_id", "_rating"]) > once["_id"].n_unique()
 
 
 def _preferences(findings: Findings, table: pl.DataFrame) -> None:

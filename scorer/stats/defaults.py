@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells
-from pairscore.stats.advice import suggest_design
 from pairscore.stats.contrasts import MAX_CONDITIONS
 from pairscore.stats.question import Question
 from pairscore.stats.stored import StoredScores
@@ -37,7 +36,9 @@ def settle(scores: StoredScores, asked: Question) -> Question:
     if len(present) < 2 and not (asked.ratings or asked.labels):
         raise PairscoreError(
             f"comparing needs two conditions, and the scores have {cells.listing(present)}. "
-            + suggest_design(scores)
+            "Give the stimuli a column `condition`, or name the columns that hold it with "
+            "--factors and the item's with --item. For sentences that are labelled but not "
+            f"paired, use --labels. The columns: {cells.listing(scores.files[0].frame.columns)}"
         )
 
     def known(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import special, stats
 
 from pairscore.errors import PairscoreError
 from pairscore.stats.bootstrap import DEFAULT, Bootstrap
@@ -102,10 +102,8 @@ def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool =
     if not wilson:
         replicates = bootstrap.counts(np.array([hits, n - hits]))[:, 0] / n
         return Estimate(share, *bootstrap.bounds(replicates), n)
-    z = float(special.ndtri((1 + bootstrap.confidence) / 2))
-    centre = (hits + z * z / 2) / (n + z * z)
-    half = z * (n * share * (1 - share) + z * z / 4) ** 0.5 / (n + z * z)
-    return Estimate(share, centre - half if hits else 0.0, centre + half if hits < n else 1.0, n)
+    low, high = stats.binomtest(hits, n).proportion_ci(bootstrap.confidence, "wilson")
+    return Estimate(share, float(low), float(high), n)
 
 
 def paired_t(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> TTest:
@@ -119,9 +117,8 @@ def paired_t(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT
         same = np.abs(differences).max() < NOISE
         reason = "no item differs" if same else "every item differs by the same amount"
         return TTest(difference, df=n - 1, note=notes(reason, note))
-    d_z = float(differences.mean() / differences.std(ddof=1))
-    t = d_z * n**0.5
-    return TTest(difference, t, n - 1, float(2 * special.stdtr(n - 1, -abs(t))), d_z, note)
+    t, p = map(float, stats.ttest_rel(a, b))
+    return TTest(difference, t, n - 1, p, t / n**0.5, note)
 
 
 def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> McNemar:
@@ -132,7 +129,7 @@ def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT)
     wins, losses = int((a > b).sum()), int((a < b).sum())
     resampled = bootstrap.counts(np.array([wins, losses, n - wins - losses]))
     bounds = bootstrap.bounds((resampled[:, 0] - resampled[:, 1]) / n)
-    p = min(1.0, 2 * float(special.bdtr(min(wins, losses), wins + losses, 0.5)))
+    p = float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
     note = notes(None if wins + losses else "no item differs", note)
     return McNemar(Estimate((wins - losses) / n, *bounds, n, note), wins, losses, p)
 

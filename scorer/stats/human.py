@@ -1,6 +1,5 @@
 """Human ratings and labels, from columns of the scores or from a table of their own."""
 
-import logging
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from pairscore.columns import COLUMNS
 from pairscore.errors import PairscoreError
 from pairscore.io import read_table
 from pairscore.io.frames import as_frame
@@ -18,8 +18,8 @@ from pairscore.stats.defaults import are_choices
 from pairscore.stats.question import Question
 from pairscore.stats.stored import SCORER_GROUPS, StoredScores
 
-_log = logging.getLogger("pairscore")
 _LABELS = {"_gold": "gold labels", "_acceptable": "labels"}
+_PLACES = ("index", "word", "token", "region_name")  # the result columns that rows are matched by
 
 
 def with_human(scores: StoredScores, question: Question) -> StoredScores:
@@ -42,18 +42,19 @@ def with_human(scores: StoredScores, question: Question) -> StoredScores:
     if question.human is None:
         frame = table.with_columns(**given)
     else:
-        frame = _joined(scores, table, pl.DataFrame(given), question, where)
+        scores = _joined(scores, table, pl.DataFrame(given), question, where)
+        frame = scores.frame
     _refuse_conflicts(frame, "_gold", ["_id"], scores.keys, where)
     _refuse_conflicts(frame, "_acceptable", ["_id", "_condition", "_text"], scores.keys, where)
     return replace(scores, frame=frame)
 
 
 def _read(question: Question) -> tuple[str, pl.DataFrame]:
-    if isinstance(question.human, str | Path):
+    if isinstance(question.human, Path):
         named = tuple(filter(None, (question.ratings, question.gold, question.labels)))
         hint = HeaderHint(wanted=(named,), optional=("item", "condition", "text", *question.item))
         where = str(question.human)
-        table = read_table(Path(question.human), dialect=question.dialect, hint=hint)
+        table = read_table(question.human, dialect=question.dialect, hint=hint)
     else:
         where, table = "the human table", as_frame(question.human)
     if table.is_empty():
@@ -117,71 +118,71 @@ def _refuse_conflicts(
 
 
 def _overlap(ours: pl.Series, theirs: pl.Series) -> bool:
-    if ours.dtype.is_nested() or theirs.dtype.is_nested():
-        return False
-    known, given = (cells.join_key(column.unique(), "") for column in (ours, theirs))
+    known, given = _comparable(ours.unique(), theirs.unique())
     return given.is_in(known.implode()).any()
 
 
-def _shared(
-    scores: StoredScores, table: pl.DataFrame, question: Question, where: str
-) -> dict[str, str]:
-    """Each column of the scores that names an item, a group or a sentence, and the table's."""
+def _comparable(ours: pl.Series, theirs: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Turn two columns into keys. Case counts only where it tells the scores' own values apart."""
+    keys = [cells.join_key(column, "").replace("NA", None) for column in (ours, theirs)]
+    if keys[0].unique().str.to_lowercase().is_unique().all():
+        keys = [key.str.to_lowercase() for key in keys]
+    return keys[0], keys[1]
+
+
+def _shared(scores: StoredScores, table: pl.DataFrame, question: Question) -> dict[str, str]:
+    """Pair each column of the scores that can be a key with the table's column of that name."""
     frame = scores.frame
-    factors = [
-        cells.require(name, frame.columns, "column", "the scores") for name in question.factors
+    judged = filter(None, (question.ratings, question.gold, question.labels))
+    table = table.drop({cells.require(name, table.columns, "column", "") for name in judged})
+    theirs = [name for name, dtype in table.schema.items() if not dtype.is_nested()]
+    ours = [
+        name
+        for name, dtype in frame.select(cells.users(frame.columns)).schema.items()
+        if not (dtype.is_nested() or dtype.is_float())
+        and (name not in (*COLUMNS, *SCORER_GROUPS) or name in (*_PLACES, *scores.groups))
+        and (name != "item" or frame["_named"].any())
     ]
-    wanted = [name for name in (*scores.keys, *(factors or ["condition"])) if name in frame.columns]
-    shared = {name: found for name in wanted if (found := cells.match(name, table.columns))}
-    setting = cells.match("setting", table.columns)
-    unmatched_run = "run" in wanted and not {"run", "setting"} & set(shared)
-    if unmatched_run and setting and _overlap(frame["run"], table[setting]):
-        shared["run"] = setting
-    item = scores.identity[-1]
-    text = cells.match("text", table.columns) or cells.match("sentence", table.columns)
-    if item not in shared:
-        if text is None or "text" not in frame.columns:
-            raise PairscoreError(
-                f"{where} needs a column {item!r} or 'text' to match the scores by. Its columns: "
-                f"{cells.listing(table.columns)}"
-            )
-        return shared | {"text": text}
-    if lacking := [name for name in scores.identity if name not in shared]:
-        named = [name for name in scores.keys if name not in lacking]
-        if frame.n_unique(scores.keys) > frame.n_unique(named):
-            raise PairscoreError(
-                f"{where} needs the column {lacking[0]!r} too: {item!r} alone names several items"
-            )
+    shared = {name: found for name in ours if (found := cells.match(name, theirs))}
+    for name, other_name in (("text", "sentence"), ("run", "setting")):
+        found = cells.match(other_name, theirs)
+        if found and name in ours and not {name, other_name} & set(shared):
+            shared[name] = found
     # A text that is none of the scored ones is something else, such as the sentence with a blank.
-    by_sentence = question.ratings or question.labels
-    if by_sentence and text and "text" in frame and _overlap(frame["text"], table[text]):
-        shared["text"] = text
+    for name in {"text", "context", "run"} & set(shared):
+        if not _overlap(frame[name], table[shared[name]]):
+            del shared[name]
     return shared
 
 
-def _mind_conditions(
-    scores: StoredScores, unused: pl.DataFrame, keys: pl.DataFrame, where: str
-) -> None:
-    """Warn of a column that holds the conditions, if ratings were averaged across it."""
-    conditions = scores.frame["_condition"]
-    for column in unused:
-        alike = column.dtype == pl.String and _overlap(conditions, column)
-        if alike and keys.with_columns(_other=column).n_unique() > keys.n_unique():
-            _log.warning(
-                "%s: ratings are averaged across the column %r. If it says which sentence was "
-                "rated, name it 'condition'",
-                *(where, column.name),
-            )
+def _require_items(scores: StoredScores, shared: Sequence[str], where: str) -> None:
+    """Refuse keys that do not tell the items apart."""
+    frame, keys = scores.frame, list(dict.fromkeys([*scores.groups, *shared]))
+    if "text" in shared or frame.n_unique(keys) == frame.n_unique([*keys, "_id"]):
+        return
+    if not frame["_named"].any():
+        raise PairscoreError(
+            f"the scores' items are only row numbers, from 0, which need not be those of {where}. "
+            "Give it a column 'text' with the sentences, or a column that the stimuli have too; "
+            "--item item matches the numbers as they are"
+        )
+    lacking = next(name for name in reversed(scores.identity) if name not in shared)
+    raise PairscoreError(
+        f"{where} needs a column {cells.unshielded(lacking)!r} or 'text' to match the scores by"
+    )
 
 
 def _joined(
     scores: StoredScores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
-) -> pl.DataFrame:
-    frame, shared = scores.frame, _shared(scores, table, question, where)
+) -> StoredScores:
+    """Give each row of the scores the `values` of the table's rows that match it."""
+    frame, shared = scores.frame, _shared(scores, table, question)
+    _require_items(scores, list(shared), where)
     on = [f"_by {name}" for name in shared]
-    ours = [cells.join_key(frame[name], "the scores") for name in shared]
-    theirs = [cells.join_key(table[name], where) for name in shared.values()]
-    left, right = (pl.DataFrame(dict(zip(on, side, strict=True))) for side in (ours, theirs))
+    keys = [_comparable(frame[ours], table[theirs]) for ours, theirs in shared.items()]
+    left, right = (
+        pl.DataFrame(dict(zip(on, side, strict=True))) for side in zip(*keys, strict=True)
+    )
     answers = right.hstack(values).filter(pl.any_horizontal(pl.col(values.columns).is_not_null()))
     for label in _LABELS:
         _refuse_conflicts(answers, label, on, on, where)
@@ -190,23 +191,13 @@ def _joined(
         pl.col(name).mean().round(12) if name == "_rating" else pl.col(name).max()
         for name in values.columns
     )
-    if question.ratings and len(merged) < len(answers):
-        _log.info("%s: averaged %d rows to %d ratings", where, len(answers), len(merged))
-        if not {"condition", "text"} & set(shared):
-            _mind_conditions(scores, table.drop(shared.values()), right, where)
     if strays := len(answers.join(left, on=on, how="anti", nulls_equal=True)):
         if strays == len(answers):
             raise PairscoreError(
                 f"{where}: no row matches the scores by {cells.listing(shared)}. Its first is "
                 f"{answers.select(on).row(0)}, and that of the scores {left.row(0)}"
             )
-        _log.warning("%s: %d of %d rows match no scored item", where, strays, len(answers))
-        by_row = any(file.numbered_by_row and file.input_hashes for file in scores.files)
-        if by_row and "item" in shared and "text" not in shared and not question.item:
-            raise PairscoreError(
-                f"the scores' items are only row numbers, from 0, and {where} has others. Give it "
-                "a column 'text' with the sentences, or name a column that both have with --item; "
-                "--item item matches the numbers as they are"
-            )
+        notice = f"{where}: {strays:,} of {len(answers):,} rows match no scored item."
+        scores = replace(scores, notices=(*scores.notices, notice))
     matched = left.join(merged, on=on, how="left", nulls_equal=True, maintain_order="left")
-    return frame.hstack(matched.drop(on))
+    return replace(scores, frame=frame.hstack(matched.drop(on)))

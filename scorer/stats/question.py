@@ -1,116 +1,191 @@
-"""Everything a user can ask of stored scores."""
+"""Declares everything a user can ask of stored scores. Light enough for `--help` to import."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
-from numbers import Integral
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pairscore.errors import PairscoreError
-from pairscore.settings import Dialect, take
-from pairscore.stats.bootstrap import Bootstrap
+from pairscore.options import Options, declared, number, option, refuse_unknown, take
+from pairscore.settings import Dialect
+
+if TYPE_CHECKING:
+    from pairscore.stats.bootstrap import Bootstrap
 
 STATS = ("accuracy", "preference", "contrasts")
 MEASURES = ("sum", "mean", "char", "byte", "slor")
-_LISTS = ("stats", "by", "item", "factors", "conditions", "region", "interaction", "delta")
+
+# The headings of `--help`, in its order.
+ITEMS = "Items and groups"
+MEASURED = "What is measured"
+TESTS = "Tests"
+HUMAN = "Human judgments"
+INTERVALS = "Intervals"
+HEADINGS = (ITEMS, MEASURED, TESTS, HUMAN, INTERVALS)
+
+
+def distinct_names(given: Any, size: int | None = None) -> tuple[str, ...]:
+    """Convert a list of names, or one string with commas between them."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = str(given).split(",") if given != "" else ()
+    names = tuple(str(name).strip() for name in given)
+    if len(set(names)) < len(names):
+        raise ValueError("must have no name twice")
+    if names and size not in (None, len(names)):
+        raise ValueError(f"takes {size} names")
+    return names
+
+
+def _pairs(given: Any) -> tuple[tuple[str, ...], ...]:
+    """Convert a list of pairs of names, or one pair."""
+    if isinstance(given, str) or all(isinstance(name, str) and "," not in name for name in given):
+        given = [given]
+    return tuple(dict.fromkeys(distinct_names(pair, 2) for pair in given if pair))
+
+
+def _from_zero(given: Any) -> int:
+    if not (value := number(given)).is_integer() or not 0 <= value < 2**53:
+        raise ValueError("must be a whole number from 0")
+    return int(value)
+
+
+def _base(given: Any) -> int:
+    if number(given) not in (0, 1):
+        raise ValueError("must be 0 or 1")
+    return int(number(given))
+
+
+def _names(
+    help: str, heading: str | None, metavar: str, size: int | None = None, **more: Any
+) -> Any:
+    convert = partial(distinct_names, size=size)
+    return option((), help, heading, metavar=metavar, convert=convert, repeatable=True, **more)
+
+
+_column = partial(option, None, metavar="COL")
 
 
 @dataclass(frozen=True)
-class Question:
-    """The options of `compare` and `report`. A list may also be written "A,B"."""
+class Question(Options):
+    """The options of `compare` and `report`."""
 
-    stats: tuple[str, ...] = ()
-    by: tuple[str, ...] = ()
-    item: tuple[str, ...] = ()
-    factors: tuple[str, ...] = ()
-    conditions: tuple[str, ...] = ()
-    region: tuple[str, ...] = ()
-    measure: str | None = None
-    contrasts: tuple[tuple[str, ...], ...] = ()
-    interaction: tuple[str, ...] = ()
-    delta: tuple[str, ...] = ()
-    setting: str | None = None
-    ratings: str | None = None
-    gold: str | None = None
-    human: Any = None
-    interval: str = "wilson"
-    confidence: float = Bootstrap.confidence
-    resamples: int = Bootstrap.resamples
-    seed: int = Bootstrap.seed
-    at: str | None = None
-    at_base: int = 1
-    spill: int = 0
-    labels: str | None = None
+    stats: tuple[str, ...] = _names(
+        f"The tables to give, of {', '.join(STATS)}. [default: what suits the scores]",
+        None,
+        "NAME,...",
+        choices=STATS,
+        flags=("--stat",),
+    )
+    by: tuple[str, ...] = _names("Group by these columns, as well as by model.", ITEMS, "COL,...")
+    item: tuple[str, ...] = _names("The columns that name an item.", ITEMS, "COL,...")
+    factors: tuple[str, ...] = _names("The columns that make up the condition.", ITEMS, "COL,...")
+    conditions: tuple[str, ...] = _names("The conditions to use; A should win.", ITEMS, "A,B,...")
+    region: tuple[str, ...] = _names(
+        "Use these regions only: names, or places from 1.", MEASURED, "NAME,..."
+    )
+    measure: str | None = option(
+        None,
+        "Scores summed; per token, character or byte; or SLOR. [default: sum for accuracy and "
+        "contrasts, else mean]",
+        MEASURED,
+        choices=MEASURES,
+    )
+    at: str | None = _column("In word scores, use the word whose place COL gives.", MEASURED)
+    at_base: int = option(
+        1, "The first word's place. [default: 1]", MEASURED, metavar="0|1", convert=_base
+    )
+    spill: int = option(
+        0, "Add the N words after that of --at.", MEASURED, metavar="N", convert=_from_zero
+    )
+    contrasts: tuple[tuple[str, ...], ...] = option(
+        (),
+        "Test the surprisal of A minus that of B.",
+        TESTS,
+        metavar="A,B",
+        convert=_pairs,
+        repeatable=True,
+        flags=("--contrast",),
+    )
+    interaction: tuple[str, ...] = _names("Test (A - B) - (C - D).", TESTS, "A,B,C,D", 4)
+    delta: tuple[str, ...] = _names("The preference in S1 minus that in S2.", TESTS, "S1,S2", 2)
+    setting: str | None = _column("The settings of --delta. [default: setting]", TESTS)
+    ratings: str | None = _column("Correlate with this column of human ratings.", HUMAN)
+    gold: str | None = _column(
+        "Each item's right condition: gives F1, and accuracy with --stat accuracy.", HUMAN
+    )
+    labels: str | None = _column("Acceptability, 1 or 0: gives AUC and MCC.", HUMAN)
+    human: Any = option(  # noqa: RUF009
+        None,
+        "The table with those columns. [default: the scores]",
+        HUMAN,
+        metavar="FILE",
+        convert=lambda given: Path(given) if isinstance(given, str) else given,
+    )
+    interval: str = option(
+        "wilson", "The interval of an accuracy.", INTERVALS, choices=("wilson", "bootstrap")
+    )
+    confidence: float = option(
+        0.95, "The intervals' level. [default: 0.95]", INTERVALS, metavar="P", convert=number
+    )
+    resamples: int = option(
+        2000, "For the bootstrap. [default: 2000]", INTERVALS, metavar="N", convert=_from_zero
+    )
+    seed: int = option(
+        0,
+        "For the bootstrap and for folds. [default: 0]",
+        INTERVALS,
+        metavar="N",
+        convert=_from_zero,
+    )
     dialect: Dialect = field(default_factory=Dialect)  # of the scores and of `human`
     multiple_choice: bool = False  # accuracy is that of the gold condition; set by `settle`
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Question":
-        """From a caller's keywords, among which are the dialect's."""
-        options = dict(options)
-        dialect = take(Dialect, options)
-        return cls(**{"dialect": dialect, **options})
+        """Make a question of a caller's keywords, among which are the dialect's."""
+        given: dict[str, Any] = dict(options)
+        given.setdefault("dialect", take(Dialect, given))
+        refuse_unknown(given.keys() - {"dialect", *declared(cls)}, "compare")
+        return cls(**given)
 
     def __post_init__(self) -> None:
-        for name in _LISTS:
-            object.__setattr__(self, name, _names(getattr(self, name), name))
-        pairs: Any = self.contrasts or ()
-        if pairs and isinstance(pairs[0], str):
-            pairs = [pairs]
-        contrasts = dict.fromkeys(_names(pair, "contrast") for pair in pairs)
-        object.__setattr__(self, "contrasts", tuple(contrasts))
-
-        sized = [("contrast", pair, 2) for pair in self.contrasts]
-        sized += [("interaction", self.interaction, 4), ("delta", self.delta, 2)]
-        for flag, names, size in sized:
-            if names and len(names) != size:
-                raise PairscoreError(f"--{flag} takes {size} names, not {','.join(names)!r}")
+        super().__post_init__()
         if len(self.conditions) == 1:
             raise PairscoreError("--conditions takes at least two names, the expected one first")
-        for flag, values, choices in (
-            ("stat", self.stats, STATS),
-            ("measure", [self.measure or "sum"], MEASURES),
-            ("interval", [self.interval], ("wilson", "bootstrap")),
-        ):
-            if wrong := [value for value in values if value not in choices]:
-                raise PairscoreError(f"--{flag} is one of {', '.join(choices)}, not {wrong[0]!r}")
         if self.human is not None and not (self.ratings or self.gold or self.labels):
             raise PairscoreError("with --human, name its column with --ratings, --gold or --labels")
-        self._check_critical_word()
-        _ = self.bootstrap
-
-    def _check_critical_word(self) -> None:
-        if self.at_base not in (0, 1):
-            raise PairscoreError(f"--at-base is 0 or 1, not {self.at_base!r}")
-        if not isinstance(self.spill, Integral) or not 0 <= self.spill < 10**6:
-            raise PairscoreError(f"--spill is a number of words, not {self.spill!r}")
         if self.at is None and (self.spill or self.at_base != 1):
             raise PairscoreError("--spill and --at-base need --at, the column of the word's place")
         if self.at and self.region and self.region != (self.critical_region,):
             raise PairscoreError("--at and --region each choose a part of the sentence; give one")
+        _ = self.bootstrap  # which checks its own options
+
+    def recorded_options(self) -> dict[str, Any]:
+        """Return the options that have a value, the dialect's too, for a provenance."""
+        options = {name: getattr(self, name) for name in declared(self)} | vars(self.dialect)
+        if self.human is not None:
+            options["human"] = str(self.human) if isinstance(self.human, Path) else "a table"
+        return {name: value for name, value in options.items() if value not in (None, ())}
 
     @property
     def tested(self) -> list[str]:
-        """The conditions that the contrasts and the interaction name."""
+        """List the conditions that the contrasts and the interaction name."""
         return list(dict.fromkeys(chain(*self.contrasts, self.interaction)))
 
     @property
     def compared(self) -> list[str]:
-        """Every condition that some table is about."""
+        """List every condition that some table is about."""
         return list(dict.fromkeys([*self.conditions, *self.tested]))
 
     @property
     def critical_region(self) -> str:
-        """The name of the region that the words of `at` and `spill` make up."""
+        """Name the region that the words of `at` and `spill` make up."""
         return f"word at {self.at}" + (f" + {self.spill} more" if self.spill else "")
 
     @property
-    def bootstrap(self) -> Bootstrap:
+    def bootstrap(self) -> "Bootstrap":
+        from pairscore.stats.bootstrap import Bootstrap
+
         return Bootstrap(self.resamples, self.confidence, self.seed)
-
-
-def _names(given: Any, flag: str) -> tuple[str, ...]:
-    listed = str(given).split(",") if isinstance(given, str | int) else given
-    names = tuple(str(name).strip() for name in (() if listed is None else listed))
-    if len(set(names)) < len(names):
-        raise PairscoreError(f"--{flag} has a name twice: {','.join(names)}")
-    return names

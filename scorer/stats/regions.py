@@ -1,7 +1,6 @@
 """Which region each row of scores belongs to: its own, a word's, or the one that `--at` marks."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -9,15 +8,11 @@ from pairscore.stats import cells
 from pairscore.stats.question import Question
 
 # A stimulus column `region` is kept as `input_region` in our own results.
-_REGION_COLUMNS = ("region_name", "region", "input_region")
+_REGION_COLUMNS = ("region_name", "input_region", "region")
 
 
 def region_labels(
-    frame: pl.DataFrame,
-    sentence: Sequence[str],
-    score_options: Mapping[str, Any],
-    where: str,
-    question: Question,
+    frame: pl.DataFrame, sentence: Sequence[str], where: str, question: Question
 ) -> pl.Expr:
     """The `_label` of one file's rows. The columns `sentence` tell its sentences apart."""
     level = frame["_level"][0]
@@ -28,9 +23,6 @@ def region_labels(
     if level == "word" and question.at:
         return _critical_words(frame, sentence, question.at, where, question)
     if level in ("word", "token") and question.region:
-        scored = score_options.get("regions")
-        if scored and {*scored, "start"} <= set(frame.columns):
-            return _scored_regions(scored)
         for wanted in _REGION_COLUMNS:
             if name := cells.match(wanted, frame.columns):
                 return pl.lit(cells.join_key(frame[name], where))
@@ -53,17 +45,3 @@ def _critical_words(
     marked = frame.with_columns(_chosen=after.is_between(0, question.spill))
     whole = pl.col("_chosen") & (pl.col("_chosen").sum().over(sentence) > question.spill)
     return pl.when(marked.select(whole).to_series()).then(pl.lit(question.critical_region))
-
-
-def _scored_regions(columns: Sequence[str]) -> pl.Expr:
-    """For words of a text that was joined from these columns, the one where each word begins."""
-
-    def visible(text: pl.Expr) -> pl.Expr:  # joining adds nothing but white space
-        return text.cast(pl.String).str.count_matches(r"\S").fill_null(0)
-
-    before = visible(pl.col("_text").str.slice(0, pl.col("start")))
-    end, within = pl.lit(0), []
-    for name in columns:
-        end += visible(pl.col(name))
-        within.append(pl.when(before < end).then(pl.lit(name)))
-    return pl.when(end == visible(pl.col("_text"))).then(pl.coalesce(within))

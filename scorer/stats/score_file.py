@@ -1,6 +1,5 @@
-"""One file of stored scores: reading it, and adding the work columns that the statistics read."""
+"""Reads one file of stored scores, and adds the work columns that the statistics read."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,18 +8,18 @@ from typing import Any
 
 import polars as pl
 
+from pairscore.columns import RESULT_COLUMNS
 from pairscore.errors import PairscoreError
 from pairscore.io.frames import as_frame
 from pairscore.io.results import read_each_result
-from pairscore.settings import RESULT_COLUMNS
+from pairscore.settings import scoring_options
 from pairscore.stats import cells
+from pairscore.stats.migrate import upgraded
 from pairscore.stats.question import Question
 from pairscore.stats.regions import region_labels
 
 COARSE_FIRST = ("sentence", "region", "word", "token")
 _READ = ("item", "condition", "text", "suite", "correct")
-# Entries of the provenance that change a sentence's score, at whatever level it is stored.
-_SCORING = ("revision", "method", "start_token", "separator", "leading_space", "eos", "chat")
 
 
 @dataclass(frozen=True)
@@ -48,22 +47,12 @@ class ScoreFile:
             column = column.cast(pl.List(pl.String)).list.join("/")
         return cells.labels(column, self.where)
 
-    @functools.cached_property
-    def numbered_by_row(self) -> bool:
-        """Whether `item` counts from 0, as it does where the stimuli named no items."""
-        items = self.column("item")
-        if items.dtype == pl.String and not self.provenance:  # a text file that lost its types
-            items = items.cast(pl.Int64, strict=False)
-        if not items.dtype.is_integer() or items.has_nulls():
-            return False
-        return items.min() == 0 and items.max() == items.n_unique() - 1
-
     @property
-    def input_hashes(self) -> tuple[str, ...]:
-        """Of the stimulus files that were scored, as far as they are recorded."""
-        inputs = self.provenance.get("inputs")
+    def whole_inputs(self) -> set[str]:
+        """Return the hashes of the stimulus files that were scored. A shard has none whole."""
+        inputs = None if self.options.get("shard") else self.provenance.get("inputs")
         entries = inputs if isinstance(inputs, list) else []
-        return tuple(str(entry.get("sha256")) for entry in entries if isinstance(entry, dict))
+        return {str(entry.get("sha256")) for entry in entries if isinstance(entry, dict)}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -79,17 +68,20 @@ class ScoreFile:
         revision = self.options["revision"] or "main"
         return revision if isinstance(revision, str) else None
 
-    def scored_unlike(self, other: "ScoreFile") -> bool:
-        """Whether the two record other weights or rules, so that their scores need not agree."""
+    def scored_unlike(self, other: "ScoreFile") -> str | None:
+        """Name an option that changes scores and in which the two records differ, if both exist."""
+        if not (self.provenance and other.provenance):
+            return None
         ours, theirs = (
-            file.provenance.get("models") or [file.provenance] for file in (self, other)
+            [scoring_options(model) for model in file.provenance.get("models") or [file.provenance]]
+            for file in (self, other)
         )
-        return len(ours) != len(theirs) or any(
-            one[key] != another[key]
-            for one, another in zip(ours, theirs, strict=True)
-            for key in _SCORING
-            if key in one and key in another
-        )
+        if len(ours) != len(theirs):
+            return "list of models"
+        for one, another in zip(ours, theirs, strict=True):
+            for name in (name for name in one if one[name] != another[name]):
+                return f"{name} ({one[name]} and {another[name]})"
+        return None
 
 
 def read_files(sources: Any, question: Question) -> list[ScoreFile]:
@@ -134,7 +126,7 @@ def _checked(name: str, where: str, frame: pl.DataFrame, provenance: dict[str, A
         )
     if frame.is_empty():
         raise PairscoreError(f"{where} has no rows")
-    return ScoreFile(name, where, level, frame, provenance)
+    return ScoreFile(name, where, level, upgraded(frame, level, provenance), provenance)
 
 
 def prepare(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.DataFrame:
@@ -146,24 +138,26 @@ def prepare(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.Data
     else:
         logprob = file.numbers("surprisal") * -math.log(2)
     unscored = (file.labels("status").str.to_lowercase() != "ok").fill_null(False)
+    named = cells.truths(file.column("item_named"), file.where).fill_null(True)
     has_units = file.level in COARSE_FIRST[1:]
     frame = frame.with_columns(
         _level=pl.lit(file.level),
         _file=pl.lit(file.name),
         _index=_index(file, sentence).cast(pl.Int64, strict=False),
         _unit=file.column(file.level).cast(pl.String) if has_units else pl.lit(None, pl.String),
-        _text=_as_text(file.column("text")),
-        _context=_as_text(file.column("context")),
+        _text=as_text(file.column("text")),
+        _context=as_text(file.column("context")),
         _logprob=logprob.set(unscored, None),
         _failed=unscored,
         _tokens=file.numbers("n_tokens"),
+        _named=frame[keys[-1]].is_not_null() & (named | bool(question.item)),
         _same=cells.truths(file.column("same_tokens"), file.where).fill_null(False),
     )
     if file.level == "suite":
         frame = frame.with_columns(correct=cells.truths(file.column("correct"), file.where))
     frame = _numbered(frame, keys[-1], file.where)
     sentence = list(dict.fromkeys(sentence))
-    labels = region_labels(frame, sentence, file.options, file.where, question)
+    labels = region_labels(frame, sentence, file.where, question)
     frame = _with_failures(frame.with_columns(_label=labels), sentence, file.level)
     return _with_slor(frame, file) if question.measure == "slor" else frame
 
@@ -181,6 +175,8 @@ def _with_names(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.
         file.column(key) if file.column(key).dtype.is_integer() else file.labels(key)
         for key in dict.fromkeys(keys)
     )
+    if "revision" not in file.frame.columns:  # a single one is only in the file's record
+        frame = frame.with_columns(revision=pl.lit(file.asked_revision, pl.String))
     return frame.with_columns(
         _condition=pl.concat_str(parts, separator="/"),
         # Models that are a factor are compared in one group.
@@ -211,12 +207,13 @@ def _index(file: ScoreFile, sentence: Sequence[str]) -> pl.Expr:
     return pl.int_range(pl.len()).over(*dict.fromkeys(sentence))
 
 
-def _as_text(column: pl.Series) -> pl.Series:
+def as_text(column: pl.Series) -> pl.Series:
     """A text, or a context: that may also be a list of sentences or of messages."""
     if column.dtype == pl.List(pl.String):
         return column.list.join(" ")
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
-        return pl.Series([None if cell is None else str(cell) for cell in column.to_list()])
+        texts = [None if cell is None else str(cell) for cell in column.to_list()]
+        return pl.Series(column.name, texts, pl.String)
     return column.cast(pl.String)
 
 
@@ -253,16 +250,9 @@ def _with_failures(frame: pl.DataFrame, sentence: Sequence[str], level: str) -> 
 
 def _with_slor(frame: pl.DataFrame, file: ScoreFile) -> pl.DataFrame:
     """Add `_excess` and `_words`, null if unknown. SLOR is the quotient of their sums."""
-    if "slor" not in frame.columns or file.level == "token":
-        return frame.with_columns(_excess=pl.lit(None, pl.Float64), _words=pl.lit(None, pl.Float64))
-    slor, unigram = pl.lit(file.numbers("slor")), pl.lit(file.numbers("unigram_logprob"))
-    logprob, words = pl.col("_logprob"), pl.lit(1.0)
-    if file.level != "sentence":  # a unit's count of words is not stored, but is SLOR's divisor
-        words = ((logprob - unigram) / slor).round().fill_nan(1)
-        words = words.fill_null(1) if file.level == "word" else words
-    # Punctuation, and an empty region, have no SLOR of their own. They count as 0 words.
-    wordless = slor.is_null() & ((unigram == 0) | (logprob == 0))
+    words, slor = pl.lit(file.numbers("n_words")), pl.lit(file.numbers("slor"))
+    # Punctuation, and an empty region, have no word and so no SLOR of their own.
     return frame.with_columns(
-        _excess=pl.when(wordless).then(logprob).otherwise(slor * words),
-        _words=pl.when(wordless).then(0.0).when(slor.is_not_null()).then(words),
+        _excess=pl.when(words == 0).then("_logprob").otherwise(slor * words),
+        _words=pl.when((words == 0) | slor.is_not_null()).then(words),
     )

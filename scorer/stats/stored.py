@@ -8,13 +8,9 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells
-from pairscore.stats.pairing import (
-    files_conflict,
-    repeated_under_other_names,
-    spliced_by_row_number,
-)
+from pairscore.stats.pairing import why_apart
 from pairscore.stats.question import Question
-from pairscore.stats.score_file import COARSE_FIRST, ScoreFile, prepare, read_files
+from pairscore.stats.score_file import COARSE_FIRST, ScoreFile, as_text, prepare, read_files
 
 # Item numbers start again in each input file and BLiMP paradigm. So they do in each suite and
 # setting, which are reported apart.
@@ -35,6 +31,7 @@ class StoredScores:
     - `_file` and `_level`: the name and the level of the row's file.
     - `_index`, `_unit` and `_label`: a unit's place, its text, and the name of its region.
     - `_logprob`, null if unscored; `_failed`, where a score is due and missing; `_tokens`.
+    - `_named`: the user gave the item its name, so it is no row number.
     - `_same`: another sentence of the item has the same tokens.
     """
 
@@ -63,17 +60,12 @@ class StoredScores:
         having = set(self.frame.filter(pl.col("_label").is_in(list(region)))["_level"].unique())
         return self.pick(sorted(COARSE_FIRST, key=lambda level: level not in having))
 
-    def files_of(self, items: pl.DataFrame) -> list[ScoreFile]:
-        """The files in which these items have rows."""
-        names = set(self.frame.join(items, on="_id", how="semi")["_file"].unique())
-        return [file for file in self.files if file.name in names]
-
 
 def load(sources: Any, question: Question) -> StoredScores:
     """Read a path, a table or a list of either, and work out which rows are one item."""
     files = read_files(sources, question)
     names = list(dict.fromkeys(name for file in files for name in file.frame.columns))
-    names += [name for name in ("model", "run", "item") if name not in names]
+    names += [name for name in ("model", "revision", "run", "item") if name not in names]
 
     def columns(wanted: Sequence[str]) -> list[str]:
         return [cells.require(name, names, "column", "the scores") for name in wanted]
@@ -94,56 +86,21 @@ def load(sources: Any, question: Question) -> StoredScores:
     groups = [*dict.fromkeys(groups), "model"]
     if revision and _repeats_sentences(frame, "revision", groups + identity):
         groups.append("revision")
-        frame = _with_asked_revisions(frame, files)
-    frame = _with_ids(frame, groups + identity)
-    if len(files) == 1:
-        return StoredScores(files, frame, groups, identity)
-
-    scores = _with_runs(StoredScores(files, frame, groups, identity), question)
-    return scores if "revision" in names else _with_revisions_of_runs(scores)
+    scores = StoredScores(files, _with_ids(frame, groups + identity), groups, identity)
+    return scores if len(files) == 1 or "run" in groups else _with_runs(scores, question)
 
 
 def _with_runs(scores: StoredScores, question: Question) -> StoredScores:
-    """Add the group `run` if the files' items cannot be counted together."""
-    files, frame, identity = scores.files, scores.frame, scores.identity
-    apart, notice = (False, None) if question.item else spliced_by_row_number(frame, files)
-    scores = replace(scores, notices=(notice,) if notice else ())
-    if "run" in scores.groups:
-        return scores
-    if not apart and not files_conflict(frame, files):
-        if not (repeating := repeated_under_other_names(frame, files, scores.groups)):
+    """Make each file a `run` of its own, if they are settings or cannot be counted together."""
+    files, frame = scores.files, scores.frame
+    if not question.delta or cells.match(question.setting or "setting", scores.groups):
+        reason = why_apart(frame, files, scores.groups, "model" not in question.factors)
+        if reason is None:
             return scores
-        notice = (
-            f"Most items of {cells.listing(repeating)} are in another file too, under other "
-            "names. Each file is a run of its own, so that none counts twice."
-        )
-        scores, apart = replace(scores, notices=(*scores.notices, notice)), True
+        scores = replace(scores, notices=(f"Each file is a run of its own, since {reason}.",))
+    if not frame["run"].n_unique() == frame.n_unique(["run", "_file"]) == len(files):
+        frame = frame.with_columns(run="_file")  # the stimuli's own `run` is no help
     groups = [*scores.groups, "run"]
-    frame = _with_ids(frame, groups + identity)
-    if apart or files_conflict(frame, files):  # the stimuli's own `run` is no help
-        frame = _with_ids(frame.with_columns(run="_file"), groups + identity)
-    return replace(scores, frame=frame, groups=groups)
-
-
-def _with_asked_revisions(frame: pl.DataFrame, files: Sequence[ScoreFile]) -> pl.DataFrame:
-    """Fill in `revision`: a file that was scored with a single one has it only in its record."""
-    asked = {file.name: file.asked_revision for file in files}
-    if not any(asked.values()) or not frame["revision"].has_nulls():
-        return frame
-    recorded = pl.col("_file").replace_strict(asked, return_dtype=pl.String)
-    return frame.with_columns(revision=pl.coalesce(pl.col("revision").cast(pl.String), recorded))
-
-
-def _with_revisions_of_runs(scores: StoredScores) -> StoredScores:
-    """Add the group `revision` if a model's runs were each scored with another `--revision`."""
-    if scores.groups[-1] != "run":  # `_with_runs` puts it last
-        return scores
-    frame = scores.frame.with_columns(revision=pl.lit(None, pl.String))
-    frame = _with_asked_revisions(frame, scores.files)
-    recorded = frame.select("model", "revision").drop_nulls("revision").unique()
-    if recorded["model"].is_unique().all():
-        return scores
-    groups = [*scores.groups[:-1], "revision", "run"]
     return replace(scores, frame=_with_ids(frame, groups + scores.identity), groups=groups)
 
 
@@ -161,14 +118,6 @@ def _stack(frames: list[pl.DataFrame]) -> pl.DataFrame:
         for name, dtype in frame.schema.items():
             kinds.setdefault(name, set()).update([] if dtype == pl.Null else [dtype])
     mixed = {name for name, dtypes in kinds.items() if len(dtypes) > 1}
-
-    def as_text(column: pl.Series) -> pl.Series:
-        if column.dtype == pl.List(pl.String):
-            return column.list.join(" ")
-        if column.dtype.is_nested():
-            return pl.repeat(None, len(column), dtype=pl.String, eager=True).alias(column.name)
-        return column.cast(pl.String)
-
     alike = [f.with_columns(as_text(f[name]) for name in mixed & set(f.columns)) for f in frames]
     return pl.concat(alike, how="diagonal_relaxed")
 
@@ -191,4 +140,7 @@ def _repeats_sentences(frame: pl.DataFrame, column: str, keys: list[str]) -> boo
     A stimulus column of the same name has one value for each sentence.
     """
     sentence = [*dict.fromkeys(keys), "_condition"]
-    return frame.n_unique([*sentence, column]) > frame.n_unique(sentence)
+    rows = frame.drop_nulls(column)
+    return rows[column].n_unique() > 1 and rows.n_unique([*sentence, column]) > rows.n_unique(
+        sentence
+    )

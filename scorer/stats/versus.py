@@ -1,24 +1,19 @@
 """Whether one model is more accurate than another on the same items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, pairwise, product
 
 import polars as pl
 
-from pairscore.stats import cells, estimates
+from pairscore.stats import estimates, pairing
 from pairscore.stats.findings import Findings
 from pairscore.stats.items import Row, usable
-from pairscore.stats.pairing import Sides, item_wordings, only_row_numbers_link
 from pairscore.stats.question import Question
 from pairscore.stats.revisions import in_training_order
 from pairscore.stats.stored import SCORER_GROUPS
 
 MAX_MODELS = 12  # for testing every pair; more are each tested against the most accurate
-_BY_NAME = (
-    " Their sentences and contexts were compared. If equal names in `item` mean the same item, "
-    "add --item item."
-)
 
 
 @dataclass(frozen=True)
@@ -37,59 +32,33 @@ class Entrant:
         )
 
 
-def paired_items(findings: Findings, items: pl.DataFrame, worded: bool) -> pl.DataFrame | None:
-    """The items of each pair of entrants that share any: the first's groups, and `_against`.
+def paired_items(findings: Findings, items: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Pair the items of every two entrants that share any, under the first's groups and `_against`.
 
-    With `worded`, items are the same if their sentences and contexts are, unless --item names them.
+    `rows` are the scores behind the items. With one entrant, the result is empty.
     """
-    scores, question = findings.scores, findings.question
+    scores = findings.scores
     scorer_groups = [name for name in scores.groups if name in SCORER_GROUPS]
     if items.n_unique([name for name in scorer_groups if name != "run"]) < 2:
-        return None
-    if worded and not question.item:
-        wordings = item_wordings(
-            scores.rows_for(question.region), question.conditions, context=True
-        )
-        items = items.join(wordings, on="_id", how="left", maintain_order="left")
-    else:
-        items = items.with_columns(_wording=pl.lit(None, pl.UInt64))
+        return pl.DataFrame()
+    items = pairing.with_wordings(items, rows, findings.question.conditions, context=True)
     groups = [name for name in scores.groups if name not in SCORER_GROUPS]
     identity = [name for name in scores.identity if name not in SCORER_GROUPS]
-    parts = []
-    tested: dict[str, bool] = {}
+    parts, untested = [], []
     for first, second in _matches(_entrants(items, scorer_groups)):
-        sides = Sides(first.items, second.items, groups, identity)
-        links = sides.by_wording()
-        # Of a model's several runs, one with items in common is enough.
-        pair = f"{replace(first, run='').label} and {replace(second, run='').label}"
-        tested[pair] = tested.get(pair, False) or not links.is_empty()
-        if links.height:
-            both = sides.joined(links, ["_margin"])
-            own = first.items.select(scorer_groups).head(1)
-            parts.append(
-                both.join(own, how="cross", maintain_order="left").with_columns(
-                    _against=pl.lit(second.label)
-                )
-            )
-    if untested := [pair for pair, done in tested.items() if not done]:
+        both = pairing.paired(first.items, second.items, groups, identity, ["_margin"])
+        if pairing.any_in_common(both):
+            own = first.items.select(*scorer_groups, _against=pl.lit(second.label)).head(1)
+            parts.append(both.join(own, how="cross", maintain_order="left"))
+        else:
+            untested.append(f"{first.label} and {second.label}")
+    if untested:
         findings.notices.append(
-            f"{untested[0]} have no item in common, so `versus` does not test them"
-            + (f", nor {len(untested) - 1} other pairs." if untested[1:] else ".")
-            + (_BY_NAME if worded and not question.item else "")
+            f"{untested[0]} have no item in common, so they are not tested against each other"
+            + (f", nor are {len(untested) - 1} other pairs." if untested[1:] else ".")
+            + " If equal values of `item` mean the same item, add --item item."
         )
-    if parts and worded and not question.item:
-        _mention_row_numbers(findings, items)
-    return pl.concat(parts) if parts else None
-
-
-def _mention_row_numbers(findings: Findings, items: pl.DataFrame) -> None:
-    unworded = findings.scores.files_of(items.filter(pl.col("_wording").is_null()))
-    textless = [file.name for file in unworded if "text" not in file.frame.columns]
-    if textless and only_row_numbers_link(findings.scores.files):
-        findings.notices.append(
-            f"There is no column text in {cells.listing(textless)}, so the models are taken to "
-            "list the same items in the same order."
-        )
+    return pl.concat(parts) if parts else pl.DataFrame()
 
 
 def _entrants(items: pl.DataFrame, scorer_groups: list[str]) -> list[Entrant]:

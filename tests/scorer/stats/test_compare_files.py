@@ -47,7 +47,7 @@ def test_ratings_of_sentences_from_a_spreadsheet(tmp_path, caplog):
         (["--contrast", "good,GOOD"], "twice"),
         (["--delta", "x,y"], "two settings"),
         (["--confidence", "95"], "between 0 and 1"),
-        (["--stat", "anova"], "is one of"),
+        (["--stat", "anova"], "must be one of"),
         (["-o", "s.csv", "--overwrite"], "is an input"),
         (["-o", "old.md"], "--overwrite"),
         (["s.csv"], "given twice"),

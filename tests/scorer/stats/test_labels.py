@@ -66,7 +66,7 @@ def test_labels_from_a_table_of_their_own_and_faulty_ones():
     with pytest.raises(PairscoreError, match=r"data row 2: r is 5.*--ratings"):
         compare(scores.with_columns(r=pl.Series([1, 5, 0, 0, 1])), labels="r")
     with pytest.raises(PairscoreError, match="two different labels"):
-        compare(scores, human={"item": [0, 0], "ok": [1, 0]}, labels="ok")
+        compare(scores, human={"item": [0, 0], "ok": [1, 0]}, labels="ok", item="item")
 
 
 def choices(gold):

@@ -18,7 +18,8 @@ def scores():
     """Each sentence's `rating` is its own score."""
     values = -np.random.default_rng(0).gamma(20, size=24)
     table = sentence_scores([(n // 2, PAIR[n % 2], value) for n, value in enumerate(values)])
-    return table.with_columns(text=pl.format("s{}", pl.int_range(24)), rating="logprob")
+    texts = pl.format("s{}", pl.int_range(24))
+    return table.with_columns(text=texts, rating="logprob", item_named=True)
 
 
 def rho(scores, **options):
@@ -36,11 +37,6 @@ def test_ratings_are_matched_on_text_beside_item(scores):
     assert rho(scores, human=human) == (24, approx(1))
     with pytest.raises(PairscoreError, match="no row matches"):
         rho(scores, human=human.with_columns(pl.col("item") + 1))
-
-
-def test_averaging_across_conditions_gets_a_notice(scores, caplog):
-    rho(scores, human=scores.select("item", "rating", cond="condition"))
-    assert "averaged across the column 'cond'" in caplog.text
 
 
 def test_a_setting_in_the_ratings_names_a_file(scores, tmp_path):

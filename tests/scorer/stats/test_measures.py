@@ -61,7 +61,6 @@ def test_the_critical_word_and_those_after_it(words, caplog):
 
 def test_a_sentence_that_ends_within_the_spill_is_left_out(words):
     assert compare(words, at="place", spill=2)["contrasts"].select("n", "unpaired").row(0) == (1, 1)
-    assert "smaller --spill" in compare(words, at="place", spill=9)["contrasts"]["note"].item()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,7 @@ def test_a_sentence_that_ends_within_the_spill_is_left_out(words):
         (2.5, {}, "no word's place"),
         ("verb", {}, "Write a number"),
         (1, {"region": "x"}, "give one"),
-        (1, {"spill": -1}, "number of words"),
+        (1, {"spill": -1}, "whole number from 0"),
         (1, {"at": None, "spill": 1}, "need --at"),
     ],
 )

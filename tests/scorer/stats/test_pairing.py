@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from pytest import approx
+from scipy.special import expit
 
 from pairscore import PairscoreError, Scorer
 from pairscore.io import write_results
@@ -95,7 +96,7 @@ def test_an_input_scored_among_others_and_alone_does_not_count_twice(tmp_path, c
     stacked = scores("abcde", source_file=["x.csv"] * 4 + ["y.csv"] * 6)
     both = saved(tmp_path, "both", stacked, inputs=[{"sha256": "x"}, {"sha256": "y"}])
     assert compare([both, saved(tmp_path, "x", scores("ab"))])["accuracy"]["n"].to_list() == [5, 2]
-    assert "Most items of x are in another file" in caplog.text
+    assert "items of one input different names" in caplog.text
     assert compare([both, saved(tmp_path, "z", scores("ab"))])["accuracy"]["n"].item() == 7
 
 
@@ -136,11 +137,13 @@ def test_files_that_each_hold_both_settings_keep_their_own_numbers():
     assert compare([scores("m"), scores("n")], delta="S+A,A")["delta"]["n"].to_list() == [3, 3]
 
 
-def test_delta_matches_renumbered_items_within_one_table(caplog):
-    stacked = pl.concat([worded("abc", [1, 2, 3], setting="x"), worded("bc", [2, 3], setting="y")])
-    named = stacked.with_columns(pl.col("item") + 1)
-    assert compare(named, delta="x,y")["delta"].select("n", "delta").row(0) == (2, 0)
-    assert "matched by their sentences" in caplog.text
+def test_named_items_pair_by_name_and_others_by_their_sentences():
+    stacked = pl.concat(
+        [worded("abc", [4, 8, 12], setting="x"), worded("bc", [8, 12], setting="y")]
+    )
+    for named, margins in ((False, [0, 0]), (True, [expit(1) - expit(2), expit(2) - expit(3)])):
+        delta = compare(stacked.with_columns(item_named=named), delta="x,y")["delta"]
+        assert delta.select("n", "delta").row(0) == (2, approx(sum(margins) / 2))
 
 
 def test_the_argument_alone_is_the_same_item_in_other_words(caplog):
@@ -157,7 +160,7 @@ def test_repeated_sentences_that_cannot_be_matched_are_counted(tmp_path):
         saved(tmp_path, "y", worded("cba", [1] * 3)),
     ]
     delta = compare(paths, delta="x,y")["delta"]
-    assert delta.select("n", "duplicated", "unpaired").row(0) == (2, 3, 0)
+    assert delta.select("n", "duplicated", "unpaired").row(0) == (2, 2, 0)
 
 
 def test_conditions_from_other_stimuli_are_not_paired_by_row_number(tmp_path, caplog):
@@ -168,7 +171,7 @@ def test_conditions_from_other_stimuli_are_not_paired_by_row_number(tmp_path, ca
     assert "--item item" in caplog.text
     assert compare(apart, item="item")["accuracy"]["n"].item() == 3
     one_input = [saved(tmp_path, f"{name}2", half, "same") for (name,), half in halves.items()]
-    assert compare(one_input)["accuracy"]["n"].item() == 3
+    assert compare(one_input)["accuracy"]["n"].to_list() == [0, 0]
 
 
 def test_ratings_are_not_matched_to_row_numbers_that_are_off_by_one(tmp_path):

@@ -67,11 +67,6 @@ def test_versus_is_for_the_same_sentences_only(caplog):
     assert "--item item" in caplog.text and compare(others, item="item")["versus"]["n"].item() == 2
 
 
-def test_versus_by_row_number_says_so(caplog):
-    compare([pair_scores([1, 1], model=name) for name in "ab"])
-    assert "same items in the same order" in caplog.text
-
-
 def test_versus_of_suites_and_of_groups():
     verdicts = pl.DataFrame(
         {"suite": list("sstt") * 2, "item": [1, 2] * 4, "model": list("aaaabbbb")}
@@ -109,8 +104,8 @@ def test_revisions_that_were_scored_one_at_a_time(tmp_path):
     for n, (name, path) in enumerate(zip(names, paths, strict=True)):
         write_results(pair_scores([1] * n + [-1] * (4 - n)), path, {"options": {"revision": name}})
     assert compare(paths)["versus"].select("revision", "against", "wins").rows() == [
-        ("step200", "m@step10 (c)", 1),
-        ("main", "m@step200 (a)", 1),
+        ("step200", "m@step10", 1),
+        ("main", "m@step200", 1),
     ]
     assert curve(paths).lines[0].get_ydata().tolist() == [0, 0.25, 0.5]
     assert compare(paths, delta="a,c")["delta"]["n"].item() == 4
