@@ -7,8 +7,8 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.io.header import HeaderHint
-from pairscore.io.lists import is_list
 from pairscore.io.read import open_input
+from pairscore.io.values import is_list
 from pairscore.names import plain_name
 from pairscore.settings import Dialect
 from pairscore.stimuli.cells import as_text

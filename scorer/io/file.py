@@ -1,4 +1,4 @@
-"""One version of one file: its bytes, uncompressed, and a refusal if it changes meanwhile."""
+"""Read one version of one file, uncompressed, and refuse it if it changes meanwhile."""
 
 import bz2
 import contextlib
@@ -7,21 +7,23 @@ import hashlib
 import io
 import logging
 import lzma
+import os
 import re
 import shutil
 import tarfile
 import tempfile
-import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from pairscore.errors import PairscoreError
+from pairscore.settings import INPUT_FORMATS
 
-# The coarsest clock of a file system, FAT's. Two saves this close together may get the same times.
-_CLOCK_SECONDS = 2
+FilePath = str | os.PathLike[str]
+_ALIASES = {"tab": "tsv", "ndjson": "jsonl", "json": "jsonl", "feather": "arrow", "xlsm": "xlsx"}
+EXTENSIONS = {kind: kind for kind in INPUT_FORMATS} | _ALIASES
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 _log = logging.getLogger("pairscore")
@@ -41,32 +43,20 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
 }
 
 
-class _Stamp(NamedTuple):
-    inode: int
-    size: int
-    modified_ns: int
-    changed_ns: int  # which, unlike the other time, a program cannot set back
-
-    @staticmethod
-    def of(path: Path) -> "_Stamp":
-        status = path.stat()
-        return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()  # a program can set the time of modification back, but not `ctime`
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class InputFile:
     """A regular file, which is opened anew for each pass and so may be saved between two."""
 
-    def __init__(self, name: str, path: Path, *, private: bool = False) -> None:
-        """A `private` file is a copy of ours, which nobody else writes."""
+    def __init__(self, name: str, path: Path) -> None:
         self.name = name
         self.path = path
-        self._stamp = _Stamp.of(path)
+        self._stamp = _stamp(path)
         self._digest: str | None = None
         self._noticed: set[str] = set()
-        age = time.time() - self._stamp.changed_ns / 1e9
-        self._just_saved = not private and abs(age) < _CLOCK_SECONDS
-        if self._just_saved:  # the stamp might miss another save, so the content is compared too
-            self.sha256()
         with path.open("rb") as raw:
             magic = raw.read(8)
         fitting = (opener for mark, opener in _DECOMPRESSORS.items() if re.match(mark, magic))
@@ -84,25 +74,22 @@ class InputFile:
             return stream.read(size)
 
     def sha256(self) -> str:
-        """Of the file as it was when it was opened."""
+        """Hash the file as it was when it was opened."""
         if self._digest is None:
-            digest = self._hash()
-            self.check_stamp()
+            with self.reading(), self.path.open("rb") as raw:
+                digest = hashlib.file_digest(raw, "sha256").hexdigest()
+                self.check_unchanged()
             self._digest = digest
         return self._digest
 
-    def check_stamp(self) -> None:
-        """The cheap part of `check_unchanged`."""
-        with contextlib.suppress(FileNotFoundError):
-            if _Stamp.of(self.path) == self._stamp:
-                return
-        raise self._changed()
-
     def check_unchanged(self) -> None:
         """Refuse unless everything that was read so far came from one version of the file."""
-        self.check_stamp()
-        if self._just_saved and self._hash() != self._digest:
-            raise self._changed()
+        with contextlib.suppress(OSError):
+            if _stamp(self.path) == self._stamp:
+                return
+        raise PairscoreError(
+            f"{self.name} changed while it was being read. Run the command again once it is saved"
+        )
 
     def notice(self, level: int, message: str) -> None:
         """Log something about the file once, however often it is read."""
@@ -112,22 +99,13 @@ class InputFile:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """As `explained`. A file that is being saved looks damaged, so that cause comes first."""
+        """Explain failures. A file that is being saved looks damaged, so check that first."""
         with explained(self.name):
             try:
                 yield
             except Exception:
-                self.check_stamp()
+                self.check_unchanged()
                 raise
-
-    def _hash(self) -> str:
-        with self.reading(), self.path.open("rb") as raw:
-            return hashlib.file_digest(raw, "sha256").hexdigest()
-
-    def _changed(self) -> PairscoreError:
-        return PairscoreError(
-            f"{self.name} changed while it was being read. Run the command again once it is saved"
-        )
 
 
 @contextlib.contextmanager
@@ -148,7 +126,7 @@ def uncompressed_name(name: str) -> str:
 
 
 def extension(name: str) -> str:
-    """`csv` for `Items.CSV.gz`."""
+    """Give `csv` for `Items.CSV.gz`."""
     return Path(uncompressed_name(name)).suffix.lower().removeprefix(".")
 
 
@@ -176,4 +154,4 @@ class Copies:
                 f"{name} cannot be copied to {self._folder.parent}: {error.strerror}. "
                 "The variable TMPDIR chooses that folder"
             ) from error
-        return InputFile(name, path, private=True)
+        return InputFile(name, path)

@@ -1,4 +1,4 @@
-"""Any table in memory as a polars frame."""
+"""Convert any table in memory to a polars frame."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ _TEXT_TYPES = {str, type(None)}
 
 
 def as_frame(table: Any, names: Sequence[str] = ()) -> pl.DataFrame:
-    """A polars, pyarrow or pandas table, a dict of lists, or a list of dicts or of strings.
+    """Take a polars, pyarrow or pandas table, a dict of lists, or a list of dicts or of strings.
 
     `names` replace the names of its columns. With them, it may also be a list of rows.
     """
@@ -68,14 +68,16 @@ def _of_columns(columns: Mapping[str, Any]) -> pl.DataFrame:
 
 def _from_pandas(name: str, cells: Any) -> pl.Series:
     try:
-        return pl.from_pandas(cells.to_frame(name)).to_series()
+        column = pl.from_pandas(cells.to_frame(name)).to_series()
     except (TypeError, ValueError, NotImplementedError):  # an object column of several types
         values = zip(cells, cells.isna(), strict=True)
         return pl.Series(name, [None if gap else str(cell) for cell, gap in values], pl.String)
+    # reticulate hands over R's missing integer as the lowest Int32.
+    return column.replace(-(2**31), None) if column.dtype == pl.Int32 else column
 
 
 def _from_python(cells: Any) -> Any:
-    """A column whose NaNs are missing values, and whose lists survive beside other values."""
+    """Make NaNs missing values, and keep a column's lists beside its other values."""
     is_objects = getattr(getattr(cells, "dtype", None), "kind", "") == "O"
     if not (is_objects or isinstance(cells, list | tuple)):
         return cells
@@ -95,7 +97,7 @@ def _from_python(cells: Any) -> Any:
 
 
 def _string_lists(cells: Sequence[list[Any] | None]) -> pl.Series | None:
-    """None unless they are lists of strings. Arrow converts them several times faster."""
+    """Convert lists of strings by Arrow, which is several times faster; give None for others."""
     kinds = set(map(type, chain.from_iterable(filter(None, cells))))
     if str not in kinds or not kinds <= _TEXT_TYPES:
         return None
@@ -105,7 +107,7 @@ def _string_lists(cells: Sequence[list[Any] | None]) -> pl.Series | None:
 
 
 def _plain(cell: Any) -> Any:
-    """Arrays and tuples as lists, and NaN as None, also among a list's strings."""
+    """Turn arrays and tuples into lists, and NaN into None, also among a list's strings."""
     if isinstance(cell, str):
         return str.__str__(cell)  # NumPy has strings of its own
     if not isinstance(cell, _LISTS):

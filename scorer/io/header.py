@@ -1,4 +1,4 @@
-"""Finding a table's header among its first rows of cells."""
+"""Find a table's header among its first rows of cells, and name its columns."""
 
 import re
 from collections import Counter
@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import polars as pl
+
+from pairscore.io.block import check_width
 from pairscore.names import optional_columns, plain_name, sentence_columns
 from pairscore.settings import Layout
 
@@ -24,6 +27,7 @@ class HeaderHint:
     wanted: tuple[tuple[str, ...], ...] = ()  # a header has all the names of one of these groups
     optional: tuple[str, ...] = ()  # may stand in the header too, or in the row above it
     names: tuple[str, ...] = ()  # if given, the table has no header, and these are its columns
+    is_result: bool = False  # quotation marks wrap its cells, even in TSV
 
     @cached_property
     def _groups(self) -> list[set[str]]:
@@ -34,12 +38,9 @@ class HeaderHint:
         return set(map(plain_name, self.optional)).union(*self._groups)
 
     def score(self, cells: Sequence[str]) -> int:
-        """How many of the cells name a known column; 0 unless a whole wanted group is there."""
+        """Count the cells that name a known column, or give 0 if no wanted group is whole."""
         found = {plain_name(cell) for cell in cells if len(cell) < _LONGEST_NAME}
         return len(found & self.known) if any(map(found.issuperset, self._groups)) else 0
-
-
-NO_HINT = HeaderHint()
 
 
 def header_hint(layout: Layout) -> HeaderHint:
@@ -52,7 +53,7 @@ class Header(NamedTuple):
 
 
 def hinted_header(rows: Rows, hint: HeaderHint) -> Header | None:
-    """The first row that names the wanted columns."""
+    """Find the first row that names the wanted columns."""
     if not hint.wanted:
         return None
 
@@ -69,7 +70,7 @@ def hinted_header(rows: Rows, hint: HeaderHint) -> Header | None:
 
 
 def any_header(rows: Rows) -> Header | None:
-    """The first row that spans the table, as a title or a note does not."""
+    """Find the first row that spans the table, as a title or a note does not."""
     filled = list(map(_filled, rows))
     if not any(filled):
         return None
@@ -82,7 +83,7 @@ def any_header(rows: Rows) -> Header | None:
 
 
 def titles_at(rows: Rows, place: int, hint: HeaderHint) -> list[str]:
-    """The titles in a row. In a header of two rows, an optional name may stand above a blank."""
+    """List a row's titles. In a header of two rows, an optional name may be above a blank."""
     upper = rows[place - 1] if place and _filled(rows[place - 1]) > 1 else ()
     optional = set(map(plain_name, hint.optional))
     titles = list(rows[place])
@@ -93,11 +94,30 @@ def titles_at(rows: Rows, place: int, hint: HeaderHint) -> list[str]:
     return titles
 
 
+def has_data(row: Sequence[str]) -> bool:
+    return any(map(_DATUM.fullmatch, row))
+
+
 def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
 def _is_data(row: Sequence[str], above: Sequence[str], hint: HeaderHint) -> bool:
-    """Whether a row with a cell such as "sentence" only continues the table above it."""
-    others = (cell for cell in row if plain_name(cell) not in hint.known)
-    return _filled(above) >= _filled(row) and any(map(_DATUM.fullmatch, others))
+    """Tell whether a row with a cell such as "sentence" only continues the table above it."""
+    others = [cell for cell in row if plain_name(cell) not in hint.known]
+    return _filled(above) >= _filled(row) and has_data(others)
+
+
+def titled(header: Sequence[str], columns: Sequence[pl.Series], name: str) -> pl.DataFrame:
+    """Give the columns distinct titles. One without a title is kept unless it is empty."""
+    kept: dict[str, pl.Series] = {}
+    for place, column in enumerate(columns, 1):
+        title = header[place - 1].strip() if place <= len(header) else ""
+        if not title and not column.str.contains(r"\S").any():
+            continue
+        title = title or f"column_{place}"
+        while title in kept:
+            title += f"_{place}"
+        check_width(len(kept) + 1, name)
+        kept[title] = column
+    return pl.DataFrame(kept)

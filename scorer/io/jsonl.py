@@ -1,18 +1,18 @@
-"""JSON Lines, and a JSON array of objects. No value is coerced: a column of mixed types is text."""
+"""Read JSON Lines, or an array of objects. No value is coerced: mixed types become text."""
 
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io import native
 from pairscore.io.block import (
     BLOCK,
+    EXACT_IN_FLOAT,
     MAX_ROW,
     Block,
     block_slices,
@@ -20,8 +20,9 @@ from pairscore.io.block import (
     most_rows,
     row_too_long,
 )
-from pairscore.io.schema import EXACT_IN_FLOAT
-from pairscore.io.text import DAMAGE, Lines, Text
+from pairscore.io.file import extension
+from pairscore.io.text import Lines, Text
+from pairscore.io.values import JSON_STRING
 
 _NONE = type(None)
 _SCALARS: dict[frozenset[type], Any] = {
@@ -41,6 +42,18 @@ _BETWEEN = re.compile(r"[\s,\ufeff]*")
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 _SAMPLE_LINES = 32
 _SAMPLE_CHARACTERS = 1 << 18
+_SMALLEST_FAST = 1 << 16  # characters; less is read sooner in Python than polars starts
+_MOST_KEYS = 100  # on the fast path, whose pattern grows with them
+_EXPONENT = "[eE][-+]?[0-9]{1,2}"
+_DECIMAL = rf"-?(?:0|[1-9][0-9]{{0,16}})(?:\.[0-9]{{1,22}}(?:{_EXPONENT})?|{_EXPONENT})"
+_VALUES: dict[pl.DataType, str] = {
+    pl.Null(): JSON_STRING,  # so far; it may well turn out to be text
+    pl.String(): JSON_STRING,
+    pl.Boolean(): "true|false",
+    pl.Int64(): "0|-?[1-9][0-9]{0,17}",
+    pl.Float64(): f"{_DECIMAL}|0|-?[1-9][0-9]{{0,14}}",  # a longer integer may not fit a float
+    pl.List(pl.String): rf"\[(?:{JSON_STRING}(?:, ?{JSON_STRING})*)?\]",
+}
 _Record = dict[str, Any]
 
 
@@ -54,13 +67,10 @@ class _Objects(NamedTuple):
     faults: dict[int, str]  # by line
 
 
-def is_array(head: list[str]) -> bool:
-    return bool(re.match(r"\s*\[\s*(\{|\]\s*$)", "\n".join(head)))
-
-
 def jsonl_blocks(text: Text) -> Iterator[Block]:
     reader = _Reader(text)
-    if is_array(text.head):
+    _refuse_one_object(text)
+    if re.match(r"\s*\[\s*(\{|\]\s*$)", "\n".join(text.head)):
         for objects in _array(text):
             yield from reader.blocks(objects)
         return
@@ -68,7 +78,7 @@ def jsonl_blocks(text: Text) -> Iterator[Block]:
         if clean := reader.clean_block(lines):
             yield clean
         else:
-            yield from reader.blocks(_parse(lines.split(), lines.first, lines.faults))
+            yield from reader.blocks(_parse(lines.text.split("\n"), lines.first))
 
 
 class _Reader:
@@ -78,11 +88,7 @@ class _Reader:
 
     def blocks(self, objects: _Objects) -> Iterator[Block]:
         records, lines, faults = objects
-        keys = dict.fromkeys(chain.from_iterable(records))
-        if _HALF_PAIR.search("".join(keys)):
-            records = _repaired(objects)
-            keys = dict.fromkeys(chain.from_iterable(records))
-        self._add_names(keys)
+        self._add_names(chain.from_iterable(records))
         if not self._names and faults:
             line = min(faults)
             raise NotRecordsError(
@@ -91,34 +97,22 @@ class _Reader:
             )
         if not records:
             return
-        if self._text.limited and lines == [1] and _is_whole_table(records[0]):
-            raise NotRecordsError(
-                f"{self._text.name} is one JSON object that holds a whole table. Save an object "
-                "for each row, as pandas does with orient='records'"
-            )
         for rows in block_slices(len(records), len(self._names)):
-            try:
-                frame = _frame(records[rows], self._names)
-            except UnicodeError:
-                frame = _frame(_repaired(_Objects(records[rows], lines[rows], faults)), self._names)
-            yield Block.of(frame, lines[rows], faults)
+            yield Block.of(_frame(records[rows], self._names), lines[rows], faults)
 
     def clean_block(self, lines: Lines) -> Block | None:
-        """The lines by the fast path, if all have the keys and the types of the first few."""
-        if len(lines.text) < native.SMALLEST or lines.faults:
+        """Read the lines by the fast path, if all have the keys and types of the first few."""
+        if len(lines.text) < _SMALLEST_FAST:
             return None
         first_few = lines.text[:_SAMPLE_CHARACTERS].split("\n")[:-1][:_SAMPLE_LINES]
-        sample = _parse(first_few, lines.first, {})
+        sample = _parse(first_few, lines.first)
         if sample.faults or not sample.records:
             return None
-        try:
-            schema = _frame(sample.records, sample.records[0]).schema
-        except UnicodeError:
-            return None
+        schema = _frame(sample.records, sample.records[0]).schema
         width = len({*self._names, *schema})
-        if width > len(schema) and lines.count > most_rows(width):
+        if width > len(schema) and lines.text.count("\n") > most_rows(width):
             return None
-        frame = native.json_frame(lines.text, schema)
+        frame = _fast_frame(lines.text, schema)
         if frame is None:
             return None
         self._add_names(schema)
@@ -128,26 +122,68 @@ class _Reader:
 
     def _add_names(self, keys: Iterable[str]) -> None:
         self._names.update(dict.fromkeys(keys))
-        if self._text.limited:
+        if not self._text.exact:
             check_width(len(self._names), self._text.name)
 
 
-def _is_whole_table(record: _Record) -> bool:
-    """As pandas' `to_json` writes it, in the layouts `columns`, `index`, `split` and `table`."""
-    numbered = all(type(part) is dict and "0" in part for part in record.values())
-    has_rows = type(record.get("data")) is list and ("columns" in record or "schema" in record)
-    return bool(record) and (numbered or has_rows or type(record.get("0")) is dict)
+def _refuse_one_object(text: Text) -> None:
+    """Refuse a file that is one object: over several lines, or a `.json` of nested values."""
+    lines = [line.strip() for line in text.head if line.strip()]
+    if text.exact or not lines or not lines[0].startswith("{"):
+        return
+    first = _parse(lines[:1], 1)
+    spread = first.faults and len(lines) > 1 and lines[0].endswith(("{", "[", ","))
+    nested = all(type(value) in (list, dict) for value in first.records[0].values())
+    if spread or (nested and len(lines) == 1 and extension(text.name) == "json"):
+        raise NotRecordsError(
+            f"{text.name} holds a JSON object, not a list of rows. Save an array of objects or "
+            "one object a line, as pandas does with orient='records'"
+        )
 
 
-def _parse(lines: list[str], first: int, damaged: dict[int, str]) -> _Objects:
-    found = _Objects([], [], dict(damaged))
+def _fast_frame(text: str, schema: Mapping[str, pl.DataType]) -> pl.DataFrame | None:
+    """Let polars read lines that each have just these keys, in this order, with these types.
+
+    It coerces other values, so give None for any block that does not match as a whole.
+    """
+    plain_keys = all(re.fullmatch(r"[\w .-]+", key) for key in schema)
+    if not (0 < len(schema) <= _MOST_KEYS and plain_keys and set(schema.values()) <= set(_VALUES)):
+        return None
+    pairs = (f"{_key(key)}: ?(?:{_VALUES[dtype]}|null)" for key, dtype in schema.items())
+    try:
+        if not pl.Series([text]).str.contains(rf"\A(?:\{{{', ?'.join(pairs)}\}}\n)*\z")[0]:
+            return None
+    except pl.exceptions.ComputeError:  # the pattern is too large
+        return None
+    unknown = [key for key, dtype in schema.items() if dtype == pl.Null]
+    frame = pl.read_ndjson(text.encode(), schema={**schema} | dict.fromkeys(unknown, pl.String))
+    empty = [key for key in unknown if frame[key].null_count() == frame.height]
+    return frame.with_columns(pl.lit(None).alias(key) for key in empty)
+
+
+def _key(key: str) -> str:
+    """Match the key as it is, or with escapes beyond ASCII."""
+    spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False)}
+    return f"(?:{'|'.join(map(pl.escape_regex, sorted(spellings)))})"
+
+
+def _has_half_pair(written: str, record: _Record) -> bool:
+    """Tell whether an escape has made a character that UTF-8 cannot hold."""
+    escapes = "\\ud" in written or "\\uD" in written
+    return escapes and bool(_HALF_PAIR.search(_ENCODER.encode(record)))
+
+
+def _parse(lines: list[str], first: int) -> _Objects:
+    found = _Objects([], [], {})
     for number, line in enumerate(lines, first):
         if not (line := line.strip()):
             continue
         try:
             record, end = _DECODER.raw_decode(line)
             if type(record) is not dict or (end < len(line) and line[end:].strip(" ,")):
-                record, found.faults[number] = {}, "not one JSON object"
+                record, found.faults[number] = {}, "malformed JSON: not one object"
+            elif _has_half_pair(line, record):
+                record, found.faults[number] = {}, "malformed JSON: half of a surrogate pair"
         except (ValueError, RecursionError):
             record, found.faults[number] = {}, "malformed JSON"
         found.records.append(record)
@@ -156,14 +192,13 @@ def _parse(lines: list[str], first: int, damaged: dict[int, str]) -> _Objects:
 
 
 def _array(text: Text) -> Iterator[_Objects]:
-    """An array has no line to resume from, so a fault in it ends the reading."""
+    """Read an array. It has no line to resume from, so a fault in it ends the reading."""
     with text.stream() as stream:
         buffer = stream.read(BLOCK)
         at, counted, line = buffer.index("[") + 1, 0, 1
         while True:
             records, numbers = [], []
-            if DAMAGE in buffer:
-                raise PairscoreError(f"{text.name} is not all {text.encoding}; see --encoding")
+            text.checked(buffer, line)
             with contextlib.suppress(ValueError, RecursionError):
                 while True:
                     at = next(_BETWEEN.finditer(buffer, at)).end()
@@ -171,6 +206,8 @@ def _array(text: Text) -> Iterator[_Objects]:
                     if not buffer.startswith("{", at):
                         break
                     record, at = _DECODER.raw_decode(buffer, at)
+                    if _has_half_pair(buffer[counted:at], record):
+                        raise PairscoreError(f"{text.name}, line {line}: half of a surrogate pair")
                     records.append(record)
                     numbers.append(line)
             yield _Objects(records, numbers, {})
@@ -214,25 +251,14 @@ def _flat(lists: list[Any]) -> Iterator[Any]:
 
 
 def _string_lists(name: str, values: list[Any]) -> pl.Series:
-    """By way of JSON: polars takes several times as long over Python's own lists."""
+    """Convert by way of JSON, since polars takes several times as long over Python's lists."""
     whole = pl.Series([_ENCODER.encode(values)])
     return whole.str.json_decode(pl.List(pl.List(pl.String)))[0].alias(name)
 
 
 def _is_regular(value: Any, depth: int = 0) -> bool:
-    """Whether Parquet can hold the value: it has no empty object, and is not absurdly deep."""
+    """Tell whether Parquet can hold the value: it has no empty object, and is not too deep."""
     if type(value) not in (list, dict):
         return type(value) is not int or abs(value) < 1 << 63
     inner = value.values() if type(value) is dict else value
     return value != {} and depth < 8 and all(_is_regular(part, depth + 1) for part in inner)
-
-
-def _repaired(objects: _Objects) -> list[_Record]:
-    """The records with `?` for what UTF-8 cannot hold. Those that changed get a fault."""
-    records = []
-    for record, line in zip(objects.records, objects.lines, strict=True):
-        written, changes = _HALF_PAIR.subn("?", _ENCODER.encode(record))
-        if changes:
-            objects.faults[line] = "half of a surrogate pair in a \\u escape"
-        records.append(json.loads(written) if changes else record)
-    return records

@@ -1,26 +1,35 @@
-"""What a result says of itself: its provenance, its columns' types and its dialect."""
+"""What a result records of itself: its provenance, its columns' types, and how it was written."""
 
 import ast
+import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.io.block import Block
+from pairscore.io.values import escape_formulas, unescape_formulas
 
-RESULT_FORMAT = 1
+RESULT_FORMAT = 2  # format 1 had no escapes, abbreviations or size
 SIDECAR_ENDING = ".provenance.json"
 DELIMITERS = {"csv": ",", "tsv": "\t"}
+LONG_CELL = 1_000  # bytes
+_ABBREVIATION = r"… \[as above, [0-9a-f]{12}\]$"
+_WRITING = ("delimiter", "escaped", "abbreviated", "size")
 
 
 @dataclass(frozen=True)
 class Record:
-    provenance: dict[str, Any]
-    types: dict[str, pl.DataType | None]  # None for a type that this polars does not know
-    delimiter: str | None  # results of the first release leave it to the extension
+    provenance: dict[str, Any] = field(default_factory=dict)
+    types: dict[str, Any] = field(default_factory=dict)  # None for one that polars does not know
+    delimiter: str | None = None  # the first release left it to the extension
+    escaped: bool = False  # by `escape_formulas`
+    abbreviated: bool = False  # by `abbreviate`
+    size: int | None = None  # of a text file, in bytes, so that another program's save shows
 
     @staticmethod
     def parse(written: str, name: str) -> "Record":
@@ -33,31 +42,78 @@ class Record:
                     f"{RESULT_FORMAT}; upgrade pairscore"
                 )
             types = {key: parse_type(kind) for key, kind in provenance.pop("types", {}).items()}
-            delimiter = provenance.pop("delimiter", None)
+            writing = {key: provenance.pop(key) for key in _WRITING if key in provenance}
         except (ValueError, TypeError, AttributeError) as error:
             raise PairscoreError(f"the provenance of {name} is damaged: {error}") from error
-        return Record(provenance, types, delimiter)
+        return Record(provenance, types, **writing)
+
+    def as_json(self) -> dict[str, Any]:
+        """Make the object that `parse` reads."""
+        types = {name: str(dtype) for name, dtype in self.types.items()}
+        entries = {key: getattr(self, key) for key in _WRITING} | {"types": types}
+        written = {key: value for key, value in entries.items() if value}
+        return self.provenance | {"result_format": RESULT_FORMAT} | written
+
+    def written_names(self) -> list[str]:
+        names = pl.Series(list(self.types), dtype=pl.String)
+        return (escape_formulas(names) if self.escaped else names).to_list()
+
+    def as_written(self, blocks: Iterator[Block], name: str) -> Iterator[Block]:
+        """Take off the escapes and abbreviations, to give the text that the writer was given."""
+        latest: dict[str, str] = {}
+        for block in blocks:
+            if not (self.escaped or self.abbreviated):
+                yield block
+                continue
+            names, columns = pl.Series(block.frame.columns, dtype=pl.String), []
+            for column in block.frame:
+                if column.dtype == pl.String:
+                    column = unescape_formulas(column) if self.escaped else column
+                    column = _expand(column, latest, name) if self.abbreviated else column
+                columns.append(column)
+            names = unescape_formulas(names) if self.escaped else names
+            yield replace(block, frame=pl.DataFrame(dict(zip(names, columns, strict=True))))
 
 
-def record_of(
-    provenance: dict[str, Any], kind: str, schema: Mapping[str, pl.DataType]
-) -> dict[str, Any]:
-    """The JSON object that `Record.parse` reads."""
-    record = provenance | {"result_format": RESULT_FORMAT}
-    if kind in DELIMITERS:
-        record["delimiter"] = DELIMITERS[kind]
-    if kind not in ("parquet", "arrow"):
-        record["types"] = {name: str(dtype) for name, dtype in schema.items()}
-    return record
+def abbreviate(cells: pl.Series) -> pl.Series:
+    """Shorten each long cell that repeats the one above, as a text does on its words' rows."""
+    if not (long := cells.str.len_bytes() > LONG_CELL).any():
+        return cells
+    repeats = long & (cells == cells.shift())
+    firsts = (long & ~repeats.fill_null(False)).arg_true()
+    short = cells.clear(len(cells)).scatter(firsts, list(map(_abbreviation, cells[firsts])))
+    return short.forward_fill().zip_with(repeats.fill_null(False), cells)
+
+
+def _abbreviation(text: str) -> str:
+    return f"{text[:30]}… [as above, {hashlib.sha256(text.encode()).hexdigest()[:12]}]"
+
+
+def _expand(cells: pl.Series, latest: dict[str, str], name: str) -> pl.Series:
+    """Undo `abbreviate`. `latest` carries each column's last long cell from block to block."""
+    long = cells.filter(cells.str.len_bytes() > LONG_CELL)
+    known = [latest.get(cells.name, ""), *long]
+    latest[cells.name] = known[-1]
+    short = cells.str.contains(_ABBREVIATION).fill_null(False)
+    if not short.any():
+        return cells
+    places = {_abbreviation(text): place for place, text in enumerate(known)}
+    found = cells.replace_strict(places, default=None, return_dtype=pl.UInt32)
+    if (lost := (short & found.is_null()).index_of(True)) is not None:
+        raise PairscoreError(
+            f"{name}: the row that spelled out {cells[lost]!r} has been moved or deleted. To sort "
+            "or filter long texts elsewhere, write .parquet, or add --plain-csv"
+        )
+    return pl.Series(cells.name, known).gather(found).zip_with(short, cells)
 
 
 def sidecar(path: Path) -> Path:
-    """Where a text format, which has no room for it, keeps its record."""
+    """Name the file in which a text format keeps its record."""
     return path.with_name(path.name + SIDECAR_ENDING)
 
 
 def parse_type(written: str) -> pl.DataType | None:
-    """The type that polars prints in this way, such as `List(Struct({'a': Int64}))`."""
+    """Read a type as polars prints it, such as `List(Struct({'a': Int64}))`."""
     try:
         dtype = _build(ast.parse(written, mode="eval").body)
         dtype = dtype() if isinstance(dtype, type) else dtype
@@ -67,7 +123,7 @@ def parse_type(written: str) -> pl.DataType | None:
 
 
 def _build(node: ast.expr | None) -> Any:
-    """Only polars' types and literals are evaluated, since a record may come from anywhere."""
+    """Evaluate only polars' types and literals, since a record may come from anywhere."""
     match node:
         case ast.Name(name):
             found = vars(pl).get(name)

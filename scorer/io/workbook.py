@@ -1,4 +1,4 @@
-"""Excel workbooks, read as the text that the cells show."""
+"""Read Excel workbooks as the text that their cells show."""
 
 import contextlib
 import datetime
@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import IO, Any
 
 import polars as pl
@@ -16,13 +16,18 @@ import polars as pl
 from pairscore.errors import PairscoreError
 from pairscore.io.block import BLOCK, Block, most_rows
 from pairscore.io.file import InputFile
-from pairscore.io.grid import grid_frame
-from pairscore.io.header import HEAD_ROWS, HeaderHint, any_header, hinted_header, titles_at
+from pairscore.io.header import HEAD_ROWS, HeaderHint, any_header, hinted_header, titled, titles_at
 from pairscore.io.record import Record
+from pairscore.names import plain_name
 
 RECORD_SHEET = "provenance"
 MAX_STRINGS = 512 << 20  # bytes of shared strings, which are held in memory
 _MERGE = re.compile(rb'mergeCell\s+ref="([A-Z]+\d+:[A-Z]+\d+)"')
+# A formula with no stored value. Some programs store a 0, and ask Excel to compute it on opening.
+_FORMULA = re.compile(
+    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v>(0?)</v>)?</c>'
+)
+_NO_VALUE = "#NO_VALUE!"  # stands for such a formula
 # How control characters are stored, and the underscore of a text that looks like such a code.
 _ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE | re.ASCII)
 _Row = list[str | None]  # None where there is no value, which is not the empty string
@@ -36,7 +41,7 @@ def _load(file: IO[bytes]) -> Any:
 
     class Reader(ExcelReader):
         def read_strings(self) -> None:
-            """As they are stored. openpyxl's own method deletes every `x005F_` from them."""
+            """Keep the strings as stored. openpyxl's method deletes every `x005F_`."""
             if (part := self.package.find(SHARED_STRINGS)) is None:
                 return
             with self.archive.open(part.PartName[1:]) as stored:
@@ -65,7 +70,7 @@ def _opened(file: InputFile) -> Iterator[tuple[Any, zipfile.ZipFile]]:
 
 def _shown(cell: Any) -> str | None:
     value = cell.value
-    if value is None or cell.data_type == "e":
+    if value is None:
         return None
     if isinstance(value, str):
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
@@ -82,32 +87,40 @@ def _shown(cell: Any) -> str | None:
     return str(value)
 
 
-def _merges(archive: zipfile.ZipFile, sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """For each row in which merged cells begin: their columns, from 0, and their last rows."""
+def _scan(
+    archive: zipfile.ZipFile, sheet: Any
+) -> tuple[dict[int, set[tuple[int, int]]], dict[int, set[int]]]:
+    """Find, by row, what streaming openpyxl leaves out. Columns count from 0.
+
+    These are the merged cells' columns with their last rows, and the formulas without a value.
+    """
     from openpyxl.utils import range_boundaries
 
-    merges: dict[int, list[tuple[int, int]]] = {}
+    merges: dict[int, set[tuple[int, int]]] = {}
+    formulas: dict[int, set[int]] = {}
+    with archive.open("xl/workbook.xml") as book:
+        uncomputed = b'fullCalcOnLoad="1"' in book.read(BLOCK)
     tail = b""
-    with archive.open(sheet._worksheet_path) as part:  # streaming openpyxl leaves merges out
+    with archive.open(sheet._worksheet_path) as part:
         while block := part.read(BLOCK):
             for reference in _MERGE.findall(tail + block):
                 left, top, _, bottom = range_boundaries(reference.decode())
-                merges.setdefault(top, []).append((left - 1, bottom))
-            tail = block[-64:]
-    return merges
+                merges.setdefault(top, set()).add((left - 1, bottom))
+            for reference, zero in _FORMULA.findall(tail + block) if b"<f" in tail + block else ():
+                if uncomputed or not zero:
+                    left, top, _, _ = range_boundaries(reference.decode())
+                    formulas.setdefault(top, set()).add(left - 1)
+            tail = block[-(1 << 16) :]
+    return merges, formulas
 
 
-def _rows(sheet: Any, errors: list[str] | None = None) -> Iterator[_Row]:
-    """`errors` collects the names of the cells that show an error."""
+def _rows(sheet: Any) -> Iterator[_Row]:
     sheet.reset_dimensions()  # some writers state the size wrongly
-    for cells in sheet.iter_rows():
-        if errors is not None:
-            errors += [cell.coordinate for cell in cells if cell.data_type == "e"]
-        yield list(map(_shown, cells))
+    return (list(map(_shown, cells)) for cells in sheet.iter_rows())
 
 
 def _as_typed(row: _Row) -> list[str]:
-    """The cells as a text file would give them."""
+    """Give the cells as a text file would."""
     return [(cell or "").replace("\r\n", "\n") for cell in row]
 
 
@@ -115,16 +128,15 @@ def _head(sheet: Any) -> list[list[str]]:
     return list(map(_as_typed, islice(_rows(sheet), HEAD_ROWS)))
 
 
-def _body(
-    archive: zipfile.ZipFile, sheet: Any, first: int, file: InputFile
-) -> Iterator[dict[int, _Row]]:
-    """The rows with a value from number `first` on, by number: a block at a time, at least one."""
-    merges = _merges(archive, sheet)
+def _body(archive: zipfile.ZipFile, sheet: Any, first: int) -> Iterator[dict[int, _Row]]:
+    """Yield the rows with a value from number `first` on, by number, in at least one block."""
+    merges, formulas = _scan(archive, sheet)
     running: dict[int, tuple[int, str | None]] = {}  # by column: the last row, and the value
-    errors: list[str] = []
     rows: dict[int, _Row] = {}
     size = width = 0
-    for number, row in islice(enumerate(_rows(sheet, errors), 1), first - 1, None):
+    for number, row in islice(enumerate(_rows(sheet), 1), first - 1, None):
+        for column in formulas.get(number, ()):
+            row[column] = _NO_VALUE
         if row.count(None) == len(row):
             continue
         # A cell merged down several rows, often an item or a context, belongs to each.
@@ -140,9 +152,6 @@ def _body(
             yield rows
             rows, size = {}, 0
     yield rows
-    if errors:
-        message = f"{len(errors)} cell(s), the first {errors[0]}, show an error"
-        file.notice(logging.WARNING, f"{message} and are read as empty")
 
 
 def _score_sheets(book: Any) -> list[Any]:
@@ -175,7 +184,7 @@ def workbook_blocks(
         for sheet in sheets or _choose(book, file.name, sheet_name, hint):
             names = list(record.types) if record else []
             if names and next(_rows(sheet), None) == names:
-                yield from _own_blocks(archive, sheet, names, file)
+                yield from _own_blocks(archive, sheet, names)
             else:
                 yield from _sheet_blocks(archive, sheet, hint, file)
 
@@ -188,23 +197,37 @@ def _sheet_blocks(
         header, first = list(hint.names), 1
     elif found := hinted_header(head, hint) or any_header(head):
         header, first = titles_at(head, found.place, hint), found.place + 2
-        if skipped := sum(bool("".join(row).strip()) for row in head[: found.place]):
-            message = f"the header is in row {found.place + 1}; "
-            message += f"the {skipped} row(s) of text above it are skipped"
-            file.notice(logging.INFO, message)
+        if found.place:
+            file.notice(logging.INFO, f"row {found.place + 1} is read as the header")
     else:
         return
-    for rows in _body(archive, sheet, first, file):
+    for rows in _body(archive, sheet, first):
         typed = {number: _as_typed(row) for number, row in rows.items()}
         filled = {number: row for number, row in typed.items() if "".join(row).strip()}
-        yield Block.of(grid_frame(header, list(filled.values()), file.name), list(filled), {})
+        cells = [column[1:] for column in zip_longest(header, *filled.values(), fillvalue="")]
+        columns = [pl.Series(column, dtype=pl.String).replace("", None) for column in cells]
+        frame = titled(header, columns, file.name)
+        yield Block.of(frame, list(filled), _faults(frame, list(filled), hint))
 
 
-def _own_blocks(
-    archive: zipfile.ZipFile, sheet: Any, names: list[str], file: InputFile
-) -> Iterator[Block]:
-    """A sheet of a result that still has its header, with every cell as it was written."""
-    for rows in _body(archive, sheet, 2, file):
+def _faults(frame: pl.DataFrame, rows: list[int], hint: HeaderHint) -> dict[int, str]:
+    """Name the rows that have an error, or no computed value, in a column that the caller reads."""
+    from openpyxl.cell.cell import ERROR_CODES
+
+    faults = {}
+    for column in frame:
+        if plain_name(column.name) in hint.known and not hint.is_result:
+            for at in column.is_in([*ERROR_CODES, "#SPILL!", "#CALC!"]).arg_true():
+                faults[rows[at]] = f"cell with an error: {column[at]} in {column.name!r}"
+            for at in (column == _NO_VALUE).arg_true():
+                advice = f"in {column.name!r}; open the workbook in Excel and save it"
+                faults[rows[at]] = f"formula with no stored value: {advice}"
+    return faults
+
+
+def _own_blocks(archive: zipfile.ZipFile, sheet: Any, names: list[str]) -> Iterator[Block]:
+    """Read a result's sheet that still has its header, with every cell as it was written."""
+    for rows in _body(archive, sheet, 2):
         padded = [row + [None] * (len(names) - len(row)) for row in rows.values()]
         columns = {
             name: pl.Series([row[place] for row in padded], dtype=pl.String)
@@ -214,7 +237,7 @@ def _own_blocks(
 
 
 def _may_have_record(file: InputFile) -> bool:
-    """Going by the list of sheets alone, since loading a workbook reads all its strings."""
+    """Look at the list of sheets alone, since loading a workbook reads all its strings."""
     try:
         with zipfile.ZipFile(file.path) as archive, archive.open("xl/workbook.xml") as sheets:
             return RECORD_SHEET.encode() in sheets.read(BLOCK)

@@ -1,4 +1,4 @@
-"""Results as an Excel workbook, in which no text becomes a formula."""
+"""Write results as an Excel workbook, in which no text becomes a formula."""
 
 import json
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import IO, Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io.cells import to_text
+from pairscore.io.values import to_text
 from pairscore.io.workbook import RECORD_SHEET
 
 SHEET_ROWS = 1_048_575  # below the header
@@ -16,6 +16,11 @@ SHEET_COLUMNS = 16_384
 CELL_CHARACTERS = 32_767
 _EXACT_NUMBERS = 1e15  # Excel keeps 15 digits of a number, so a longer id is written as text
 _RECORD_PIECE = 16_000
+# xlsxwriter escapes text that looks like one of Excel's escapes, but not where two overlap, and
+# it escapes twice what we must hand it as rich text.
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]"
+_CODE = "_x[0-9a-fA-F]{4}"
+_BADLY_ESCAPED = rf"(?s){_CODE}(?:{_CODE}_|{_CONTROL})|^<r>.*(?:{_CODE}_|{_CONTROL}).*</r>$"
 
 
 class _AllDigits(float):
@@ -28,7 +33,7 @@ class _AllDigits(float):
 def write_workbook(
     frames: Iterable[pl.DataFrame], file: IO[bytes], record: dict[str, Any], scratch: Path
 ) -> None:
-    """Rows beyond a sheet's capacity go on in `scores 2`, and so on."""
+    """Write the frames. Rows beyond a sheet's capacity go on in `scores 2`, and so on."""
     import xlsxwriter
 
     options = {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True}
@@ -81,3 +86,18 @@ def _write_row(sheet: Any, number: int, values: Iterable[Any]) -> None:
             sheet.write_rich_string(number, column, text[:1], text[1:2], text[2:])
         else:
             sheet.write_string(number, column, text)
+
+
+def workbook_fault(frame: pl.DataFrame) -> str | None:
+    """Say what a workbook cannot hold of this frame, if anything."""
+    if frame.width > SHEET_COLUMNS:
+        return f"more than {SHEET_COLUMNS:,} columns"
+    texts = {f"the column {c.name!r}": to_text(c) for c in frame if not c.dtype.is_numeric()}
+    for where, text in ({"the header": pl.Series(frame.columns, dtype=pl.String)} | texts).items():
+        # Excel counts in UTF-16, where a character beyond U+FFFF is two.
+        lengths = text.str.len_chars() + text.str.count_matches(r"[^\x00-\x{ffff}]")
+        if len(long := text.filter(lengths > CELL_CHARACTERS)):
+            return f"a cell of over {CELL_CHARACTERS:,} characters: {long[0][:40]!r}... in {where}"
+        if len(odd := text.filter(text.str.contains(_BADLY_ESCAPED))):
+            return f"{odd[0][:80]!r} in {where}, which Excel would take for an escape"
+    return None

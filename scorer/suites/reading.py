@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pairscore.errors import PairscoreError
-from pairscore.io.archive import Contents, report_skipped
+from pairscore.io.archive import Contents, open_path, report_skipped
 from pairscore.io.file import Copies, InputFile, extension
-from pairscore.io.read import open_path
 from pairscore.suites.formula import Formula, parse, regions
 
 METRICS = ("sum", "mean", "median", "range", "max", "min")

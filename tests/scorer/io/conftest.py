@@ -1,10 +1,10 @@
 import polars as pl
 import pytest
 
-from pairscore.io import encoding, jsonl, own_csv, text
-from pairscore.io.header import header_hint
+from pairscore.io import jsonl, text
 from pairscore.io.read import open_input
 from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.headers import header_hint
 
 
 @pytest.fixture
@@ -25,6 +25,5 @@ def read(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a small file span many blocks."""
-    for module in (text, jsonl, own_csv):
+    for module in (text, jsonl):
         monkeypatch.setattr(module, "BLOCK", 16)
-    monkeypatch.setattr(encoding, "BLOCK", 256)

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import io
 import json
@@ -9,10 +10,10 @@ import pytest
 
 from pairscore import PairscoreError
 from pairscore.io import archive, read_results, read_table, write_results
-from pairscore.io.header import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.io.results import read_each_result
 from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.headers import header_hint
 from pairscore.suites import reading
 
 ANTS = b'{"sentence_good":"Ants dig.","sentence_bad":"Ants digs."}\n'
@@ -22,10 +23,8 @@ BENCHMARK = {
     "set/data/ants.jsonl": ANTS,
     "set/README.md": b"# A benchmark\n",
     "set/LICENSE.txt": b"Free to use.\n",
-    "set/notes.txt": b"Check the owls.\n",
     "set/info.json": b'{\n "name": "set"\n}\n',
     "set/empty.csv": b"",
-    "set/results/summary.csv": b"paradigm,accuracy\nants,0.9\n",
     "__MACOSX/set/data/._ants.jsonl": b"\0\5\x16\7",
 }
 
@@ -55,12 +54,12 @@ def members(path):
 )
 def test_the_tables_of_a_benchmark_are_read_and_named(tmp_path, caplog, name):
     path = pack(tmp_path / name, BENCHMARK)
-    assert read_table(path, layout=Layout()).rows() == [
+    assert read_table(path, hint=header_hint(Layout())).rows() == [
         ("Ants dig.", "Ants digs.", f"{path}/set/data/ants.jsonl"),
         ("Owls hoot.", "Owls hoots.", f"{path}/set/data/owls.csv.gz"),
     ]
     (notice,) = caplog.messages
-    assert "6 file(s)" in notice and "set/results/summary.csv" in notice
+    assert "4 file(s)" in notice and "set/README.md" in notice
 
 
 @pytest.mark.parametrize(
@@ -68,8 +67,7 @@ def test_the_tables_of_a_benchmark_are_read_and_named(tmp_path, caplog, name):
     [
         ("set/data/*.jsonl", ["set/data/ants.jsonl"]),
         ("*/data", ["set/data/ants.jsonl", "set/data/owls.csv.gz"]),
-        ("set/results", ["set/results/summary.csv"]),
-        ("set/*.txt", ["set/LICENSE.txt", "set/notes.txt"]),
+        ("set/*.txt", ["set/LICENSE.txt"]),
         ("set/README.md", ["set/README.md"]),
     ],
 )
@@ -91,7 +89,9 @@ def test_no_member_is_written_under_its_own_name_and_no_link_is_followed(tmp_pat
         link = tarfile.TarInfo("link.csv")
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "other.csv")
         made.addfile(link)
-    assert members(path) == ["../../ants.jsonl"]
+    assert members(path / "*/*/*.jsonl") == ["../../ants.jsonl"]
+    with pytest.raises(PairscoreError, match=r"link\.csv is a link"):
+        members(path)
     assert not list(tmp_path.rglob("*.jsonl")) and not list(scratch.iterdir())
 
 
@@ -100,7 +100,7 @@ def test_results_in_an_archive_keep_their_provenance(tmp_path):
     for name in ("one.tsv", "two.xlsx"):
         write_results(scores, tmp_path / name, {"model": name})
     files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    path = pack(tmp_path / "a.zip", files | {"stimuli.csv": OWLS})
+    path = pack(tmp_path / "a.zip", files)
     results = read_each_result(path)
     assert [result.provenance for result in results] == [
         {"model": "one.tsv"},
@@ -141,7 +141,10 @@ def test_what_cannot_be_read_is_named(tmp_path):
     ("limit", "value"), [("MAX_ENTRIES", 3), ("MAX_TABLES", 2), ("MAX_BYTES", 2 * len(ANTS))]
 )
 def test_limits(tmp_path, monkeypatch, name, limit, value):
-    path = pack(tmp_path / name, {"a.jsonl": ANTS, "b.jsonl": ANTS, "run.py": b"pass"})
+    path = pack(
+        tmp_path / name,
+        {"a.jsonl": ANTS, "b.jsonl": ANTS.replace(b"Ants", b"Bees"), "run.py": b"pass"},
+    )
     monkeypatch.setattr(archive, limit, value)
     assert len(members(path)) == 2
     monkeypatch.setattr(archive, limit, value - 1)
@@ -168,3 +171,31 @@ def test_the_suites_in_an_archive(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(reading, "MAX_BYTES", reading.MAX_BYTES - 1)
     with pytest.raises(PairscoreError, match="the limit for a suite"):
         reading.read_suite(path / "json/two.json")
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    ("other", "content", "message"),
+    [
+        ("b.csv", OWLS.replace(b"_bad", b"_bda"), r"b.csv lacks the columns .*a.zip/a.csv'"),
+        ("old/b.tsv", b"paradigm\tn\nants\t1\n", r"old/b.tsv lacks the columns .*a.zip/\*.csv'"),
+        ("b.txt", b"Bees hum.\n", "b.txt lacks the columns"),
+        ("json/a.jsonl", ANTS, r"a.jsonl repeats the table a.csv.*a.zip/\*.csv'"),
+        ("b (copy).csv", OWLS, r"b \(copy\).csv repeats the table a.csv"),
+        ("a.csv", OWLS * 2, "a.csv is in the archive twice"),
+        ("b.xls", b"\xd0\xcf\x11\xe0", "b.xls: save this workbook"),
+    ],
+)
+def test_no_table_is_skipped_or_counted_twice(tmp_path, other, content, message):
+    with zipfile.ZipFile(path := pack(tmp_path / "a.zip", {"a.csv": OWLS}), "a") as made:
+        made.writestr(other, content)
+    with pytest.raises(PairscoreError, match=message):
+        members(path)
+
+
+def test_no_damaged_byte_of_a_zips_directory_loses_a_member(tmp_path):
+    whole = pack(path := tmp_path / "a.zip", {"a.jsonl": ANTS, "b.csv": OWLS}).read_bytes()
+    for at in range(whole.index(b"PK\x01\x02"), len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :])
+        with contextlib.suppress(PairscoreError):
+            assert members(path) == ["a.jsonl", "b.csv"], at

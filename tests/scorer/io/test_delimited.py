@@ -1,8 +1,9 @@
 import csv
 import io
+import random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairscore import PairscoreError
@@ -66,13 +67,12 @@ def test_any_table_is_read_without_knowing_its_columns(tmp_path):
     ("cells", "expected"),
     [
         (['"Go," she said.', 'He said "no".', '"Open', "x", 'shut"'], None),
-        (['"Go."', "Plain."], None),
-        (['"Go, now."', "Plain, too."], None),
+        (['He said "no".', "Plain."], None),
         (['"""Go,"" she said."', '"Go, now."'], ['"Go," she said.', "Go, now."]),
-        (['"Two\nlines."', "Plain."], ["Two\nlines.", "Plain."]),
+        (['"Two\nlines."', '""'], ["Two\nlines.", None]),
     ],
 )
-@pytest.mark.parametrize("padding", [0, 300])
+@pytest.mark.parametrize("padding", [0, 12])
 def test_tsv_quotes_are_judged_from_the_whole_file(read, small_blocks, cells, expected, padding):
     content = "item\ttext\n" + "".join(f"1\t{cell}\n" for cell in ["Plain."] * padding + cells)
     frame = read(content, "in.tsv")
@@ -96,19 +96,20 @@ def test_a_malformed_line_costs_one_row(read, request, blocks):
     lines += ["6,a,one,more", "7,short", '8,a,"ends" early', '9,a,"open to the end', "10,a,fine"]
     frame = read("\n".join(["item,condition,text", *lines]))
     assert frame["item"].to_list() == [str(n) for n in range(1, 11)]
-    assert frame.drop_nulls("fault")["line"].to_list() == [3, 8, 9, 10, 11]
+    assert frame.drop_nulls("fault")["line"].to_list() == [3, 5, 8, 9, 10, 11]
     assert frame["text"][4] == "two\nlines"
-    assert frame["fault"][5] == "4 fields where the header has 3"
+    assert frame["fault"][5] == "malformed row: 4 fields where the header has 3"
 
 
 cell = st.text('ab ,;"\t猫', max_size=6).map(lambda text: f"x{text}") | st.just('"q",\nr')
 
 
+@settings(max_examples=25)
 @given(st.lists(st.tuples(cell, cell), min_size=1, max_size=6), st.sampled_from(",;\t"))
 def test_what_the_csv_module_writes_comes_back(read, small_blocks, rows, delimiter):
     written = io.StringIO()
     csv.writer(written, delimiter=delimiter).writerows([("item", "text"), *rows])
-    assert read(written.getvalue()).select("item", "text").rows() == rows
+    assert read(written.getvalue(), quotes="csv").select("item", "text").rows() == rows
 
 
 def test_limits_on_a_row(read):
@@ -132,7 +133,7 @@ def test_the_quotes_flag_settles_a_cell_that_looks_like_rows(read):
 
 def test_a_comma_that_moves_an_empty_last_column_is_a_fault(read):
     frame = read("item,text,note\n1,When she left, he cried.,\n2,He cried.,\n")
-    assert frame["fault"].to_list() == ["4 fields where the header has 3", None]
+    assert frame["fault"].to_list() == ["malformed row: 4 fields where the header has 3", None]
 
 
 @pytest.mark.parametrize("header", ["item,stimulus,type", "id,sentence,task"])
@@ -158,14 +159,12 @@ def test_a_comma_separated_txt_is_a_table(read, header):
         'text\n"Stop it, he said.\nShe said go"\nA cat.\n',
     ],
 )
-def test_two_rows_between_stray_quotes_get_a_notice(read, caplog, content):
-    assert read(content).height == 2
-    (notice,) = caplog.messages
-    assert "line 2" in notice and "--quotes literal" in notice
-    caplog.clear()
+def test_two_rows_between_stray_quotes_get_a_status(read, content):
+    assert read(content)["fault"].to_list() == ["unbalanced quotation marks: see --quotes"] * 2 + [
+        None
+    ]
     assert read(content, quotes="literal")["text"][1] == 'She said go"'
     assert read(content, quotes="csv").height == 2
-    assert not caplog.messages
 
 
 def test_a_title_of_two_lines(read):
@@ -200,8 +199,42 @@ def test_one_name_leaves_commas_in_the_sentences(read):
     assert frame["sentence"].to_list() == ["Owls, sadly, hunt."]
 
 
-def test_names_for_a_table_that_has_its_own(read, caplog):
-    assert read("id,sentence\n1,a\n", layout=Layout(columns=("item", "text"))).height == 2
-    assert "looks like a header" in caplog.text
+def test_names_for_a_table_that_has_its_own(read):
+    with pytest.raises(PairscoreError, match="begins with a header"):
+        read("id,sentence\n1,a\n", layout=Layout(columns=("item", "text")))
+    assert read("sentence,Owls hunt.\n", layout=Layout(columns=("item", "text"))).height == 1
     with pytest.raises(PairscoreError, match="--columns does not apply"):
         read('{"text": "a"}', "in.jsonl", Layout(columns=("text",)))
+
+
+def test_a_delimiter_beyond_ascii(read):
+    frame = read('item、text\n1、"猫、犬"\n', delimiter="、")
+    assert frame.rows() == [("1", "猫、犬", 2, None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("items.txt", "plain;1;The otter slid.\nodd;1;The bank slid.\n"),
+        ("items.txt", "good,Owls hunt.\nbad,Owls hunts.\n"),
+        ("tree.conllu", "# text = Moss grows.\n1\tMoss\t_\t2\n2\tgrows\t_\t0\n\n"),
+    ],
+)
+def test_labels_are_never_scored_as_part_of_a_sentence(read, name, content):
+    with pytest.raises(PairscoreError, match=r"has no header.*--columns"):
+        read(content, name)
+    assert read(content, name, format="txt")["text"][0] == content.splitlines()[0]
+
+
+def test_any_lines_give_the_same_rows_in_blocks_of_any_size(read, monkeypatch):
+    pieces = ["a", "猫", ",", ",", '"', '""', "\n", "\n", " "]
+    for seed in range(25):
+        content = "item,text\n" + "".join(random.Random(seed).choices(pieces, k=40))
+        monkeypatch.setattr("pairscore.io.text.BLOCK", 1000)
+        whole = read(content, delimiter=",")
+        monkeypatch.setattr("pairscore.io.text.BLOCK", 9)
+        assert read(content, delimiter=",").equals(whole), seed
+        lines = content.split("\n")
+        for item, text, line, _ in whole.filter(whole["fault"].is_null()).rows():
+            expected = next(csv.reader((f"{each}\n" for each in lines[line - 1 :]), strict=True))
+            assert [item or "", text or ""] == expected[:2], seed

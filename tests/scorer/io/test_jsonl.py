@@ -63,3 +63,9 @@ def test_an_array_of_objects(read, small_blocks, indent):
 def test_a_file_of_another_kind_is_refused(read):
     with pytest.raises(PairscoreError, match=r"line 1: malformed JSON.*--input-format"):
         read("item,text\n1,a\n", "in.jsonl")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_rows_wrapped_in_an_object_are_refused_as_such(read, indent):
+    with pytest.raises(PairscoreError, match="holds a JSON object, not a list of rows"):
+        read(json.dumps({"data": [{"text": "a"}, {"text": "b"}]}, indent=indent), "in.json")

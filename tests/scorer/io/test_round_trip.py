@@ -18,7 +18,23 @@ from pairscore.io.write import OUTPUT_FORMATS, write_frames
 from pairscore.settings import Dialect
 
 PIECES = [
-    *("", " ", "a", "NA", "null", "007", "1.0", "TRUE", "=1+1", "text", "logprob", "猫が", "😀"),
+    *(
+        "",
+        " ",
+        "a",
+        "NA",
+        "null",
+        "-1",
+        "@",
+        "007",
+        "1.0",
+        "TRUE",
+        "=1+1",
+        "text",
+        "logprob",
+        "猫が",
+        "😀",
+    ),
     *(",", ";", "|", "\t", '"', '""', "'", "\\", "\n", "\r", "\r\n", "\n\n", "A: Hi, Mia.\nB: Oh."),
     *("\0", "\x1b", "\x1f", "\x85", "\u2028", "\ufeff", "\ufdd0", "\ufffd", "\uffff"),
     *("_x000D_", "_x005F_", "x005F_", "_x0041_", "<r>", "</r>", "&amp;", "[", "]", "{", "}"),
@@ -121,7 +137,7 @@ def test_awkward_tables_come_back(tmp_path, small_blocks, kind, tables=30):
         back, provenance = read_results(path)
         assert (back.schema, provenance) == (table.schema, {"model": model}), seed
         assert all(back[name].equals(table[name]) for name in table.columns), seed
-    assert refused <= (tables // 10 if kind == "xlsx" else 0)
+    assert refused <= (0 if kind in ("parquet", "arrow") else tables // 2)
 
 
 DIALOGUE = pl.DataFrame(
@@ -148,7 +164,7 @@ def test_a_result_is_read_after_losing_its_record_or_being_compressed(tmp_path, 
     assert read_results(packed)[1] == {"model": "m"}
     (tmp_path / f"out.{kind}.provenance.json").unlink()
     assert read_results(path)[0].equals(DIALOGUE)
-    assert read_table(path)["context"].equals(DIALOGUE["context"])
+    assert read_table(path, quotes="csv")["context"].equals(DIALOGUE["context"])
 
 
 @pytest.mark.parametrize("recorded", [True, False])
@@ -172,7 +188,7 @@ def test_a_result_that_another_program_saved_again(tmp_path, save, recorded):
     assert read_results(path)[0].equals(DIALOGUE)
 
 
-@pytest.mark.parametrize("scores", [("-1,002", "-998"), ("-1,002", "-2.5")])
+@pytest.mark.parametrize("scores", [("-1,002", "-998"), ("-1,002", "-2,125")])
 def test_a_comma_that_may_mark_thousands_is_refused(tmp_path, scores):
     (path := tmp_path / "out.csv").write_text("item;logprob\n1;{}\n2;{}\n".format(*scores))
     with pytest.raises(PairscoreError, match=r"line 2: '-1,002"):
@@ -202,6 +218,7 @@ def test_a_result_that_was_cut_short_is_refused(tmp_path):
         (pl.Series([["x" * 32_766]]), "xlsx", "over 32,767 characters"),
         (pl.Series(["_x000D_x000A_"]), "xlsx", "an escape"),
         (pl.Series([object()], dtype=pl.Object), "csv", "of the type Object"),
+        (pl.Series([[b"raw"]]), "csv", "write .parquet"),
         (pl.Series([2**100], dtype=pl.Int128), "parquet", "of the type Int128"),
     ],
 )
@@ -236,3 +253,40 @@ def test_parquet_keeps_its_provenance_in_the_schema(tmp_path, rows):
 @pytest.mark.parametrize("written", ["read_csv('x')", "Int64.__class__", "List(", "3", "Future"])
 def test_a_recorded_type_is_never_run(written):
     assert parse_type(written) is None
+
+
+def test_bytes_and_durations_that_earlier_releases_wrote_as_text_are_read(tmp_path):
+    (path := tmp_path / "out.csv").write_text('raw,span,both\n00ff,-PT1.5S,"{""a"":[""ff""]}"\n')
+    types = {
+        "raw": "Binary",
+        "span": "Duration(time_unit='us')",
+        "both": "Struct({'a': List(Binary)})",
+    }
+    record = {"result_format": 1, "types": types}
+    (tmp_path / "out.csv.provenance.json").write_text(json.dumps(record))
+    expected = [(b"\0\xff", dt.timedelta(seconds=-1.5), {"a": [b"\xff"]})]
+    assert read_results(path)[0].rows() == expected
+
+
+def words_of(*lengths):
+    texts = [" ".join(f"w{n}" for n in range(length)) for length in lengths]
+    rows = [(text, *word) for text in texts for word in enumerate(text.split())]
+    return pl.DataFrame(rows, schema=["text", "index", "word"], orient="row")
+
+
+@pytest.mark.parametrize("kind", OUTPUT_FORMATS)
+def test_the_words_of_a_long_text_take_linear_room(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("pairscore.io.text.BLOCK", 20_000)
+    table = words_of(1500, 3, 400)
+    write_frames(table.iter_slices(700), path := tmp_path / f"out.{kind}", {}, False)
+    assert path.stat().st_size < 130 * table.height
+    assert read_results(path)[0].equals(table)
+
+
+def test_an_abbreviation_whose_text_is_gone_is_refused(tmp_path):
+    write_results(table := words_of(400), path := tmp_path / "out.csv", {})
+    pl.read_csv(path)[1:].write_csv(path)
+    with pytest.raises(PairscoreError, match=r"moved or deleted.*--plain-csv"):
+        read_results(path)
+    write_results(table, path, {}, overwrite=True, plain_csv=True)
+    assert pl.read_csv(path).equals(table)

@@ -5,7 +5,8 @@ import pytest
 
 from pairscore import PairscoreError
 from pairscore.io import read_results, read_table
-from pairscore.settings import Layout
+from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.headers import header_hint
 
 TABLE = pd.DataFrame(
     {"item": ["a", "a"], "text": ['"Go," she said.', "The café; shut."], "logprob": [-1.5, None]}
@@ -36,10 +37,14 @@ BYTES = {
 def test_it_reads_as_the_clean_table(tmp_path, name):
     path = tmp_path / name
     PANDAS[name](path) if name in PANDAS else path.write_bytes(BYTES[name])
+    dialect = Dialect(encoding="cp1252" if name in ("german.csv.gz", "windows.csv") else None)
     expected = [("a", '"Go," she said.'), ("a", "The café; shut.")]
-    assert read_table(path, layout=Layout()).select("item", "text").rows() == expected
-    assert read_table(path).select("item", "text").rows() == expected
-    assert read_results(path)[0]["logprob"].to_list() == [-1.5, None]
+    assert (
+        read_table(path, hint=header_hint(Layout()), dialect=dialect).select("item", "text").rows()
+        == expected
+    )
+    assert read_table(path, dialect=dialect).select("item", "text").rows() == expected
+    assert read_results(path, dialect)[0]["logprob"].to_list() == [-1.5, None]
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])

@@ -3,6 +3,7 @@ import zipfile
 import openpyxl
 import polars as pl
 import pytest
+import xlsxwriter
 
 from pairscore import PairscoreError
 from pairscore.io import read_results, workbook_writer, write_results
@@ -77,10 +78,24 @@ def test_a_header_merged_down_keeps_its_name(read, tmp_path):
     assert read(None, "in.xlsx")["context"].to_list() == ["雨だ。"]
 
 
-def test_an_error_cell_gets_a_notice(read, tmp_path, caplog):
-    book(data=[["text", "context"], ["a", "#REF!"]]).save(tmp_path / "in.xlsx")
-    assert read(None, "in.xlsx")["context"].to_list() == [None]
-    assert "the first B2, show an error" in caplog.text
+@pytest.mark.parametrize(
+    ("cell", "cause"), [("#REF!", "cell with an error"), ("=A2", "formula with no stored value")]
+)
+def test_a_cell_without_its_value_is_a_fault_where_it_is_read(read, tmp_path, cell, cause):
+    rows = [["text", "context", "notes"], ["a", cell], ["b", "It rained.", cell]]
+    book(data=rows).save(tmp_path / "in.xlsx")
+    first, second = read(None, "in.xlsx")["fault"]
+    assert first.startswith(f"{cause}: ") and second is None
+
+
+def test_a_formula_counts_only_if_it_was_computed(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "in.xlsx") as made:
+        sheet = made.add_worksheet()
+        sheet.write_column("A1", ["text", "a", "b"])
+        sheet.write_column("B1", ["context", "=A2"])  # stored as 0
+        sheet.write_formula("B3", "=A3", value="b")
+    frame = read(None, "in.xlsx")
+    assert frame["fault"].is_null().to_list() == [False, True] and frame["context"][1] == "b"
 
 
 def test_text_that_looks_like_an_escape_is_read_as_typed(read, tmp_path):

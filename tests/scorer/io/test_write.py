@@ -1,3 +1,4 @@
+import csv
 import errno
 import json
 import os
@@ -7,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from pairscore import PairscoreError
-from pairscore.io import check_output, read_results, write_results
+from pairscore.io import check_output, read_results, read_table, write_results
 from pairscore.io.write import OUTPUT_FORMATS, write_frames
 
 RESULT = pl.DataFrame(
@@ -42,8 +43,8 @@ def test_scores_have_their_types_without_the_sidecar(tmp_path):
 
 def test_a_newer_result_format_is_refused(tmp_path):
     write_results(RESULT, tmp_path / "out.csv", {})
-    (tmp_path / "out.csv.provenance.json").write_text(json.dumps({"result_format": 2}))
-    with pytest.raises(PairscoreError, match="result format 2"):
+    (tmp_path / "out.csv.provenance.json").write_text(json.dumps({"result_format": 3}))
+    with pytest.raises(PairscoreError, match="result format 3"):
         read_results(tmp_path / "out.csv")
 
 
@@ -88,3 +89,20 @@ def test_a_score_that_is_no_number_is_refused_with_its_line(tmp_path):
     (path := tmp_path / "scores.csv").write_text("item,logprob\n1,-2.5\n2,low\n")
     with pytest.raises(PairscoreError, match="line 3: 'low'"):
         read_results(path)
+
+
+@pytest.mark.parametrize(("kind", "mark"), [("csv", ","), ("tsv", "\t")])
+@pytest.mark.parametrize("plain", [False, True])
+def test_no_text_is_a_formula_unless_the_csv_is_plain(tmp_path, kind, mark, plain):
+    risky, harmless = ["=1+1", "+wh", "- Who left?", "@Mia", "\t=1", "'=1"], ["-1.5", "'Tis"]
+    table = pl.DataFrame({"+wh": risky + harmless, "logprob": -1.5, "same_tokens": True})
+    write_results(table, path := tmp_path / f"out.{kind}", {}, plain_csv=plain)
+    rows = list(csv.reader(path.read_text().splitlines(), delimiter=mark))
+    escape = "" if plain else "'"
+    assert [row[0] for row in rows] == [escape + cell for cell in ["+wh", *risky]] + harmless
+    assert rows[1][1:] == ["-1.5", "TRUE"]
+    assert read_results(path)[0].equals(table)
+    assert read_table(path)["+wh"].equals(table["+wh"])
+    if not plain:
+        path.with_name(f"out.{kind}.provenance.json").unlink()
+        assert read_results(path)[0].equals(table)

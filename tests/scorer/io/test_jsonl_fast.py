@@ -1,17 +1,16 @@
-"""The fast paths give the careful readers' result, on clean blocks and by declining the others."""
+"""The fast path gives the careful reader's result, on clean blocks and by declining the others."""
 
 import json
 import random
 import struct
 
-import polars as pl
 import pytest
 
 from pairscore import PairscoreError
-from pairscore.io import native, text
-from pairscore.io.header import header_hint
+from pairscore.io import jsonl, text
 from pairscore.io.read import open_input
 from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.headers import header_hint
 
 
 def blocks(path, dialect):
@@ -39,55 +38,19 @@ def fast_blocks(monkeypatch, tmp_path):
     def counted(function):
         return lambda *args: taken.append(result := function(*args)) or result
 
-    monkeypatch.setattr(native, "json_frame", counted(native.json_frame))
-    monkeypatch.setattr(native, "csv_columns", counted(native.csv_columns))
+    monkeypatch.setattr(jsonl, "_fast_frame", counted(jsonl._fast_frame))
     monkeypatch.setattr("pairscore.io.jsonl._SAMPLE_LINES", 2)
     monkeypatch.setattr(text, "BLOCK", 150)
 
     def compare(name, content, dialect):
         (path := tmp_path / name).write_bytes(content.encode())
-        monkeypatch.setattr(native, "SMALLEST", 1 << 30)
+        monkeypatch.setattr(jsonl, "_SMALLEST_FAST", 1 << 30)
         careful = blocks(path, dialect)
-        monkeypatch.setattr(native, "SMALLEST", 0)
+        monkeypatch.setattr(jsonl, "_SMALLEST_FAST", 0)
         assert blocks(path, dialect) == careful, content
         return sum(result is not None for result in taken)
 
     return compare
-
-
-CELLS = ["a", "Owls hunt.", "猫", "007", "NA", "", " ", '""', '"a,b"', '"a""b"', 'a"b', " a ", "\\"]
-ODD_CELLS = [
-    '"',
-    '"a',
-    'a"',
-    '"a"b',
-    '"a\nb"',
-    ' "a"',
-    "\n",
-    ",",
-    "\t",
-    "\0",
-    "\ufeff",
-    "\x1c",
-    "\r",
-]
-
-
-def test_csv(fast_blocks, files=60):
-    for seed in range(files):
-        draw = random.Random(seed)
-        mark = draw.choice(",\t;")
-        header = draw.choice([["text"], ["item", "text"], ["", "text", "text"], ["text", "a", ""]])
-        rows = [header] + [draw.choices(CELLS, k=len(header)) for _ in range(40)]
-        for _ in range(draw.randrange(3)):
-            draw.choice(rows[1:])[draw.randrange(len(header))] = draw.choice(ODD_CELLS)
-        if draw.random() < 0.2:
-            rows.insert(draw.randrange(1, 40), header)
-        content = "".join(mark.join(row) + "\n" for row in rows)
-        taken = fast_blocks(
-            "in.csv", content, Dialect(quotes=draw.choice([None, "csv", "literal"]))
-        )
-    assert taken > files
 
 
 def a_float(draw):
@@ -127,8 +90,3 @@ def test_json_lines(fast_blocks, files=50):
             lines.insert(draw.randrange(24), draw.choice(["", '{"late": 1}', "{}", lines[0] * 2]))
         taken = fast_blocks("in.jsonl", "\n".join(lines), Dialect())
     assert taken > files
-
-
-def test_a_key_that_is_null_at_first_stays_on_the_fast_path():
-    lines = '{"context":null}\n{"context":"It rained."}\n'
-    assert native.json_frame(lines, {"context": pl.Null()}).rows() == [(None,), ("It rained.",)]
