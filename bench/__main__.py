@@ -20,8 +20,7 @@ from bench import (
     verdicts,
     workloads,
 )
-from bench.peers import PEERS
-from bench.throughput import CPU, RIVALS, Race, run_race
+from bench.throughput import CPU, PEERS, QUICK_RIVALS, RIVALS, Race, run_race
 from pairscore.errors import PairscoreError
 from pairscore.timing import figures, machine
 
@@ -50,15 +49,15 @@ PARTS = [*SHARES, *OTHER_PARTS, "lstm"]
 
 
 def _stored(path: Path) -> dict[str, Any]:
-    """An earlier run's file, or nothing if it is absent or of a format that we do not know."""
+    """Read an earlier run's file, or nothing if it is absent or of a format that we do not know."""
     stored = json.loads(path.read_text("utf-8")) if path.exists() else {}
     return stored if stored.get("format_version") == figures.FORMAT_VERSION else {"reports": []}
 
 
 def _earlier_batches(path: Path) -> dict[tuple[str, str], int]:
-    """The peers keep their batch sizes from a run on the same hardware and versions."""
+    """Read the peers' batch sizes from a search on the same hardware and versions."""
     earlier = _stored(path)
-    if not machine.describe(CPU).items() <= earlier.items():
+    if not machine.describe(CPU).items() <= earlier.items() or earlier["reports"][0].get("quick"):
         return {}
     rows = earlier["reports"][0]["results"]
     return {(row["workload"], row["contender"]): row["batch"] for row in rows}
@@ -102,6 +101,11 @@ def _show(report: dict[str, Any]) -> None:
     metavar="[WORKLOAD:]PEER=SIZE",
     help="A peer's batch size, in place of a search. A later one overrides an earlier.",
 )
+@click.option(
+    "--quick",
+    is_flag=True,
+    help="Race only the float32 peers, at their usual batch sizes, and run slow ones only once.",
+)
 def main(
     parts: tuple[str, ...],
     repeats: int,
@@ -110,8 +114,11 @@ def main(
     rival: tuple[str, ...],
     share: float | None,
     batch: dict[tuple[str, str], int],
+    quick: bool,
 ) -> None:
     transformers.logging.disable_progress_bar()
+
+    chosen = rival or (QUICK_RIVALS if quick else RIVALS)
 
     def race(part: str) -> Race:
         return Race(
@@ -119,8 +126,9 @@ def main(
             repeats,
             share or SHARES[part],
             workload or workloads.NAMES,
-            tuple(name for name in RIVALS if not rival or name in rival),
+            tuple(name for name in RIVALS if name in chosen),
             _earlier_batches(out / f"{part}.json") | batch,
+            quick,
         )
 
     for part in parts or PARTS:

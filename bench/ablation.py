@@ -30,12 +30,18 @@ class _TorchHead:
         )
 
 
+def only_the_head(device: torch.device, part: str = "layers") -> bool:
+    return part == "head"
+
+
 def _hooked(settings: ModelSettings, fused_head: bool, packed_layers: bool) -> Ours:
     """pairscore on transformers' own modules, perhaps with torch's head and linear layers."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("pairscore.loaders.causal.arithmetics", return_value=[]))
         if not packed_layers:
-            stack.enter_context(mock.patch("pairscore.models.linear.HAS_AVX2", False))
+            stack.enter_context(
+                mock.patch("pairscore.models.kernel_choice.uses_tile", only_the_head)
+            )
         if not fused_head:
             stack.enter_context(mock.patch("pairscore.models.readout.LinearHead", _TorchHead))
         return Ours(settings)

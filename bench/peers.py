@@ -1,4 +1,4 @@
-"""The other scorers, each asked for the same number: the text's summed log probability.
+"""Asks each of the other scorers for the same number: the text's summed log probability.
 
 All get torch's number of threads, one start token and length-sorted input. Weights are float32,
 unless a peer's name says otherwise.
@@ -6,17 +6,25 @@ unless a peer's name says otherwise.
 
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch.nn.utils.rnn import pad_sequence
 
 from bench.workloads import Rows
 
 
 class Peer:
-    first_batch = 8  # where the search for its best batch size begins
+    usual_batch = 8  # where the search for its best batch size begins
+    is_exact = True  # whether its arithmetic is float32
+
+    @staticmethod
+    def converted(name: str) -> str:
+        """Put the model in the peer's own format, if it has one. That is done once, untimed."""
+        return name
 
     def __init__(self, name: str) -> None:
         transformers.logging.set_verbosity_error()
@@ -36,7 +44,7 @@ class Peer:
         raise NotImplementedError
 
     def encode(self, pairs: Rows) -> tuple[list[list[int]], list[int]]:
-        """Each pair's ids, and the length of its prefix."""
+        """Return each pair's ids, and the length of its prefix."""
         whole, prefixes = (
             self.tokenizer(texts, add_special_tokens=False).input_ids
             for texts in ([a + b for a, b in pairs], [a for a, _ in pairs])
@@ -44,7 +52,7 @@ class Peer:
         return whole, list(map(len, prefixes))
 
 
-def _model(name: str) -> Any:
+def float32_model(name: str) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
 
 
@@ -83,7 +91,7 @@ class LmEval(Peer):
 
 
 class CTranslate2(Peer):
-    first_batch = 512  # tokens
+    usual_batch = 512  # tokens
     compute_type = "float32"
 
     def load(self, name: str) -> None:
@@ -96,7 +104,6 @@ class CTranslate2(Peer):
 
     @staticmethod
     def converted(name: str) -> str:
-        """The model in CTranslate2's format. Converting is done once, and is not timed."""
         from ctranslate2.converters import TransformersConverter
 
         from pairscore.cache import cache_dir
@@ -118,11 +125,11 @@ class CTranslate2(Peer):
 
 
 class CTranslate2Int8(CTranslate2):
-    compute_type = "int8"
+    compute_type, is_exact = "int8", False
 
 
 class CTranslate2Int16(CTranslate2):
-    compute_type = "int16"
+    compute_type, is_exact = "int16", False
 
     def load(self, name: str) -> None:
         # Only its MKL back end has this mode, and on AMD's CPUs that is off by default.
@@ -131,17 +138,17 @@ class CTranslate2Int16(CTranslate2):
 
 
 class Padded(Peer):
-    """What one writes first: padded batches through transformers, with all their logits."""
+    """Runs what one writes first: padded batches through transformers, with all their logits."""
 
     def load(self, name: str) -> None:
-        self.model = _model(name)
+        self.model = float32_model(name)
 
     @torch.inference_mode()
     def run(self, pairs: Rows, batch: int) -> list[float]:
         scores = []
         for at in range(0, len(pairs), batch):
             ids, prefixes = self.encode(pairs[at : at + batch])
-            padded = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, ids)), batch_first=True)
+            padded = pad_sequence(list(map(torch.tensor, ids)), batch_first=True)
             logprobs = self.model(padded, use_cache=False).logits.log_softmax(-1)
             picked = logprobs[:, :-1].gather(2, padded[:, 1:, None])[..., 0].double()
             for row, own, skip in zip(picked, ids, prefixes, strict=True):
@@ -149,10 +156,71 @@ class Padded(Peer):
         return scores
 
 
-PEERS: dict[str, type[Peer]] = {
-    "minicons": Minicons,
-    "lm-eval": LmEval,
-    "CTranslate2": CTranslate2,
-    "CTranslate2-int16": CTranslate2Int16,
-    "CTranslate2-int8": CTranslate2Int8,
-}
+def _by_length(lists: list[list[int]], tokens: int) -> Iterator[tuple[list[int], torch.Tensor]]:
+    """Yield the places and padded ids of batches of about `tokens`. Empty lists are left out."""
+    order = sorted((i for i, ids in enumerate(lists) if ids), key=lambda i: -len(lists[i]))
+    while order:
+        count = max(1, tokens // len(lists[order[0]]))
+        chosen, order = order[:count], order[count:]
+        yield chosen, pad_sequence([torch.tensor(lists[i]) for i in chosen], batch_first=True)
+
+
+class CachedContexts(Peer):
+    """Runs each context once through transformers, and its texts on its keys and values.
+
+    Contexts and texts are batched by length, and the head runs only where a token is scored.
+    """
+
+    usual_batch = 512  # tokens
+
+    def load(self, name: str) -> None:
+        self.model = float32_model(name)
+
+    def _caches(self, contexts: list[list[int]], batch: int) -> list[torch.Tensor]:
+        """Return each context's cache, as [tokens, layers, keys and values, heads, size]."""
+        caches = {}
+        for chosen, ids in _by_length(contexts, batch):
+            layers = self.model.base_model(ids, use_cache=True).past_key_values.layers
+            for row, place in enumerate(chosen):
+                both = [torch.stack([one.keys[row], one.values[row]]) for one in layers]
+                caches[place] = torch.stack(both).permute(3, 0, 1, 2, 4)[: len(contexts[place])]
+        return [caches.get(place, torch.empty(0)) for place in range(len(contexts))]
+
+    def _states(self, ids: torch.Tensor, caches: list[torch.Tensor]) -> torch.Tensor:
+        lengths, places = torch.tensor([len(one) for one in caches]), torch.arange(ids.shape[1])
+        if not lengths.any():
+            return self.model.base_model(ids, use_cache=False).last_hidden_state
+        past = transformers.DynamicCache()
+        for number in range(caches[0].shape[1]):
+            layer = pad_sequence([one[:, number] for one in caches], batch_first=True)
+            past.update(*layer.permute(2, 0, 3, 1, 4), number)
+        seen = torch.arange(int(lengths.max())) < lengths[:, None]
+        return self.model.base_model(
+            ids,
+            past_key_values=past,
+            attention_mask=torch.cat([seen, torch.ones_like(ids)], 1),
+            position_ids=lengths[:, None] + places,
+        ).last_hidden_state
+
+    @torch.inference_mode()
+    def run(self, pairs: Rows, batch: int) -> list[float]:
+        ids, prefixes = self.encode(pairs)
+        # A context's last token goes with the text, whose first token it predicts.
+        contexts = [tuple(own[: n - 1]) for own, n in zip(ids, prefixes, strict=True)]
+        distinct = list(dict.fromkeys(contexts))
+        caches = dict(zip(distinct, self._caches([*map(list, distinct)], batch), strict=True))
+        sums = torch.zeros(len(ids), dtype=torch.float64)
+        for with_context in (False, True):
+            texts = [
+                own[len(context) : -1] if bool(context) == with_context else []
+                for own, context in zip(ids, contexts, strict=True)
+            ]
+            for chosen, padded in _by_length(texts, batch):
+                states = self._states(padded, [caches[contexts[i]] for i in chosen])
+                lengths = torch.tensor([len(texts[i]) for i in chosen])
+                scored = states[torch.arange(padded.shape[1]) < lengths[:, None]]
+                targets = torch.tensor([token for i in chosen for token in ids[i][prefixes[i] :]])
+                logits = self.model.get_output_embeddings()(scored)
+                picked = logits.log_softmax(1).gather(1, targets[:, None])[:, 0]
+                sums.index_add_(0, torch.tensor(chosen).repeat_interleave(lengths), picked.double())
+        return sums.tolist()

@@ -1,7 +1,8 @@
-"""pairscore against its peers, on the three workloads."""
+"""Races pairscore against its peers, on the three workloads."""
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +11,10 @@ import click
 import torch
 import transformers
 
-from bench import workloads
-from bench.peers import PEERS, CTranslate2
+from bench import peers, workloads
+from bench.llama_cpp_peer import LlamaCpp
 from bench.workloads import Rows, as_table
-from pairscore.engine.margin import FIRST_SAMPLE
-from pairscore.engine.work import MIN_FAST_ROWS
+from pairscore.engine.fast import FIRST_SAMPLE, MIN_ROWS
 from pairscore.loaders.source import brief
 from pairscore.settings import ModelSettings
 from pairscore.timing import machine
@@ -24,8 +24,18 @@ from pairscore.timing.race import ContenderProcess, interleave
 
 CPU = torch.device("cpu")
 OURS, FAST = "pairscore", "pairscore-fast"
+PEERS: dict[str, type[peers.Peer]] = {
+    "minicons": peers.Minicons,
+    "lm-eval": peers.LmEval,
+    "CTranslate2": peers.CTranslate2,
+    "cached-contexts": peers.CachedContexts,
+    "llama.cpp": LlamaCpp,
+    "CTranslate2-int16": peers.CTranslate2Int16,
+    "CTranslate2-int8": peers.CTranslate2Int8,
+}
 RIVALS = (FAST, *PEERS)
-_REDUCED = (FAST, "CTranslate2-int16", "CTranslate2-int8")
+QUICK_RIVALS = (FAST, *(name for name, peer in PEERS.items() if peer.is_exact))
+_ENOUGH = 20  # seconds on a workload, after which a quick race does not repeat a contender
 _SAMPLE = "the sample of --fast"
 
 
@@ -38,6 +48,7 @@ class Race:
     rivals: tuple[str, ...] = RIVALS
     # By workload and peer. One that is not given is searched for.
     batches: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    quick: bool = False  # no search, and slow contenders are not repeated
 
 
 def by_length(rows: Rows, tokenizer: Any) -> list[int]:
@@ -57,17 +68,17 @@ def best_batch(seconds: Callable[[int], float], first: int) -> int:
 
 
 def _search(peer: str, model: str, rows: Rows) -> int:
-    """In a process of its own, so that a size which loses does not count as the peer's memory."""
+    """Find a batch size in another process, so that no losing size counts as the peer's memory."""
     with ContenderProcess(PEERS[peer], model) as process:
         return best_batch(
-            lambda size: process.call("score", rows, size)[0], PEERS[peer].first_batch
+            lambda size: process.call("score", rows, size)[0], PEERS[peer].usual_batch
         )
 
 
 def _start_rivals(
     race: Race, stack: contextlib.ExitStack
 ) -> tuple[dict[str, ContenderProcess], dict[str, str]]:
-    """A process for each rival that can run the model, and each other one's reason."""
+    """Start a process for each rival that can run the model, and give each other one's reason."""
     processes, reasons = {}, {}
     for name in race.rivals:
         if name == FAST:
@@ -76,12 +87,9 @@ def _start_rivals(
             )
             continue
         try:
-            if issubclass(PEERS[name], CTranslate2):
-                CTranslate2.converted(race.model)
+            PEERS[name].converted(race.model)
             processes[name] = stack.enter_context(ContenderProcess(PEERS[name], race.model))
-        except ImportError:
-            raise
-        except Exception as error:  # a peer that cannot run this model fails in its own way
+        except Exception as error:  # a peer that is missing, or cannot run this model
             reasons[name] = brief(error)
     return processes, reasons
 
@@ -92,7 +100,7 @@ def _in_own_order(order: list[int], run: Callable[[], tuple[float, Any]]) -> tup
 
 
 def _sample_of_fast(rows: Rows) -> Rows:
-    """As many pairs as `--fast` always scores twice, spread evenly as they are there."""
+    """Take as many pairs as `--fast` always scores twice, spread evenly as they are there."""
     pairs, wanted = len(rows) // 2, FIRST_SAMPLE // 2
     return [rows[2 * (number * pairs // wanted) + i] for number in range(wanted) for i in (0, 1)]
 
@@ -105,19 +113,20 @@ def _one_workload(
     processes: Mapping[str, ContenderProcess],
     reference: ContenderProcess,
 ) -> list[dict[str, Any]]:
-    """Each contender's timing and errors. `order` sorts the rows by length, for the peers."""
+    """Find each contender's timing and errors. `order` sorts the rows by length, for the peers."""
     table, ordered = as_table(rows), [rows[i] for i in order]
     runs, batches = {OURS: functools.partial(processes[OURS].call, "score", table)}, {}
-    if FAST in processes and len(rows) >= MIN_FAST_ROWS:  # with fewer, it runs float32
+    if FAST in processes and len(rows) >= MIN_ROWS:  # with fewer, it runs float32
         runs[FAST] = functools.partial(processes[FAST].call, "score", table)
         runs[_SAMPLE] = functools.partial(
             processes[OURS].call, "score", as_table(_sample_of_fast(rows))
         )
     for peer in [contender for contender in processes if contender in PEERS]:
-        batches[peer] = race.batches.get((name, peer)) or _search(peer, race.model, ordered)
+        given = race.batches.get((name, peer), PEERS[peer].usual_batch if race.quick else None)
+        batches[peer] = given or _search(peer, race.model, ordered)
         score = functools.partial(processes[peer].call, "score", ordered, batches[peer])
         runs[peer] = functools.partial(_in_own_order, order, score)
-    timings = interleave(runs, race.repeats)
+    timings = interleave(runs, race.repeats, _ENOUGH if race.quick else math.inf)
     sample_timing, _ = timings.pop(_SAMPLE, ({}, None))
 
     sequences = processes[OURS].call("sequences", table)[1]
@@ -133,9 +142,8 @@ def _one_workload(
             "batch": batches.get(contender),
             **timing,
             "times_ours": timing["seconds"] / our_timing["seconds"],
-            "largest_difference": largest_difference(scores, exact)
-            if contender in _REDUCED
-            else error,
+            "largest_difference": error,
+            "from_our_float32": largest_difference(scores, exact),
             "flipped": flipped_verdicts(table["item"], scores, exact),
         }
         if contender == FAST:
@@ -168,12 +176,14 @@ def run_race(race: Race) -> dict[str, Any]:
             peak = max(peak, machine.peak_gflops(CPU, torch.float32))
         for result in results:
             contender, its_work = result["contender"], work[result["workload"]]
-            if contender in _REDUCED:  # the peak is float32's
+            if contender == FAST or (contender in PEERS and not PEERS[contender].is_exact):
+                # The peak is float32's.
                 its_work = {**its_work, "operations": None}
             result |= figures(processes[contender], result, its_work, peak)
     return {
         "model": race.model,
         "share": race.share,
+        "quick": race.quick,
         "peak_gflops": peak,
         "work": work,
         "cannot_run": cannot_run,

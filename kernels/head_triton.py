@@ -1,4 +1,4 @@
-"""The head in Triton: matrix product, log-sum-exp and gather, with no logits in memory.
+"""Fuses the head's product, log-sum-exp and gather in Triton, so that no logits reach memory.
 
 Its operands are 16-bit floats, for the tensor cores. A row's logits are
 `cap(factor * (hidden @ weight.T) + bias)`, with a positive factor for each row.
@@ -15,13 +15,13 @@ from pairscore.kernels.gather_triton import FUSED, capped, member_bits
 from pairscore.kernels.scores import ONLY_LOGPROBS, Scores, Wanted
 
 SPLIT = 2048  # words of the vocabulary per program
-EDGE_LAUNCH = {"EDGES": 8, "TERMS": 256, "num_warps": 8, **FUSED}
+EDGE_LAUNCH = {"EDGES": 64, "TERMS": 64, "num_warps": 4, **FUSED}
 _LOG2_E = tl.constexpr(math.log2(math.e))
 _LOW = tl.constexpr(-1e30)  # stands for -infinity, whose differences would be NaN
 
 
 def launch(plain: bool, hopper: bool) -> dict[str, int]:
-    """A `plain` sweep computes only the log-sum-exp. On Hopper, a wider tile then fits."""
+    """Choose a tile. On Hopper a wider one fits a `plain` sweep, which sums and does no more."""
     tile = {"ROWS": 128, "COLUMNS": 256 if plain and hopper else 128, "TERMS": 64}
     return {**tile, "GROUP": 32, "num_warps": 8, "num_stages": 3, **FUSED}
 
@@ -69,7 +69,7 @@ def _count_larger(
 def _keep_largest(
     logits: tl.tensor, column: tl.tensor, best: tl.tensor, best_ids: tl.tensor, TOP: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Each row's TOP largest of `best` and `logits`, in no order."""
+    """Keep each row's TOP largest of `best` and `logits`, in no order."""
     slots = tl.arange(0, TOP)[None, :]
     for _ in range(TOP):
         largest, least = tl.max(logits, 1)[:, None], tl.min(best, 1)[:, None]
@@ -176,16 +176,19 @@ def edges_kernel(
     rows: tl.tensor, targets: tl.tensor, picked: tl.tensor, n: int,
     SIZE: tl.constexpr, CAP: tl.constexpr, EDGES: tl.constexpr, TERMS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each target's own logit."""
-    edge = tl.program_id(0) * EDGES + tl.arange(0, EDGES)
+    """Find each target's logit, on the diagonal of a product of rows by their targets' weights.
+
+    Tensor cores cut their sums toward zero. Taken from other cores, the target's logit would lack
+    the bias that the log-sum-exp has, and a sentence's error would grow with its length.
+    """
+    place, term = tl.arange(0, EDGES), tl.arange(0, TERMS)
+    edge = tl.program_id(0) * EDGES + place
     row, word = tl.load(rows + edge, edge < n, 0), tl.load(targets + edge, edge < n, 0)
-    products = tl.zeros([EDGES, TERMS], tl.float32)
-    for k in range(0, SIZE, TERMS):
-        term = k + tl.arange(0, TERMS)[None, :]
-        a = tl.load(hidden + row[:, None] * SIZE + term, term < SIZE, 0.0)
-        b = tl.load(weight + word[:, None] * SIZE + term, term < SIZE, 0.0)
-        products += a.to(tl.float32) * b.to(tl.float32)
-    logit = tl.sum(products, 1) * tl.load(factors + row)
+    left = hidden + (row[:, None] * SIZE + term[None, :])
+    right = weight + (word[None, :] * SIZE + term[:, None])
+    products = _product(left, right, SIZE, EDGES, EDGES, TERMS)
+    logit = tl.sum(tl.where(place[:, None] == place[None, :], products, 0.0), 1)
+    logit *= tl.load(factors + row)
     if bias is not None:
         logit += tl.load(bias + word)
     if CAP > 0:
@@ -199,7 +202,7 @@ def fused_head(
     targets: torch.Tensor,
     wanted: Wanted[torch.Tensor] = ONLY_LOGPROBS,
 ) -> Scores[torch.Tensor]:
-    """As `reference.log_softmax_gather`, of the operands' logits."""
+    """Do as `reference.log_softmax_gather`, on the operands' logits."""
     hidden, weight, factors, bias, softcap = operands
     n, (vocabulary, size), device = len(hidden), weight.shape, hidden.device
     splits, cap = triton.cdiv(vocabulary, SPLIT), float(softcap or 0)

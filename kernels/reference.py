@@ -1,14 +1,11 @@
-"""The plain form of each kernel: the standard for tests, and the path of last resort."""
+"""Gives the head in plain torch: the standard for tests, and the path of last resort."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
-from torch.nn import functional
 
 from pairscore.kernels.scores import ONLY_LOGPROBS, Scores, Wanted
 
-BLOCK = 64  # nodes per block of queries
 _CHUNK = 2**24  # logits that `in_chunks` holds at once
 
 
@@ -84,48 +81,3 @@ def in_chunks(
     logprob, *others = (None if field[0] is None else torch.cat(field) for field in fields)
     assert logprob is not None
     return Scores(logprob, *others)
-
-
-class Blocks(NamedTuple):
-    """The shape of a batch of tree nodes, in int32.
-
-    Slots number the ancestors carried over from earlier batches, then the batch's own nodes.
-    Slot j is visible to slot i when `j <= i < end[j]`.
-    """
-
-    depth: torch.Tensor  # [slots]
-    end: torch.Tensor  # [slots]
-    above: torch.Tensor  # [blocks, levels]: the ancestors of each block's first node, then -1
-
-
-def tree_attention(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    blocks: Blocks,
-    scale: float,
-    window: int | None = None,
-    softcap: float | None = None,
-) -> torch.Tensor:
-    """Attention of q [nodes, heads, size] over its ancestors in k, v [slots, kv heads, size].
-
-    A block of queries can see only itself and what lies above its first node.
-    """
-    n, slots = len(q), len(k)
-    own = torch.arange(len(blocks.above) * BLOCK, device=q.device).view(-1, BLOCK) + slots - n
-    queries = own.clamp(max=slots - 1)
-    listed = torch.cat([blocks.above, own.where(own < slots, -1)], 1)
-    keys = listed.clamp(min=0)
-    i, j = queries[:, :, None], keys[:, None, :]
-    visible = (listed[:, None, :] >= 0) & (j <= i) & (i < blocks.end[j])
-    if window:
-        visible &= blocks.depth[i] - blocks.depth[j] < window
-    group = q.shape[1] // k.shape[1]
-    q = q[queries - (slots - n)].transpose(1, 2)
-    k, v = (t[keys].transpose(1, 2).repeat_interleave(group, 1) for t in (k, v))
-    if softcap:
-        scores = softcap * torch.tanh((q @ k.mT).float() * scale / softcap)
-        out = scores.masked_fill(~visible[:, None], -torch.inf).softmax(-1).to(v.dtype) @ v
-    else:
-        out = functional.scaled_dot_product_attention(q, k, v, visible[:, None], scale=scale)
-    return out.transpose(1, 2).flatten(0, 1)[:n]

@@ -47,6 +47,9 @@ class Scores(Generic[Array]):
     rank: Array | None = None  # [tokens or edges]: 1 + how many tokens are likelier
     top_ids: Array | None = None  # [tokens or rows, k], likeliest first
     top_logprobs: Array | None = None  # of the same shape
+    # [tokens], from a model in 16 bits: proportional to the variance of the token's rounding error,
+    # or infinite if anything may have happened.
+    noise: Array | None = None
 
 
 ONLY_LOGPROBS: Wanted[Any] = Wanted()

@@ -1,4 +1,4 @@
-"""A float32 vector type for numba, and the register tile that every CPU kernel is built on.
+"""Gives numba a float32 vector type, and the register tile that every CPU kernel is built on.
 
 LLVM splits a vector into whatever registers the machine has, so this is portable. Arrays are flat
 and C-contiguous, and are addressed by element offsets without bounds checks.
@@ -17,15 +17,25 @@ from numba.extending import intrinsic, models, overload, register_model
 # As numba itself decides. For NUMBA_CPU_NAME=generic its setting is empty, which means none.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 CPU_FEATURES = set(_FEATURES.split(","))
-HAS_TILE = {"+avx2", "+fma"} <= CPU_FEATURES  # whether the tile fits this CPU's registers
-HAS_AVX2 = HAS_TILE  # MOVED
 _CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()
-# A tile is ROWS vectors of two registers each. Six rows leave AVX2 four registers for operands.
-# AVX-512 has registers for twelve, which read the weights half as often. But all of a tile's rows
-# can fall into one set of the L1 cache, so twelve are for the Xeons whose L1 has twelve ways.
+# Every 64-bit ARM CPU has NEON, though on some systems LLVM lists none of its features.
+IS_NEON = binding.get_process_triple().startswith(("aarch64", "arm64"))
+HAS_TILE = IS_NEON or {"+avx2", "+fma"} <= CPU_FEATURES  # elsewhere it is right, but slow
+HAS_AVX2 = HAS_TILE  # MOVED
+# A tile is ROWS vectors of WIDTH sums, and must leave some registers for its operands.
+# - AVX2: six rows take 12 of 16 registers.
+# - AVX-512 has room for twelve, which read the weights half as often. But all of a tile's rows can
+#   fall into one set of the L1 cache, so twelve are for the Xeons whose L1 has twelve ways.
+# - NEON: five rows take 20 of 32 registers, their factors 5 and the weights 4. Six would spill.
 _TWELVE_WAY_XEONS = ("icelake-server", "sapphirerapids", "emeraldrapids", "graniterapids")
-WIDTH = 32 if "+avx512f" in CPU_FEATURES else 16
-ROWS = 12 if "+avx512f" in CPU_FEATURES and _CPU_NAME in _TWELVE_WAY_XEONS else 6
+NEON_ROWS, NEON_WIDTH = 5, 16
+if IS_NEON:
+    ROWS, WIDTH = NEON_ROWS, NEON_WIDTH
+elif "+avx512f" in CPU_FEATURES:
+    ROWS, WIDTH = 12 if _CPU_NAME in _TWELVE_WAY_XEONS else 6, 32
+else:
+    ROWS, WIDTH = 6, 16
+_UNROLLED = 4  # terms a turn of the tile's loop
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -33,7 +43,7 @@ _INTS = ir.VectorType(_I32, WIDTH)
 
 
 class _Vector(types.Type):
-    """WIDTH float32 lanes."""
+    """Holds WIDTH float32 lanes."""
 
 
 vector = _Vector("float32_vector")
@@ -60,7 +70,7 @@ def _splat(builder: Any, scalar: Any) -> Any:
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
-    """A NaN in `b` survives, so that a broken model cannot yield a plausible score."""
+    """Pick the larger. A NaN in `b` survives, so that a broken model gives no plausible score."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
@@ -149,7 +159,7 @@ lane_max = _across(_larger)
 
 @intrinsic
 def _power_of_two(_typing: Any, shifted: Any) -> Any:
-    """2**n, from a float whose low mantissa bits hold n + 127."""
+    """Build 2**n from a float whose low mantissa bits hold n + 127."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bits = builder.shl(builder.bitcast(args[0], _INTS), _INTS([23] * WIDTH))
@@ -165,7 +175,7 @@ _FLOOR = np.float32(-60.0)
 
 @njit(forceinline=True)
 def exp(x: Any) -> Any:
-    """e**x to 2 ulp, for x up to 88; never less than e**-60."""
+    """Compute e**x to 2 ulp, for x up to 88, but never less than e**-60."""
     x = maximum(splat(_FLOOR), x)
     shifted = fma(x, splat(1.4426950408889634), splat(_ROUNDER))
     n = shifted - splat(_ROUNDER)
@@ -178,14 +188,49 @@ def exp(x: Any) -> Any:
 
 @njit(forceinline=True)
 def soft_cap(x: Any, cap: float) -> Any:
-    """cap * tanh(x / cap)."""
+    """Compute cap * tanh(x / cap)."""
     grown = exp(minimum(splat(40.0), x * splat(2.0 / cap)))
     return splat(cap) * (grown - splat(1.0)) / (grown + splat(1.0))
 
 
+def write_products(
+    builder: Any, lefts: list[Any], right: Any, stride: Any, depth: Any, width: int, by_lane: bool
+) -> list[Any]:
+    """Write the loop of a tile, which multiplies rows at `lefts` by the columns at `right`.
+
+    x86 broadcasts each factor from memory. NEON multiplies `by_lane` of a register, so it loads the
+    factors of a whole turn at once. Return a vector of sums for each row.
+    """
+    floats, index = ir.VectorType(ir.FloatType(), width), depth.type
+    sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in lefts]
+
+    def read(base: Any, offset: Any, lanes: int) -> Any:
+        kind = ir.VectorType(ir.FloatType(), lanes)
+        return builder.load(
+            builder.bitcast(builder.gep(base, [offset]), kind.as_pointer()), align=4
+        )
+
+    def accumulate(k: Any, loaded: list[Any] | None = None, lane: int = 0) -> None:
+        column = read(right, builder.mul(k, stride), width)
+        for row, total in enumerate(sums):
+            source = loaded[row] if loaded else read(lefts[row], k, 1)
+            lanes = ir.VectorType(_I32, width)([lane if loaded else 0] * width)
+            terms = (builder.shuffle_vector(source, source, lanes), column, builder.load(total))
+            builder.store(call_llvm(builder, f"llvm.fmuladd.v{width}f32", floats, *terms), total)
+
+    unrolled = builder.and_(depth, index(-_UNROLLED))
+    with cgutils.for_range_slice(builder, index(0), unrolled, index(_UNROLLED)) as (k, _):
+        loaded = [read(left, k, _UNROLLED) for left in lefts] if by_lane else None
+        for lane in range(_UNROLLED):
+            accumulate(builder.add(k, index(lane)), loaded, lane)
+    with cgutils.for_range(builder, depth, start=unrolled) as loop:
+        accumulate(loop.index)
+    return [builder.load(total) for total in sums]
+
+
 @intrinsic
 def tile(_typing: Any, out: Any, start: Any, a: Any, b: Any, rows: Any, depth: Any) -> Any:
-    """out = start + a @ b, for up to ROWS rows, `depth` > 0 terms and WIDTH columns.
+    """Set out = start + a @ b, for up to ROWS rows, `depth` > 0 terms and WIDTH columns.
 
     Each operand is a tuple (array, offset, row stride). `start` may be `out`, or have stride 0.
     """
@@ -208,23 +253,9 @@ def tile(_typing: Any, out: Any, start: Any, a: Any, b: Any, rows: Any, depth: A
             return [builder.gep(base, [builder.mul(number, stride)]) for number in numbers]
 
         outs, starts, lefts = (row_addresses(place) for place in range(3))
-        right, right_stride = operand(3)
-        sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(ROWS)]
-
-        def accumulate(k: Any) -> None:
-            column = _read(builder, builder.gep(right, [builder.mul(k, right_stride)]))
-            for left, total in zip(lefts, sums, strict=True):
-                factor = _splat(builder, builder.load(builder.gep(left, [k])))
-                builder.store(_fma(builder, factor, column, builder.load(total)), total)
-
-        unrolled = builder.and_(args[5], intp(-4))
-        with cgutils.for_range_slice(builder, intp(0), unrolled, intp(4)) as (k, _):
-            for step in range(4):
-                accumulate(builder.add(k, intp(step)))
-        with cgutils.for_range(builder, args[5], start=unrolled) as loop:
-            accumulate(loop.index)
+        sums = write_products(builder, lefts, *operand(3), args[5], WIDTH, by_lane=IS_NEON)
         results = [
-            builder.fadd(_read(builder, first), builder.load(total))
+            builder.fadd(_read(builder, first), total)
             for first, total in zip(starts, sums, strict=True)
         ]
         for address, result in zip(outs, results, strict=True):

@@ -50,6 +50,10 @@ class Arithmetic(Protocol[Operand, Prepared]):
     def activate(self, x: Operand, layer: Prepared) -> Operand:
         """Apply a layer with an activation, for the next product."""
 
+    def noise(self, x: Operand) -> Tensor | None:
+        """Give each row a number proportional to the variance of its rounding, if that is known."""
+        return None
+
     def low_precision(self) -> "Arithmetic[Any, Any]":
         """Return the 16-bit arithmetic of the same device, or raise `NoLowPrecision`."""
 

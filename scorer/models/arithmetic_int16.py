@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pairscore.kernels import linear_int16
 from pairscore.kernels.linear_int16 import Int16Layer
-from pairscore.kernels.quantize import Int16Rows, quantize
+from pairscore.kernels.quantize import Int16Rows, quantize, spans
 from pairscore.kernels.simd_int16 import INSTRUCTIONS, SPAN
 from pairscore.models.arithmetic_cpu import CpuArithmetic
 from pairscore.models.base import NoLowPrecision
@@ -49,6 +49,9 @@ class Int16Arithmetic(CpuArithmetic[Int16Rows, Int16Linear]):
         if norm is None:
             return quantize(stream, delta)
         return quantize(stream, delta, norm.gain, norm.shift, norm.eps)
+
+    def noise(self, x: Int16Rows) -> Tensor:
+        return torch.from_numpy(x.scales).view(x.rows, spans(x.width)).square().mean(1)
 
     def product(self, x: Int16Rows, layer: Int16Linear) -> Tensor:
         return linear_int16.product(x, layer.packed)

@@ -41,6 +41,7 @@ class ModelInfo:
     path: ModelPath = "plain"
     quantization: str | None = None  # the format of the checkpoint's weights, if not plain floats
     placement: Placement | None = None  # None for a model that is always whole in memory
+    seq2seq: bool = False  # an encoder-decoder: a sequence's unscored tokens go to its encoder
 
     @property
     def streamed(self) -> bool:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted, low_precision
+from pairscore.models.budget import Budget
 from pairscore.models.collect import Collector
-from pairscore.models.device import Budget
 from pairscore.models.head import Head
 from pairscore.plan.sequences import Sequences, ranges
 from pairscore.plan.tree import Tree, build_tree
@@ -70,4 +70,9 @@ class TreeModel:
                 edges = ranges(tree.edge_bounds[nodes], n_targets)
                 collector.score(hidden, n_targets, tree.targets[edges], edges, nodes)
             progress(len(nodes) / total)
-        return collector.scores(tree.edge_of, tree.node_of)
+        scores = collector.scores(tree.edge_of, tree.node_of)
+        noise = getattr(self.body, "noise", None)  # by node, in a 16-bit twin
+        if noise is None or not len(tree):
+            return scores
+        by_edge = np.append(np.repeat(noise, np.diff(tree.edge_bounds)), np.float32(np.nan))
+        return replace(scores, noise=by_edge[tree.edge_of])

@@ -1,4 +1,4 @@
-"""The figures that every benchmark reports, and their table."""
+"""Computes the figures that every benchmark reports, and sets their table."""
 
 import itertools
 import json
@@ -18,6 +18,7 @@ _COLUMNS = {
     "seconds": "{:.3g}",
     "least": "{:.3g}",
     "most": "{:.3g}",
+    "runs": "{}",
     "pairs_per_s": "{:,.1f}",
     "tokens_per_s": "{:,.0f}",
     "share_of_peak": "{:.0%}",
@@ -26,13 +27,14 @@ _COLUMNS = {
     "peak_memory_mb": "{:,.0f}",
     "startup_s": "{:.1f}",
     "largest_difference": "{:.1e}",
+    "from_our_float32": "{:.1e}",
     "flipped": "{:,}",
     "rescored_share": "{:.1%}",
 }
 
 
 def evenly(count: int) -> range:
-    """Up to SAMPLE places, spread over `count`. An odd step meets both sentences of pairs."""
+    """Spread up to SAMPLE places over `count`. An odd step meets both sentences of pairs."""
     return range(0, count, -(-count // SAMPLE) | 1)
 
 
@@ -47,7 +49,7 @@ def largest_difference(found: Iterable[float | None], expected: Iterable[float |
 def flipped_verdicts(
     items: Iterable[object], found: Sequence[float | None], exact: Sequence[float | None]
 ) -> int:
-    """How many items have two sentences that `exact` orders, and `found` does not order so."""
+    """Count the items with two sentences that `exact` orders, and `found` does not order so."""
     by_item: dict[object, list[tuple[float, float]]] = {}
     for item, ours, right in zip(items, found, exact, strict=True):
         if ours is not None and right is not None:
@@ -68,7 +70,7 @@ def figures(
     work: Mapping[str, Any],
     peak_gflops: float,
 ) -> dict[str, Any]:
-    """A pair is two sentences. The share of the peak counts only what the tree needs."""
+    """Turn a timing into rates. The share of the peak counts only what the tree needs."""
     seconds, operations = timing["seconds"], work["operations"]
     return {
         **timing,

@@ -1,4 +1,4 @@
-"""What a timing ran on, and how fast that hardware multiplies matrices."""
+"""Describes what a timing ran on, and measures how fast that hardware multiplies matrices."""
 
 import contextlib
 import functools
@@ -28,6 +28,7 @@ _LIBRARIES = (
     "minicons",
     "lm-eval",
     "ctranslate2",
+    "llama-cpp-python",
 )
 
 
@@ -50,7 +51,7 @@ def describe(device: torch.device) -> dict[str, Any]:
 
 
 def peak_gflops(device: torch.device, dtype: torch.dtype) -> float:
-    """The best sustained rate of any matrix product at hand: torch's, NumPy's or our own."""
+    """Measure the best sustained rate of a matrix product: torch's, NumPy's or our own."""
     rates = []
     shapes = (
         [(8192, 8192, 8192)] if device.type == "cuda" else [(768, 768, 3072), (2048, 2048, 2048)]
@@ -70,7 +71,7 @@ def peak_gflops(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def peak_memory_mb() -> float:
-    """The most memory that this process has held."""
+    """Return the most memory that this process has held."""
     with contextlib.suppress(OSError, IndexError):  # Linux's rusage would count the parent's too
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
     if sys.platform == "win32":

@@ -1,5 +1,6 @@
 """Times contenders in turn, each in a process of its own, so that drift hits them all alike."""
 
+import math
 import multiprocessing
 import statistics
 import time
@@ -29,7 +30,7 @@ def _memory() -> float:
 
 
 class ContenderProcess:
-    """A process that holds `factory(*args)`. Start-up covers Python, imports and the model."""
+    """Holds `factory(*args)` in a process. Start-up covers Python, imports and the model."""
 
     def __init__(self, factory: Callable[..., Any], *args: Any) -> None:
         began = time.perf_counter()
@@ -48,7 +49,7 @@ class ContenderProcess:
         self._pool.shutdown()
 
     def call(self, method: str, *args: Any) -> tuple[float, Any]:
-        """The seconds that a method took inside the process, and its result."""
+        """Return the seconds that a method took inside the process, and its result."""
         return self._pool.submit(_call, method, args).result()
 
     def peak_memory_mb(self) -> float:
@@ -56,14 +57,22 @@ class ContenderProcess:
 
 
 def interleave(
-    runs: Mapping[str, Callable[[], tuple[float, T]]], repeats: int
+    runs: Mapping[str, Callable[[], tuple[float, T]]], repeats: int, enough: float = math.inf
 ) -> dict[str, tuple[dict[str, float], T]]:
-    """Each run's median, least and greatest seconds, and its last result."""
-    rounds = [{name: run() for name, run in runs.items()} for _ in range(repeats)]
-    return {
-        name: (spread([turn[name][0] for turn in rounds]), rounds[-1][name][1]) for name in runs
-    }
+    """Return the `spread` of each run's seconds, and its last result.
+
+    A run is not repeated once it has taken `enough` seconds in all.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in runs}
+    results = {}
+    for _ in range(repeats):
+        for name, run in runs.items():
+            if sum(seconds[name]) < enough:
+                taken, results[name] = run()
+                seconds[name].append(taken)
+    return {name: (spread(seconds[name]), results[name]) for name in runs}
 
 
 def spread(seconds: list[float]) -> dict[str, float]:
-    return {"seconds": statistics.median(seconds), "least": min(seconds), "most": max(seconds)}
+    median, least, most = statistics.median(seconds), min(seconds), max(seconds)
+    return {"seconds": median, "least": least, "most": most, "runs": len(seconds)}

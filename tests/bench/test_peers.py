@@ -2,7 +2,8 @@
 
 import pytest
 
-from bench.peers import PEERS, Padded
+from bench.peers import Padded
+from bench.throughput import PEERS
 from bench.workloads import as_table
 from pairscore import Scorer
 from tests.tiny import byte_tokenizer, save_model
@@ -30,8 +31,17 @@ def ours(folder):
     return Scorer(folder).score(as_table(ROWS))["logprob"].to_list()
 
 
-def test_padded_batches_give_our_scores(folder, ours):
-    assert Padded(folder).score(ROWS, 2) == pytest.approx(ours, abs=1e-3)
+@pytest.mark.parametrize("peer", [Padded, PEERS["cached-contexts"]])
+@pytest.mark.parametrize("batch", [2, 64])
+def test_a_transformers_loop_gives_our_scores(peer, batch, folder, ours):
+    assert peer(folder).score(ROWS, batch) == pytest.approx(ours, abs=1e-3)
+
+
+@pytest.mark.parametrize("batch", [2, 256])
+def test_llama_cpp_gives_our_scores(batch, folder, ours):
+    pytest.importorskip("llama_cpp", reason="needs the extra `bench`")
+    # It reads GELU from a table of float16, and a wrong mask would move scores by whole nats.
+    assert PEERS["llama.cpp"](folder).score(ROWS, batch) == pytest.approx(ours, abs=0.02)
 
 
 @pytest.mark.parametrize("peer", LIBRARIES)

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -245,6 +246,27 @@ def test_a_weight_that_is_stored_in_16_bits_runs_in_float32(name):
     exact = (case.hidden.double() @ stored.double().T).log_softmax(1)[case.rows, case.targets]
     assert head.arithmetic == "float32"
     torch.testing.assert_close(found.double(), exact, atol=1e-5, rtol=0)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="it imitates tensor cores in the interpreter")
+def test_tensor_cores_that_cut_their_sums_give_a_long_text_no_bias(monkeypatch):
+    interpreter = pytest.importorskip("triton.runtime.interpreter")
+
+    def truncating_dot(_builder, a, b, sums, *_):
+        total = sums.data.astype(np.float64)
+        for k in range(0, a.data.shape[1], 8):
+            total += a.data[:, k : k + 8].astype(np.float64) @ b.data[k : k + 8].astype(np.float64)
+            total = (total.view(np.int64) >> 29 << 29).view(np.float64)  # to float32's 24 bits
+        return interpreter.TensorHandle(total.astype(np.float32), sums.dtype.scalar)
+
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", truncating_dot)
+    # As in a trained model, the targets are drawn from logits of which the largest are near 15.
+    case = Case(100, 128, 768)
+    case.weight, case.bias, case.wanted = case.weight / 2.5, None, Wanted()
+    exact = (case.hidden.double() @ case.weight.double().T).log_softmax(1)
+    case.rows, case.targets = torch.arange(100), exact.exp().multinomial(1)[:, 0]
+    error = case.run("fused").logprob.double().sum() - exact[case.rows, case.targets].sum()
+    assert abs(error) < 2e-4
 
 
 def test_the_chunks_of_the_row_kernel_add_up(monkeypatch):

@@ -14,6 +14,7 @@ from pairscore.kernels import linear, linear_int16, norm_cpu, simd_int16
 from pairscore.kernels.quantize import padded, quantize, spans
 from pairscore.kernels.simd import ROWS, WIDTH
 from pairscore.kernels.simd_int16 import INSTRUCTIONS, SPAN
+from pairscore.models.arithmetic_int16 import Int16Arithmetic
 
 pytestmark = pytest.mark.skipif(not INSTRUCTIONS, reason="needs AVX2")
 VNNI = [one for one in INSTRUCTIONS if "vnni" in one.feature]
@@ -160,6 +161,15 @@ def test_a_row_past_the_range_gives_no_finite_result(broken):
     x[1, 150] = broken
     hidden = linear_int16.activated(quantize(x), layer, "gelu_tanh")
     assert linear_int16.product(hidden, layer).isfinite().sum(1).tolist() == [200, 0, 200]
+
+
+def test_a_rows_noise_is_twelve_times_the_variance_of_its_rounding():
+    torch.manual_seed(0)
+    x = torch.randn(3, 4096) * torch.tensor([[1e-3], [1.0], [1e3]])
+    variances = (restored(quantize(x)) - x).square().mean(1).float()
+    torch.testing.assert_close(
+        Int16Arithmetic().noise(quantize(x)), 12 * variances, rtol=0.1, atol=0
+    )
 
 
 def test_rows_of_the_wrong_width_are_refused():
