@@ -16,12 +16,19 @@ class Scoring:
     scale: float
     window: int | None = None  # how many tokens a query sees, itself included
     softcap: float | None = None
+    sinks: torch.Tensor | None = None  # float32 [heads]: a further score, which has no value
+    slopes: torch.Tensor | None = None  # float32 [heads]: ALiBi's penalty for each token between
+
+    @property
+    def allows_centring(self) -> bool:
+        """Tell whether a constant can be taken from all the keys and leave the result as it is."""
+        return not self.softcap and self.sinks is None
 
 
 class Blocks(NamedTuple):
-    """The shape of a batch of tree nodes, in int32.
+    """Gives the shape of a pack of tree nodes, in int32.
 
-    Slots number the ancestors carried over from earlier batches, then the batch's own nodes.
+    Slots number the ancestors carried over from earlier packs, then the pack's own nodes.
     Slot j is visible to slot i when `j <= i < end[j]`.
     """
 
@@ -35,31 +42,44 @@ def tree_attention(
     k: torch.Tensor,
     v: torch.Tensor,
     blocks: Blocks,
-    scale: float,
-    window: int | None = None,
-    softcap: float | None = None,
+    scoring: Scoring,
+    above: tuple[torch.Tensor, torch.Tensor] | None = None,
 ) -> torch.Tensor:
-    """Attention of q [nodes, heads, size] over its ancestors in k, v [slots, kv heads, size].
+    """Attend with q [nodes, heads, size] over each node's path in k, v [nodes, kv heads, size].
 
+    `above` has the keys and values of the carried slots. Values may have a size of their own.
     A block of queries can see only itself and what lies above its first node.
     """
+    if above:
+        k, v = torch.cat([above[0], k]), torch.cat([above[1], v])
     n, slots = len(q), len(k)
     own = torch.arange(len(blocks.above) * BLOCK, device=q.device).view(-1, BLOCK) + slots - n
     queries = own.clamp(max=slots - 1)
     listed = torch.cat([blocks.above, own.where(own < slots, -1)], 1)
     keys = listed.clamp(min=0)
     i, j = queries[:, :, None], keys[:, None, :]
-    visible = (listed[:, None, :] >= 0) & (j <= i) & (i < blocks.end[j])
-    if window:
-        visible &= blocks.depth[i] - blocks.depth[j] < window
+    between = (blocks.depth[i] - blocks.depth[j])[:, None]
+    visible = ((listed[:, None, :] >= 0) & (j <= i) & (i < blocks.end[j]))[:, None]
+    if scoring.window:
+        visible &= between < scoring.window
+
+    # A hidden value is multiplied by 0, and 0 times infinity is NaN. So a value that overflowed
+    # is dropped, and spoils its key, whose score reaches only those who see it.
+    overflowed = ~v.isfinite().all(2, keepdim=True)
+    k, v = k.masked_fill(overflowed, torch.nan), v.masked_fill(overflowed, 0)
     group = q.shape[1] // k.shape[1]
     q = q[queries - (slots - n)].transpose(1, 2)
     k, v = (t[keys].transpose(1, 2).repeat_interleave(group, 1) for t in (k, v))
-    if softcap:
-        scores = softcap * torch.tanh((q @ k.mT).float() * scale / softcap)
-        out = scores.masked_fill(~visible[:, None], -torch.inf).softmax(-1).to(v.dtype) @ v
-    else:
-        out = functional.scaled_dot_product_attention(q, k, v, visible[:, None], scale=scale)
+    wide = torch.promote_types(q.dtype, torch.float32)
+    scores = q.to(wide) @ k.to(wide).mT * scoring.scale  # [blocks, heads, queries, keys]
+    if scoring.softcap:
+        scores = scoring.softcap * torch.tanh(scores / scoring.softcap)
+    if scoring.slopes is not None:
+        scores -= scoring.slopes[:, None, None] * between
+    scores.masked_fill_(~visible, -torch.inf)
+    if scoring.sinks is not None:
+        scores = torch.cat([scores, scoring.sinks[:, None, None].expand_as(scores[..., :1])], 3)
+    out = scores.softmax(3)[..., : keys.shape[1]].to(v.dtype) @ v
     return out.transpose(1, 2).flatten(0, 1)[:n]
 
 

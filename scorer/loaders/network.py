@@ -14,8 +14,9 @@ from pairscore.kernels.attention_reference import Scoring
 from pairscore.loaders.probe import DECODER_FAILED, Unusable, arithmetics, make_probe, proven
 from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.attention import AttentionBody
+from pairscore.models.budget import Budget, fit_budget
 from pairscore.models.decoder import Decoder
-from pairscore.models.device import Budget, fit_budget, identity
+from pairscore.models.device import identity
 from pairscore.models.lstm import LstmBody
 from pairscore.models.parts.attention import Attention
 from pairscore.models.parts.layer import Layer

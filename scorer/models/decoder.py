@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pairscore.models.arithmetic import Arithmetic, Operand, Prepared
 from pairscore.models.base import NoLowPrecision
-from pairscore.models.device import Budget, TryAgain
+from pairscore.models.budget import Budget, TryAgain
 from pairscore.models.parts.layer import Layer
 from pairscore.models.parts.pack import Pack, State, packs
 from pairscore.models.weights import Embeddings, Linear, look_up

@@ -1,20 +1,32 @@
 """A pack: the run of a tree's nodes that passes through a layer at once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pairscore.kernels.attention_reference import BLOCK, Blocks
+from pairscore.kernels.recurrence_reference import Runs, Steps
 from pairscore.models.device import upload
+from pairscore.models.parts import ancestry
 from pairscore.plan.packs import pack_blocks, tree_packs
 from pairscore.plan.tree import Tree
 
 State = dict[str, Any]  # what one layer carries from pack to pack; empty at the start of a tree
+
+
+class Carry(NamedTuple):
+    """Says which rows the next pack inherits: of those that this one inherited, and of its own."""
+
+    inherited: Tensor
+    own: Tensor
+
+    def keep(self, inherited: Tensor, own: Tensor) -> Tensor:
+        return torch.cat([inherited.index_select(0, self.inherited), own.index_select(0, self.own)])
 
 
 @dataclass
@@ -25,6 +37,8 @@ class Pack:
     nodes: slice
     device: torch.device
     kernels: str  # numba, triton or torch
+    shared: dict[str, Any] = field(default_factory=dict)  # what a layer leaves for later layers
+    _windows: dict[int, tuple[Tensor, Carry]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self.nodes.stop - self.nodes.start)
@@ -53,10 +67,46 @@ class Pack:
         return upload(rows if len(rows) else np.zeros(1, np.int64), self.device)
 
     @cached_property
-    def blocks(self) -> tuple[Blocks, Tensor]:
-        """Give attention's blocks, and the slots of the path that the next pack starts under."""
-        arrays, keep = pack_blocks(self.tree, self.nodes, BLOCK)
-        return Blocks(*(upload(array, self.device) for array in arrays)), upload(keep, self.device)
+    def blocks(self) -> Blocks:
+        arrays, _ = pack_blocks(self.tree, self.nodes, BLOCK)
+        return Blocks(*(upload(array, self.device) for array in arrays))
+
+    @cached_property
+    def next_path(self) -> Carry:
+        """Carry the whole path above the next pack, as attention needs."""
+        return self._carry(*(ancestry.path_above(self.tree, edge) for edge in self._edges))
+
+    def window(self, reach: int) -> tuple[Tensor, Carry]:
+        """Give the slots of each node's `reach` nearest ancestors, as a convolution needs."""
+        if reach not in self._windows:
+            before, after = (ancestry.near_forks(self.tree, edge, reach) for edge in self._edges)
+            slots = ancestry.nearest_ancestors(self.tree, self.nodes, before, reach)
+            self._windows[reach] = upload(slots, self.device), self._carry(before, after)
+        return self._windows[reach]
+
+    @cached_property
+    def steps(self) -> tuple[Steps, Carry, Tensor]:
+        """Give a recurrence's steps, and the rows and the checkpoints that the next pack needs."""
+        before, after = (ancestry.to_resume(self.tree, edge) for edge in self._edges)
+        steps, checkpoints = ancestry.steps(self.tree, self.nodes, before)
+        kept = upload(np.searchsorted(checkpoints, after.checkpoints), self.device)
+        return steps, self._carry(before.rows, after.rows), kept
+
+    @cached_property
+    def runs(self) -> list[Runs]:
+        """Give a recurrence's steps as waves of independent runs, for a GPU."""
+        waves = ancestry.waves(self.steps[0])
+        return [Runs(*(upload(array, self.device) for array in wave)) for wave in waves]
+
+    @property
+    def _edges(self) -> tuple[int, int]:
+        return self.nodes.start, self.nodes.stop
+
+    def _carry(self, before: np.ndarray, after: np.ndarray) -> Carry:
+        """Compare the nodes that this pack inherits with those that the next one does."""
+        start = self.nodes.start
+        rows = np.searchsorted(before, after[after < start]), after[after >= start] - start
+        return Carry(*(upload(part, self.device) for part in rows))
 
 
 def packs(tree: Tree, tokens: int, device: torch.device, kernels: str) -> Iterator[Pack]:

@@ -41,28 +41,31 @@ def _on_stack(
     rows: Tensor | None,
 ) -> Tensor:
     if "stack" not in state:
-        state["stack"] = KeyValueStack(*qkv[0].shape[1:], int(pack.tree.depth.max()) + 1)
+        state["stack"] = KeyValueStack(
+            *qkv[0].shape[1:], qkv[2].shape[2], int(pack.tree.depth.max()) + 1
+        )
     stack: KeyValueStack = state["stack"]
     wanted = np.full(len(pack), rows is None)
     if rows is not None:
         wanted[rows.numpy()] = True
-    return stack.attend(qkv, pack.depth, wanted, scoring.scale, scoring.window, scoring.softcap)
+    return stack.attend(qkv, pack.depth, wanted, scoring)
 
 
 def _in_blocks(
     pack: Pack, state: State, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring
 ) -> Tensor:
-    blocks, keep = pack.blocks
     kernel = attention_reference.tree_attention
     if pack.kernels == "triton":
-        from pairscore.kernels.attention_triton import tree_attention as kernel
-    elif k.dtype == torch.float32 and not scoring.softcap:  # narrower keys would be rounded twice
-        k = _centred(pack, state, k)
-    if "path" in state:
-        keys_above, values_above = state["path"]
-        k, v = torch.cat([keys_above, k]), torch.cat([values_above, v])
-    state["path"] = k.index_select(0, keep), v.index_select(0, keep)
-    return kernel(q, k, v, blocks, scoring.scale, scoring.window, scoring.softcap)
+        from pairscore.kernels import attention_triton
+
+        if max(k.shape[2], v.shape[2]) <= attention_triton.WIDEST_HEAD:
+            kernel = attention_triton.tree_attention
+    is_plain = kernel is attention_reference.tree_attention
+    if is_plain and k.dtype == torch.float32 and scoring.allows_centring:
+        k = _centred(pack, state, k)  # narrower keys would be rounded twice
+    keys, values = above = state.get("path", (k[:0], v[:0]))
+    state["path"] = pack.next_path.keep(keys, k), pack.next_path.keep(values, v)
+    return kernel(q, k, v, pack.blocks, scoring, above)
 
 
 def _centred(pack: Pack, state: State, k: Tensor) -> Tensor:

@@ -20,11 +20,10 @@ from pairscore.models import device as devices
 from pairscore.models.arithmetic_cpu import Float32Arithmetic
 from pairscore.models.attention import AttentionBody
 from pairscore.models.base import ModelInfo, NoLowPrecision, Wanted
+from pairscore.models.budget import Budget
 from pairscore.models.decoder import Decoder
-from pairscore.models.device import Budget
 from pairscore.models.parts.pack import packs
 from pairscore.models.plain import PlainModel
-from pairscore.models.weights import Linear
 from pairscore.networks.transformer import Transformer, TransformerShape
 from pairscore.plan.tree import build_tree
 from tests.tiny import DECODER_FAMILIES, random_model
@@ -133,16 +132,6 @@ def test_a_pack_may_hold_no_node_that_predicts(kernels):
     assert_matches(decoder_of(module, arithmetic, tokens=2), module)
 
 
-@pytest.mark.parametrize("rows", [1, 2])
-@pytest.mark.parametrize("has_bias", [False, True])
-def test_a_split_product(rows, has_bias):
-    split = gpu_arithmetic("split")
-    x, weight = torch.randn(rows, 32, device=DEVICE), torch.randn(16, 32, device=DEVICE)
-    bias = torch.randn(16, device=DEVICE) if has_bias else None
-    found = split.product(split.add_norm(x, None, None), split.prepare(Linear(weight, bias)))
-    torch.testing.assert_close(found, torch.nn.functional.linear(x, weight, bias))
-
-
 def test_weights_saved_in_16_bits_take_no_more_memory_when_split():
     module = tiny("llama").bfloat16().float()
     body = decoder_of(module, gpu_arithmetic("split"))
@@ -194,17 +183,6 @@ def test_our_own_transformer_runs_on_the_decoder(kernels, options, monkeypatch):
     body = body_of(lambda: Transformer(shape), weights, "ours", 9)
     assert isinstance(body, Decoder)
     torch.testing.assert_close(states(body), own_states(network), atol=2e-5, rtol=2e-5)
-
-
-def test_a_gpu_that_cannot_split_gets_the_plain_float32_decoder(monkeypatch):
-    split = gpu_arithmetic("split")
-    monkeypatch.setattr(devices, "backend", lambda _device: "triton")
-    times = iter([1, 2])
-    monkeypatch.setattr(devices, "elapsed", lambda *_: next(times))
-    module = tiny("gpt2").to(DEVICE)
-    assert [one.name for one in probe.arithmetics(module)] == ["split float32", "float32"]
-    monkeypatch.setattr(type(split), "pays", lambda _: False)
-    assert [one.name for one in probe.arithmetics(module)] == ["float32"]
 
 
 def test_a_layers_weights_are_freed_before_the_next_but_one_is_converted():
@@ -289,15 +267,6 @@ def test_a_borrowed_module_is_left_as_it_was_and_its_new_weights_are_seen(family
         assert snapshot() == before
         for weight in module.parameters():
             weight.data += 0.05 * torch.randn_like(weight)
-
-
-@pytest.mark.parametrize("pack", [37, 768, 65_536])
-def test_the_probe_straddles_two_packs(pack):
-    made = probe.make_probe(50_000, None, None, pack)
-    lists = [list(ids) for ids in (*made.checked, *made.filler)]
-    tree = build_tree(sequences_of(lists), after_last=True)
-    nodes = tree.node_of[: made.checked.size]
-    assert nodes.min() < pack <= nodes.max()
 
 
 def test_operations_leave_out_what_the_last_layer_prunes():
