@@ -16,6 +16,20 @@ KNOWN_PAIRS = (
 )
 # Other kinds of data use these names too, so they count only in a table that has no `text`.
 RUBLIMP_PAIR = {"good": "source_sentence", "bad": "target_sentence"}
+# An unread column of such a name is refused, since it probably belongs before the text.
+CONTEXT_NAME = re.compile(r"(context|prefix|prompt|preamble|premise)(_?\d+)?")
+# For rows of words. The first are used as positions. The others only check the file's order.
+POSITION_NAMES = ("position", "zone", "word_index", "word_id")
+PLACE_NAMES = frozenset(
+    f"{word}{number}"
+    for word in ("", "word", "word_")
+    for number in ("pos", "position", "index", "idx", "number", "num", "nr", "no")
+)
+READER_NAMES = frozenset(
+    f"{reader}{ending}"
+    for reader in ("subject", "subj", "participant", "reader", "worker", "pp")
+    for ending in ("", "id", "_id", "_nr")
+)
 SOURCE_COLUMN = "source_file"  # names each row's file, where rows come from several
 
 
@@ -45,22 +59,23 @@ def parse_condition(written: str) -> Condition:
 
 
 def plain_name(name: str) -> str:
-    """A header without the differences that people do not mean: case, width and stray spaces."""
+    """Take from a header what people do not mean by it: case, width and stray spaces."""
     name = unicodedata.normalize("NFKC", name).replace("\ufeff", "").replace("\u200b", "")
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def sentence_columns(layout: Layout) -> tuple[tuple[str, ...], ...]:
-    """The groups of columns that can hold the sentences. A table must have all of one group."""
+    """List the groups of columns that can hold the sentences. A table needs all of one group."""
     in_conditions = [name for each in layout.condition for name in parse_condition(each).columns]
-    named = (*layout.variants, *layout.regions, *in_conditions, layout.choices, layout.word_rows)
-    if asked := tuple(dict.fromkeys(filter(None, named))):
+    named = (*layout.variants, *layout.regions, *layout.fill, *in_conditions)
+    if asked := tuple(dict.fromkeys(filter(None, (*named, layout.choices, layout.word_rows)))):
         return (asked,)
     pairs = (tuple(pair.values()) for pair in (*KNOWN_PAIRS, RUBLIMP_PAIR))
     return (("text",), ("sentence",), ("regions",), *pairs)
 
 
 def optional_columns(layout: Layout) -> tuple[str, ...]:
-    """The other columns that mean something under this layout."""
+    """List the other columns that mean something under this layout."""
     argument = ("argument",) if "A" in layout.settings else ()
-    return (*sorted(OPTIONAL), *layout.context, *layout.item, *argument)
+    position = (layout.position,) if layout.position else ()
+    return (*sorted(OPTIONAL), *layout.context, *layout.item, *argument, *position)

@@ -1,4 +1,4 @@
-"""The word-boundary correction of Pimentel and Meister (2024)."""
+"""Applies the word-boundary correction of Pimentel and Meister (2024)."""
 
 import numpy as np
 
@@ -7,16 +7,8 @@ from pairscore.engine.encode import TextTokens
 _SPACED, _UNSPACED = 0, 1  # the two subsets of the vocabulary, as `Scores.mass` has them
 
 
-def vocabulary_subsets(spaced: np.ndarray, eos_id: int | None) -> np.ndarray:
-    """The tokens that begin with a space, and the others. The end token is in both."""
-    subsets = np.stack([spaced, ~spaced])
-    if eos_id is not None:
-        subsets[:, eos_id] = True
-    return subsets
-
-
 def corrected(
-    logprob: np.ndarray, text: TextTokens, mass: np.ndarray, spaced: np.ndarray, *_: bool
+    logprob: np.ndarray, text: TextTokens, mass: np.ndarray, spaced: np.ndarray
 ) -> np.ndarray:
     """Move the probability that a word ends from the next word's first token to its own last.
 

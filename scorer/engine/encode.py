@@ -1,4 +1,4 @@
-"""From stimuli to the token sequences to score, and the cause for each row that has none."""
+"""Turns work into the token sequences to score, and gives the cause for each row without one."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,10 @@ from pairscore.tokens import cloze
 from pairscore.tokens.align import Units
 from pairscore.tokens.words import split_words
 
+_WORDS_UNKNOWN = (
+    "its words are not marked: put spaces between them, give a column 'words', or pass --words"
+)
+
 
 @dataclass(frozen=True)
 class TextTokens:
@@ -27,11 +31,12 @@ class TextTokens:
     scored: np.ndarray  # not a token with nothing before it, nor one outside a cloze's slot
     from_context: np.ndarray  # it begins in the context
     is_end: np.ndarray  # it is the end token that closes its text
+    is_stand_in: np.ndarray  # it only holds the place of the token after a bare context
     spans: np.ndarray | None  # [tokens, 2] in the row's text; None if nothing needs them
     cores: np.ndarray | None  # the same, without outer spaces
 
     def rows(self) -> np.ndarray:
-        """Each token's row."""
+        """Give each token's row."""
         return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
 
@@ -49,35 +54,37 @@ class Encoded:
 
 
 def encode(work: pl.DataFrame, request: Request, rules: Rules) -> Encoded:
-    work = screen(work, request)
+    work = screen(work, request, rules)
     rows = with_prompts(work.filter(pl.col("_status").is_null()), request, rules)
     if rules.method == "cloze":
-        slots = cloze.find_slots(rows)
+        slots = cloze.find_slots(rows.with_columns(_text="_body"))
         rows = rows.with_columns(_slot=pl.Series(slots, dtype=pl.Array(pl.Int64, 2)))
         rows = refuse(rows, slots[:, 1] == 0, "no other variant of the item differs from it")
     words = None
     if request.level == "word" or request.frequencies:
-        words = split_words(rows["_text"], rows["_words"], request.words)
-        rows = refuse(rows, np.diff(words.bounds) == 0, "its words do not spell its text")
+        words = split_words(rows["_text"], rows["_words"], request.words, rows["_context"])
+        misspelled = pl.when(pl.col("_words").is_not_null()).then(
+            pl.lit("its words do not spell its text")
+        )
+        no_words = (np.diff(words.bounds) == 0) & (rows["_text"] != "").to_numpy()
+        rows = refuse(rows, no_words, misspelled.otherwise(pl.lit(_WORDS_UNKNOWN)))
     found = tokenize(rows, request, rules)
     whole, n_truncated = _whole_windows(found, rows["_item"], request.truncate, rules)
-    stride = rules.stride(request)
-    rows = _refuse_unfit(rows.with_columns(n_truncated=n_truncated), found, whole, stride, rules)
+    strides = rules.windows(request)
+    rows = _refuse_unfit(rows.with_columns(n_truncated=n_truncated), found, whole, strides, rules)
 
     refused = pl.concat([part.select("_row", status="_status") for part in (work, rows)])
     is_kept = rows["_status"].is_null()
     kept = np.flatnonzero(is_kept.to_numpy())
     rows, whole = rows.filter(is_kept), whole.select(kept)
     same_tokens = pl.DataFrame({"item": rows["_item"], "ids": whole.hashes()}).is_duplicated()
-    windows = whole
-    if stride is not None and rules.info.max_length is not None:
-        windows = whole.strided(rules.info.max_length, stride)
+    windows = whole.strided(*strides) if strides else whole
     parts = windows.parts()
     places = (windows if len(parts) == 1 else windows.tails()).text_places()
     return Encoded(
         rows=rows.with_columns(same_tokens=same_tokens),
         refused=refused.drop_nulls(),
-        text=_text_tokens(found, kept, whole, places, request.eos),
+        text=_text_tokens(found, kept, whole, places, (rows["_text"] == "").to_numpy()),
         words=None if words is None else words.select(kept),
         whole=whole,
         parts=parts,
@@ -88,7 +95,7 @@ def encode(work: pl.DataFrame, request: Request, rules: Rules) -> Encoded:
 def _whole_windows(
     found: Tokenized, items: pl.Series, truncate: bool, rules: Rules
 ) -> tuple[Windows, np.ndarray]:
-    """A window for each row, and how many tokens of its context it leaves out."""
+    """Make a window for each row, and count the tokens of its context that it leaves out."""
     tokens = found.tokens
     sizes = np.diff(tokens.bounds)
     n_text = sizes - found.n_prompt
@@ -107,24 +114,28 @@ def _whole_windows(
 
 
 def _first_is_unscored(rules: Rules) -> bool:
-    """Whether a sequence's first token has nothing to be predicted from."""
-    return rules.start_id is None and not rules.info.masked
+    """Tell whether a sequence's first token has nothing to be predicted from."""
+    return rules.start_id is None and rules.method == "causal"
 
 
 def _truncation(items: pl.Series, excess: np.ndarray, spare: np.ndarray) -> np.ndarray:
-    """Context tokens to drop: the most that any row of the item needs, and can afford."""
+    """Count the context tokens to drop: the most that any row of the item needs, and can afford."""
     needs = pl.DataFrame({"item": items, "cut": np.where(excess <= spare, excess.clip(0), 0)})
     return np.minimum(needs.select(pl.max("cut").over("item"))["cut"].to_numpy(), spare)
 
 
 def _refuse_unfit(
-    rows: pl.DataFrame, found: Tokenized, whole: Windows, stride: int | None, rules: Rules
+    rows: pl.DataFrame,
+    found: Tokenized,
+    whole: Windows,
+    strides: tuple[int, int] | None,
+    rules: Rules,
 ) -> pl.DataFrame:
     """Refuse the rows whose tokens the model cannot score."""
     tokens, info = found.tokens, rules.info
     if tokens.unplaced is not None:
         rows = refuse(rows, tokens.unplaced, "its tokens cannot be found in its text")
-    if stride is None and info.max_length is not None:
+    if strides is None and info.max_length is not None:
         lengths, limit = pl.lit(pl.Series(whole.lengths)), pl.lit(info.max_length)
         too_long = pl.format("too long: {} tokens, and the model takes {}", lengths, limit)
         rows = refuse(rows, whole.lengths > info.max_length, too_long)
@@ -138,7 +149,7 @@ def _refuse_unfit(
 
 
 def _text_tokens(
-    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray, has_end: bool
+    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray, is_bare: np.ndarray
 ) -> TextTokens:
     sources, bounds = whole.text_sources(), bounds_of(whole.n_text)
     if found.groups is not None:
@@ -148,12 +159,13 @@ def _text_tokens(
         scored[bounds[:-1]] = whole.lengths > whole.n_text
     from_context = np.zeros(len(sources), bool)
     from_context[bounds[:-1]] = found.from_context[kept]
-    is_end = np.zeros(len(sources), bool)
-    is_end[bounds[1:] - 1] = has_end
+    is_end, is_stand_in = np.zeros((2, len(sources)), bool)
+    is_end[bounds[1:] - 1], is_stand_in[bounds[1:] - 1] = found.has_end[kept], is_bare
+    scored &= ~is_stand_in
     spans = cores = None
     if found.tokens.spans is not None and found.cores is not None:
         text_starts = found.text_start[kept].repeat(whole.n_text)[:, None]
         spans = (found.tokens.spans.take(sources, axis=0) - text_starts).clip(0)
         cores = (found.cores.take(sources, axis=0) - text_starts).clip(0)
     ids = whole.ids[sources]
-    return TextTokens(bounds, ids, places, scored, from_context, is_end, spans, cores)
+    return TextTokens(bounds, ids, places, scored, from_context, is_end, is_stand_in, spans, cores)

@@ -1,4 +1,4 @@
-"""One model with its rules: `prepare` tokenizes and plans, `run` scores, and `finish` sums."""
+"""Runs one model by its rules: `prepare` tokenizes and plans, `run` scores, `finish` sums."""
 
 import functools
 import threading
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 
 from pairscore import __version__
 from pairscore.engine.encode import Encoded, encode
@@ -14,6 +15,7 @@ from pairscore.engine.reduce import result_rows, sentence_scores
 from pairscore.engine.rules import Rules, chat_rules, plain_rules
 from pairscore.engine.scheduler import ScoredChunk
 from pairscore.loaders.load import load_model
+from pairscore.models import kernel_choice
 from pairscore.models.base import Model, Plan, Progress, Scores, Wanted, low_precision
 from pairscore.models.device import choose_device
 from pairscore.options import Changes
@@ -76,15 +78,15 @@ class Engine:
         """Refuse a request that this model or installation cannot serve. A run begins with this."""
         self._rules(request).check(request)
         if request.frequencies:  # read again, since the file may have changed
-            self._frequencies[request.frequencies] = load_frequencies(
-                request.frequencies, request.frequencies_dialect
-            )
+            self._frequencies[request.frequencies] = load_frequencies(request.frequencies)
 
     def provenance_for(self, request: Request) -> dict[str, Any]:
         """Add to `provenance` what else a checked request's results depend on."""
         rules = self._rules(request)
         options = request.recorded(Changes.RESULT, Changes.SCORES)
         record = options | self.provenance | {"start_token": rules.start_piece}
+        device, dtype = choose_device(self.settings.device), getattr(torch, self.settings.dtype)
+        record["kernels"] = kernel_choice.choices(device, dtype)
         if request.chat and rules.tokenizer.chat_template is not None:
             record["chat_template"] = rules.tokenizer.chat_template.digest
         if request.frequencies:
@@ -152,6 +154,7 @@ class Engine:
             entropy="entropy" in request.predictors,
             rank="rank" in request.predictors,
             top_k=request.top_k or 0,
+            temperature=request.temperature,
         )
 
 

@@ -1,6 +1,7 @@
-"""How one model's text becomes sequences: its method, its start token, its stride."""
+"""Decides how one model's text becomes sequences: its method, start token and windows."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from pairscore.tokens.base import Tokenizer
 from pairscore.tokens.chat import TemplateRefusal
 from pairscore.tokens.words import split_words
 
+_MASKED_METHODS = ("pll-word", "pll", "cloze", "mntp")  # the first is the default
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -21,10 +24,11 @@ class Rules:
     method: str
     separator: str | None
     start_id: int | None
+    start_is_chosen: bool  # by the user or a chat template
 
     @functools.cached_property
     def pieces(self) -> pl.Series:
-        """The vocabulary by id. A large one takes a while to list, so only where it is needed."""
+        """List the vocabulary by id. A large one takes a while, so only where it is needed."""
         return pl.Series(self.tokenizer.pieces(), dtype=pl.String)
 
     @property
@@ -33,7 +37,7 @@ class Rules:
 
     @property
     def start_is_special(self) -> bool:
-        """Whether a text that begins with the start token can only mean it as one."""
+        """Tell whether a text that begins with the start token can only mean it as one."""
         tokenizer = self.tokenizer
         specials = (tokenizer.start_id, tokenizer.bos_id, tokenizer.eos_id)
         return self.start_id is not None and self.start_id in specials
@@ -62,54 +66,74 @@ class Rules:
     def check(self, request: Request) -> None:
         """Refuse a request that this model or installation cannot serve."""
         info = self.info
-        if request.word_correction and (info.masked or not self.spaced.any()):
-            raise PairscoreError(
-                "the word-boundary correction needs a causal LM whose tokens mark leading spaces"
-            )
+        needs_causal = {
+            "--word-correction": request.word_correction,
+            "--stride": request.stride not in (None, HALF_LIMIT),
+            "--max-context": request.max_context,
+        }
+        for flag, is_given in needs_causal.items():
+            if is_given and self.method != "causal":
+                raise PairscoreError(f"{flag} needs a causal LM, and {info.name} is {_kind(info)}")
+        if request.word_correction and not self.spaced.any():
+            raise PairscoreError("the word-boundary correction needs tokens that mark their spaces")
         if request.eos and self.end_id is None:
             raise PairscoreError(f"--eos needs a causal LM with an end token; {info.name} is none")
-        if info.masked and request.stride not in (None, HALF_LIMIT):
-            raise PairscoreError(f"--stride needs a causal LM, and {info.name} is masked")
-        if (stride := self.stride(request)) and info.max_length and stride >= info.max_length:
+        if isinstance(request.stride, int) and request.stride >= (info.max_length or math.inf):
             raise PairscoreError(
                 f"--stride must be under {info.max_length}, the number of tokens that "
                 f"{info.name} takes"
             )
+        opening = self.tokenizer.frame.opening
+        if self.method == "causal" and len(opening) > 1 and not self.start_is_chosen:
+            first, *rest = self.pieces[opening]
+            raise PairscoreError(
+                f"the tokenizer of {info.name} puts several tokens in front of a text. Pass --bos "
+                f"{first!r}, and begin each context with {''.join(rest)!r}"
+            )
+        for name in request.chat_arguments:
+            if not (self.tokenizer.chat_template and self.tokenizer.chat_template.reads(name)):
+                raise PairscoreError(f"the chat template of {info.name} has no argument {name!r}")
         if request.frequencies and request.level == "token":
             raise PairscoreError("--frequencies applies to words, not to --level token")
         if request.level == "word" or request.frequencies:
             split_words(pl.Series(["a"]), None, request.words)  # its dictionary may be missing
 
-    def stride(self, request: Request) -> int | None:
-        """How many tokens each later window scores, or None if texts are not cut into windows."""
+    def windows(self, request: Request) -> tuple[int, int] | None:
+        """Give the windows' length and stride, or None if texts are not cut into windows."""
         limit = self.info.max_length
-        if request.stride is None or limit is None or self.info.masked:
+        if self.method != "causal":
             return None
-        return max(limit // 2, 1) if request.stride == HALF_LIMIT else int(request.stride)
+        if request.max_context:
+            length = (self.start_id is not None) + request.max_context + 1
+            if limit is None or length <= limit:
+                return length, 1
+        if request.stride is None or limit is None:
+            return None
+        return limit, max(limit // 2, 1) if request.stride == HALF_LIMIT else int(request.stride)
 
 
 def plain_rules(settings: ModelSettings, info: ModelInfo, tokenizer: Tokenizer) -> Rules:
     method = _method(settings.method, info)
-    start_id = _start_id(settings.bos, info, tokenizer)
+    start_id = _start_id(settings.bos, method, info, tokenizer)
     if start_id is not None and not has_embedding(start_id, info):
         raise PairscoreError(
             f"the weights of {info.name} have no embedding for the start token "
             f"{tokenizer.pieces()[start_id]!r}. Name the token that its texts began with in "
             "training by --bos, or pass --bos none"
         )
-    return Rules(info, tokenizer, method, settings.separator, start_id)
+    return Rules(info, tokenizer, method, settings.separator, start_id, settings.bos != "auto")
 
 
 def chat_rules(plain: Rules, bos: str) -> Rules:
-    """Under a chat template there is a start token only if the template writes one."""
+    """Make the rules for `--chat`, which have a start token only if the template writes one."""
     name, template = plain.info.name, plain.tokenizer.chat_template
-    if plain.info.masked or template is None:
+    if plain.method != "causal" or template is None:
         raise PairscoreError(f"--chat needs a causal LM with a chat template, and {name} is none")
     try:
         sample = template.prompt([{"role": "user", "content": "a"}])
     except TemplateRefusal as error:
         raise PairscoreError(f"the chat template of {name} fails: {error}") from None
-    rules = replace(plain, tokenizer=plain.tokenizer.for_chat())
+    rules = replace(plain, tokenizer=plain.tokenizer.for_chat(), start_is_chosen=True)
     if bos == "auto" and not sample.startswith(plain.start_piece or ""):
         return replace(rules, start_id=None)
     return rules
@@ -119,19 +143,21 @@ def has_embedding(token: int, info: ModelInfo) -> bool:
     return info.vocabulary is None or token < info.vocabulary
 
 
+def _kind(info: ModelInfo) -> str:
+    return "a masked LM" if info.masked else "an encoder-decoder" if info.seq2seq else "a causal LM"
+
+
 def _method(method: str, info: ModelInfo) -> str:
-    if method == "auto":
-        return "pll" if info.masked else "causal"
-    if info.masked == (method == "causal"):
-        kind = "masked" if info.masked else "causal"
-        raise PairscoreError(f"{info.name} is a {kind} LM, so method {method} does not apply")
-    return method
+    own = _MASKED_METHODS if info.masked else ("seq2seq",) if info.seq2seq else ("causal",)
+    if method != "auto" and method not in own:
+        raise PairscoreError(f"{info.name} is {_kind(info)}, so method {method} does not apply")
+    return own[0] if method == "auto" else method
 
 
-def _start_id(bos: str, info: ModelInfo, tokenizer: Tokenizer) -> int | None:
-    if info.masked and bos != "auto":
-        raise PairscoreError(f"{info.name} is a masked LM, which sets its own start token")
-    if info.masked or bos == "none":
+def _start_id(bos: str, method: str, info: ModelInfo, tokenizer: Tokenizer) -> int | None:
+    if method != "causal" and bos != "auto":
+        raise PairscoreError(f"{info.name} is {_kind(info)}, which sets its own start token")
+    if method != "causal" or bos == "none":
         return None
     if bos == "auto":
         return tokenizer.start_id

@@ -23,11 +23,11 @@ class Division:
         return len(self.row_of)
 
     def count(self, tokens: np.ndarray) -> np.ndarray:
-        """How many of the tokens that a mask selects each unit has."""
+        """Count each unit's tokens among those that a mask selects."""
         return np.bincount(self.unit_of[tokens], minlength=len(self))
 
     def token_bounds(self) -> np.ndarray:
-        """[units + 1]: each unit's share of the tokens."""
+        """Give the bounds of each unit's tokens: [units + 1]."""
         return np.searchsorted(self.unit_of, np.arange(len(self) + 1))
 
 
@@ -40,14 +40,16 @@ def regions_of(rows: pl.DataFrame) -> Units:
 
 
 def divide(encoded: Encoded, level: str) -> Division:
-    """A unit is flagged if it has a token that begins in the context, or that spans two regions.
+    """Give each token to a unit, and flag the units whose tokens cross a boundary.
 
-    At word level that is two words. Both such regions or words are flagged.
+    Such a token begins in the context. Below sentence level it may also span two regions, or at
+    word level two words.
     """
     text, n_rows = encoded.text, len(encoded.rows)
     units, unit_of = Units(np.arange(n_rows + 1), np.empty((0, 2))), text.rows()
     flagged_tokens, flagged = text.from_context, np.zeros(n_rows, bool)
-    if text.cores is not None and text.spans is not None:
+    if level != "sentence":
+        assert text.cores is not None and text.spans is not None
         parts = encoded.words if level == "word" else regions_of(encoded.rows)
         assert parts is not None
         assigned = assign(text.cores, text.bounds, parts)
@@ -55,27 +57,50 @@ def divide(encoded: Encoded, level: str) -> Division:
         if level == "token":
             units, unit_of = Units(text.bounds, text.spans), np.arange(len(text.ids))
             flagged = np.zeros(len(text.ids), bool)
-        elif level != "sentence":
+        else:
             units, unit_of, flagged = parts, assigned.unit_of, assigned.straddled
     flagged[unit_of[flagged_tokens]] = True
     return Division(units, units.rows(), unit_of, flagged)
 
 
 def describe(encoded: Encoded, division: Division, level: str, rules: Rules) -> pl.DataFrame:
-    """The columns that say which word, region or token a row of results is."""
+    """Make the columns that say which word, region or token a row of results is."""
     rows, row_of, spans = encoded.rows, division.row_of, division.units.spans.astype(np.int64)
+    characters = Characters.of(rows["_text"])
     frame = pl.DataFrame(
         {
             "index": np.arange(len(division)) - division.units.bounds[row_of],
             "start": spans[:, 0],
             "end": spans[:, 1],
-            level: Characters.of(rows["_text"]).slices(row_of, spans),
+            level: characters.slices(row_of, spans),
         }
     )
     if level == "region":
-        names = rows["_region_names"][row_of]
-        return frame.with_columns(region_name=pl.lit(names).list.get("index", null_on_oob=True))
+        return frame.with_columns(region_name=_region_names(rows, row_of, frame["index"]))
     if level == "token":
-        ids = encoded.text.ids.astype(np.int64)
-        return frame.with_columns(token_id=ids, piece=rules.pieces[ids])
-    return frame
+        assert encoded.text.cores is not None
+        ids, spans = encoded.text.ids.astype(np.int64), encoded.text.cores
+        frame = frame.with_columns(token_id=ids, piece=rules.pieces[ids])
+    return frame.hstack(_regions_around(Units(division.units.bounds, spans), rows, characters))
+
+
+def _regions_around(units: Units, rows: pl.DataFrame, characters: Characters) -> pl.DataFrame:
+    """Say in which region each word or token begins. A text without regions gives nulls."""
+    regions = regions_of(rows)
+    region_rows = regions.rows()
+    index = pl.Series(np.arange(len(region_rows)) - regions.bounds[region_rows])
+    described = pl.DataFrame(
+        {
+            "region_index": index,
+            "region": characters.slices(region_rows, regions.spans.astype(np.int64)),
+            "region_name": _region_names(rows, region_rows, index),
+        }
+    )
+    if described.is_empty():
+        return described.clear(len(units.spans))
+    region_of = pl.Series(assign(units.spans, units.bounds, regions).unit_of)
+    return described.select(pl.all().gather(region_of.set(region_of < 0, None)))
+
+
+def _region_names(rows: pl.DataFrame, row_of: np.ndarray, index: pl.Series) -> pl.Series:
+    return rows["_region_names"][row_of].list.get(index, null_on_oob=True)

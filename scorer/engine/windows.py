@@ -1,4 +1,4 @@
-"""The stretches of a chunk's tokens that the model reads, each after its own start token."""
+"""Cuts a chunk's tokens into the windows that the model reads, each after its own start token."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -47,19 +47,19 @@ class Windows:
 
     @property
     def lengths(self) -> np.ndarray:
-        """With the start token."""
+        """Count each window's tokens, with the start token."""
         return self.sizes + (self.start_id is not None)
 
     def text_sources(self) -> np.ndarray:
-        """Where each scored token lies in `ids`."""
+        """Find each scored token in `ids`."""
         return ranges(self.stops - self.n_text, self.n_text)
 
     def text_places(self) -> np.ndarray:
-        """Where each scored token lies in `sequences().ids`."""
+        """Find each scored token in `sequences().ids`."""
         return ranges(np.cumsum(self.lengths) - self.n_text, self.n_text)
 
     def hashes(self) -> np.ndarray:
-        """64 bits for each window's tokens."""
+        """Hash each window's tokens to 64 bits."""
         return _hash(self.ids, self.stops, self.sizes)
 
     def sequences(self) -> Sequences:
@@ -92,12 +92,12 @@ class Windows:
         return replace(self, stops=stops, sizes=np.minimum(ends, room), n_text=ends - scored_from)
 
     def parts(self) -> list["Windows"]:
-        """The windows in order, in groups of about as many tokens as a plan may have."""
+        """Divide the windows, in order, into groups of about as many tokens as a plan may have."""
         most = max(_MOST_TOKENS, 2 * len(self.ids))  # without a stride, there is one part
         part = np.cumsum(self.lengths) // (most + 1)
         cuts = [0, *(np.flatnonzero(np.diff(part)) + 1), len(part)]
         return [self.select(slice(low, high)) for low, high in pairwise(cuts)]
 
     def tails(self) -> "Windows":
-        """Of each window, only the scored tokens and the place before them."""
+        """Keep of each window only the scored tokens and the place before them."""
         return replace(self, sizes=self.n_text + 1, start_id=None)

@@ -31,7 +31,7 @@ _FILE = "tokenizer.json"
 
 
 def load_tokenizer(source: Source, settings: ModelSettings, config: Any, masked: bool) -> Tokenizer:
-    """The tokenizer in `source`, for the model that the transformers `config` describes."""
+    """Load the tokenizer in `source`, for the model that the transformers `config` describes."""
     if (direct := direct_tokenizer(source, settings, masked)) is not None:
         return direct
     with loading(source, "tokenizer"):
@@ -40,14 +40,11 @@ def load_tokenizer(source: Source, settings: ModelSettings, config: Any, masked:
         )
         tokenizer = _from_files(source, loaded)
     _describe(tokenizer, loaded, config)
-    if tokenizer.superseded is not None:
-        _describe(tokenizer.superseded, loaded, config)
-    _notice_long_opening(tokenizer, masked)
     return tokenizer
 
 
 def tokenizer_of(loaded: Any, config: Any, masked: bool) -> Tokenizer:
-    """The tokenizer that a transformers tokenizer object is. The object is left unchanged."""
+    """Wrap a tokenizer object of transformers, and leave that object unchanged."""
     if not isinstance(loaded, transformers.PreTrainedTokenizerBase):
         raise PairscoreError(
             f"a tokenizer must be a name, a folder or one of transformers', not {type(loaded)}"
@@ -60,7 +57,6 @@ def tokenizer_of(loaded: Any, config: Any, masked: bool) -> Tokenizer:
     else:
         tokenizer = SlowTokenizer(loaded, type(loaded).__name__)
     _describe(tokenizer, loaded, config)
-    _notice_long_opening(tokenizer, masked)
     return tokenizer
 
 
@@ -83,7 +79,6 @@ def _from_files(source: Source, loaded: Any) -> Tokenizer:
     else:
         own = instead_of_rebuilt(source, rebuilt, loaded)
     if own is not None:
-        own.superseded = rebuilt
         log.info(
             "%s is tokenized by its own file, since transformers' %s gives other tokens.",
             source.name,
@@ -93,7 +88,7 @@ def _from_files(source: Source, loaded: Any) -> Tokenizer:
 
 
 def _instead_of_rebuilt(source: Source, rebuilt: HubTokenizer) -> Tokenizer | None:
-    """The tokenizer that tokenizer.json defines, unless the rebuilt one gives the same ids."""
+    """Read the tokenizer that tokenizer.json defines, unless the rebuilt one gives the same ids."""
 
     def read() -> HubTokenizer:
         backend = tokenizers.Tokenizer.from_file(str(source.file(_FILE)))
@@ -125,22 +120,13 @@ def _describe(tokenizer: Tokenizer, loaded: Any, config: Any) -> None:
     """Fill in the special tokens and the chat template from transformers' tokenizer."""
     tokenizer.bos_id, tokenizer.eos_id = loaded.bos_token_id, loaded.eos_token_id
     tokenizer.mask_id, tokenizer.unk_id = loaded.mask_token_id, loaded.unk_token_id
+    tokenizer.translates = hasattr(loaded, "_switch_to_target_mode")
     template = loaded.chat_template
     if source := template.get("default") if isinstance(template, dict) else template:
         tokenizer.chat_template = ChatTemplate(source, dict(loaded.special_tokens_map))
     tokenizer.start_id = _start_id(tokenizer, loaded, config)
     if tokenizer.unk_id in (tokenizer.start_id, tokenizer.eos_id):
         tokenizer.unk_id = None  # GPT-2 names one, but knows every byte
-
-
-def _notice_long_opening(tokenizer: Tokenizer, masked: bool) -> None:
-    if not masked and len(tokenizer.frame.opening) > 1:
-        opening = [tokenizer.pieces()[number] for number in tokenizer.frame.opening]
-        log.warning(
-            "The tokenizer puts %s in front of a text. Only the first is a start token here; "
-            "write the rest at the beginning of the context.",
-            " ".join(opening),
-        )
 
 
 def _start_id(tokenizer: Tokenizer, loaded: Any, config: Any) -> int | None:
@@ -157,7 +143,7 @@ def _start_id(tokenizer: Tokenizer, loaded: Any, config: Any) -> int | None:
 
 
 def _configured_markers(loaded: Any, config: Any) -> list[str]:
-    """The BOS and EOS of config.json. Those may be only defaults, and name any token or none."""
+    """List the BOS and EOS of config.json, which may be defaults that name any token or none."""
     numbers: list[int | None] = []
     size = len(loaded)
     for name in ("bos_token_id", "eos_token_id"):

@@ -1,4 +1,4 @@
-"""A table's cells as text, as lists of text, or as labels."""
+"""Reads a table's cells as text, as lists of text, or as labels."""
 
 import contextlib
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.io.lists import STRINGS, as_lists, is_list
+from pairscore.io.values import STRINGS, as_lists, is_list
+from pairscore.stimuli import tidy
 
 
 def nulls(count: int, dtype: pl.DataType | type[pl.DataType] = pl.String) -> pl.Series:
@@ -14,7 +15,7 @@ def nulls(count: int, dtype: pl.DataType | type[pl.DataType] = pl.String) -> pl.
 
 
 def where(chosen: pl.Series, value: pl.Series | str) -> pl.Series:
-    """The value in the chosen rows, and null in the others."""
+    """Give the value in the chosen rows, and null in the others."""
     return pl.select(pl.when(chosen).then(pl.lit(value))).to_series()
 
 
@@ -23,14 +24,18 @@ def trimmed(labels: pl.Series) -> pl.Series:
 
 
 def without_labels(choices: pl.Series) -> pl.Series:
-    """The texts of choices that stand beside their labels, as ARC has them; else the column."""
-    if isinstance(choices.dtype, pl.Struct) and "text" in choices.struct.fields:
-        return choices.struct.field("text").alias(choices.name)
-    return choices
+    """Take the texts of choices that stand beside their labels, as ARC has them."""
+    dtype = choices.dtype
+    inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+    if not isinstance(inner, pl.Struct) or "text" not in inner.to_schema():
+        return choices
+    if isinstance(dtype, pl.List):
+        return choices.list.eval(pl.element().struct.field("text"))
+    return choices.struct.field("text").alias(choices.name)
 
 
 def as_text(column: pl.Series, source: str) -> pl.Series:
-    """The column as String, or as a list of String if it holds lists. NaN is a missing value."""
+    """Cast the column to String, or to lists of String if it holds lists. NaN is missing."""
     dtype = column.dtype
     element = dtype.inner if isinstance(dtype, pl.List | pl.Array) else dtype
     if element.is_float() and is_list(column):
@@ -49,28 +54,45 @@ class Cells:
 
     frame: pl.DataFrame
     source: str
+    verbatim: bool = False
 
-    def text(self, name: str | None) -> pl.Series:
-        """As `as_text`. No name gives a column of nulls."""
+    def written(self, name: str | None) -> pl.Series:
+        """Read a column by `as_text`. No name gives a column of nulls."""
         return nulls(self.frame.height) if name is None else as_text(self.frame[name], self.source)
 
+    def text(self, name: str | None) -> pl.Series:
+        """Read a column as `written` does, but for `NA`, which is missing."""
+        return self.written(name) if self.verbatim else tidy.without_na(self.written(name))
+
     def strings(self, name: str | None, part: str) -> pl.Series:
-        """As `text`, for a column whose `part` leaves no room for lists."""
+        """Read a column whose `part` leaves no room for lists."""
         if is_list(cells := self.text(name)):
             raise PairscoreError(f"{self.source}: the {part} column {name!r} holds lists, not text")
         return cells
 
-    def not_text(self, names: tuple[str | None, ...]) -> pl.Series:
-        """A status for each row that has true or false in these columns, which no one wrote so."""
+    def whole_numbers(self, name: str | None) -> pl.Series:
+        """Read a column as Int64, with null for any other cell."""
+        cells = self.text(name)
+        if is_list(cells):
+            return nulls(len(cells), pl.Int64)
+        digits = cells.str.strip_chars().str.strip_suffix(".0")
+        return digits.cast(pl.Int64, strict=False)
+
+    def not_text(self, names: tuple[str | None, ...], part: str) -> pl.Series:
+        """Give a status to each row where a program's value stands for text in these columns."""
         status = nulls(self.frame.height)
         for name in filter(None, names):
-            if self.frame[name].dtype in (pl.Boolean, pl.List(pl.Boolean)):
-                why = f"the column {name!r} holds true or false, not text"
-                status = status.fill_null(where(self.frame[name].is_not_null(), why))
+            cells = self.frame[name]
+            if cells.dtype in (pl.Boolean, pl.List(pl.Boolean)):
+                why = f"a cell holds true or false, not text: in the column {name!r}"
+                status = status.fill_null(where(cells.is_not_null(), why))
+            elif cells.dtype == pl.String and not self.verbatim:
+                found = cells.is_in(tidy.PLACEHOLDERS[part])
+                status = status.fill_null(where(found, tidy.PLACEHOLDER_STATUS))
         return status
 
     def label(self, name: str | None) -> pl.Series:
-        """Strings that are equal where the cells mean the same, and null for a blank cell."""
+        """Make strings that are equal where the cells mean the same, and null for a blank cell."""
         cells = self.text(name)
         labels = cells.list.join("\x1f") if is_list(cells) else cells.str.strip_chars()
         if name is not None and self.frame[name].dtype.is_float():
@@ -78,10 +100,10 @@ class Cells:
         return where(labels != "", labels)
 
     def words(self, name: str | None) -> pl.Series:
-        """A list, or words with spaces between them. A cell such as `7` is a count, not words."""
+        """Read a list, or words with spaces between them. A cell such as `7` is only a count."""
         cells = self.text(name)
         lists = as_lists(cells)
-        if is_list(cells) or cells.null_count() == len(cells):
-            return lists
-        spaced = cells.str.contains(r"[^\d\s.]").fill_null(False) & lists.is_null()
-        return cells.str.extract_all(r"\S+").zip_with(spaced, lists)
+        if not is_list(cells) and cells.count():
+            spaced = cells.str.contains(r"[^\d\s.]").fill_null(False) & lists.is_null()
+            lists = cells.str.extract_all(r"\S+").zip_with(spaced, lists)
+        return tidy.plain_characters(lists) if lists.count() and not self.verbatim else lists

@@ -1,4 +1,4 @@
-"""The layout options that cannot be used together, whatever the table."""
+"""Refuses the layout options that cannot be used together, whatever the table."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,8 @@ _CONFLICTS = (
     ("--context", "--no-context", "one adds a context, and the other removes it"),
     ("--alternate", "--item", "each turn is an item"),
     ("--alternate", "--condition", "each gives the conditions"),
+    ("--alternate", "--fill", "each gives the conditions"),
+    ("--fill", "--region-marker", "the blank divides the regions"),
     ("--alternate", "--choices", "each gives the conditions"),
     ("--alternate", "--word-rows", "a row is a sentence for one, and a word for the other"),
     ("--word-rows", "--region-marker", "each row is one word"),
@@ -22,11 +24,15 @@ _CONFLICTS = (
 def check_layout(layout: Layout) -> None:
     given = {_flag(name) for name, value in vars(layout).items() if value not in (None, (), False)}
     naming = [flag for flag in map(_flag, LAYOUTS) if flag in given]
+    if layout.fill and len(layout.variants) == 1:
+        naming.remove("--variants")  # it names the column that has the blank
     if len(naming) > 1:
         raise _conflict(naming[0], naming[1], "each says where the sentences are")
     for first, second, why in _CONFLICTS:
         if {first, second} <= given:
             raise _conflict(first, second, why)
+    if layout.position and not layout.word_rows:
+        raise PairscoreError("--position needs --word-rows")
     if layout.alternate and len(layout.variants) > 1:
         raise _conflict("--alternate", "several --variants", "each gives the conditions")
     if layout.no_context and "C+S+A" in layout.settings:

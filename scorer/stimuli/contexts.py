@@ -1,4 +1,4 @@
-"""From a recipe's columns to each row's context: text, a list of sentences, or a dialogue."""
+"""Makes each row's context from a recipe's columns: text, a list of sentences, or a dialogue."""
 
 import ast
 import json
@@ -6,7 +6,8 @@ import warnings
 
 import polars as pl
 
-from pairscore.io.lists import JSON_STRING, as_lists, is_list
+from pairscore.io.values import JSON_STRING, as_lists, is_list
+from pairscore.stimuli import tidy
 from pairscore.stimuli.cells import Cells, nulls, where
 from pairscore.stimuli.join import join_texts, separators
 
@@ -16,9 +17,9 @@ _OPENS_LIKE_MESSAGES = r"""^\s*\[\s*\{\s*["']"""
 
 
 def contexts_of(cells: Cells, names: tuple[str, ...], separator: str | None) -> pl.DataFrame:
-    """`_context`, `_messages` and `context_status` for each row, from these columns in order."""
+    """Make `_context`, `_messages` and `context_status` from these columns, in order."""
     count = cells.frame.height
-    context, messages, status = nulls(count), nulls(count), cells.not_text(names)
+    context, messages, status = nulls(count), nulls(count), cells.not_text(names, "context")
     filled = pl.zeros(count, pl.Int32, eager=True)  # how many of the row's cells hold something
     for name in names:
         column = cells.frame[name]
@@ -26,13 +27,17 @@ def contexts_of(cells: Cells, names: tuple[str, ...], separator: str | None) -> 
             written = "[" + column.list.eval(pl.element().struct.json_encode()).list.join(",") + "]"
             part = where(column.list.len() > 0, written)
             dialogue = _as_messages(part)
-            why = f"the column {name!r} holds objects that are not messages of role and content"
+            why = f"a cell holds objects that are not messages of role and content: in {name!r}"
             status = status.fill_null(where(part.is_not_null() & dialogue.is_null(), why))
         else:
-            part = as_one_text(cells.text(name), separator)
+            part = _as_one_text(cells, name, separator)
             dialogue = _as_messages(part)
         context, messages = _joined(context, part, separator), messages.fill_null(dialogue)
         filled += part.is_not_null()
+    if context.count() and not cells.verbatim:
+        context = context.str.strip_chars_start()
+        doubts = tidy.doubts(where(messages.is_null(), context), tidy.CONTEXT_DOUBTS)
+        status = status.fill_null(doubts)
     mixed = where(messages.is_not_null() & (filled > 1), "messages cannot join another context")
     return pl.DataFrame(
         {
@@ -47,14 +52,19 @@ def _holds_objects(column: pl.Series) -> bool:
     return isinstance(column.dtype, pl.List) and isinstance(column.dtype.inner, pl.Struct)
 
 
-def as_one_text(cells: pl.Series, separator: str | None) -> pl.Series:
-    """Lists are joined, and a blank cell is null."""
-    lists = as_lists(cells)
-    if is_list(cells):
-        cells = join_texts(lists, separator)
-    elif lists.null_count() < len(lists):
-        cells = join_texts(lists, separator).zip_with(lists.is_not_null(), cells)
-    return where(cells.str.contains(r"\S"), cells)
+def _as_one_text(cells: Cells, name: str, separator: str | None) -> pl.Series:
+    """Join the lists in a column. A blank cell is null."""
+    texts = cells.text(name)
+    lists = as_lists(texts)
+    if is_list(texts):
+        texts = join_texts(lists, separator)
+    elif lists.count():
+        texts = join_texts(lists, separator).zip_with(lists.is_not_null(), texts)
+    if not cells.verbatim:
+        texts = tidy.plain_characters(texts)
+        if separator != "":  # else the cells' own spaces are the only ones
+            texts = tidy.without_outer_spaces(texts)
+    return where(texts.str.contains(r"\S"), texts)
 
 
 def _joined(left: pl.Series, right: pl.Series, separator: str | None) -> pl.Series:
@@ -65,7 +75,7 @@ def _joined(left: pl.Series, right: pl.Series, separator: str | None) -> pl.Seri
 
 
 def _as_messages(cells: pl.Series) -> pl.Series:
-    """The JSON text of each cell that holds a list of `{role, content}`, and null for others."""
+    """Give the JSON of each cell that holds a list of `{role, content}`, and null for others."""
     candidates = cells.str.contains(_OPENS_LIKE_MESSAGES).fill_null(False)
     if not candidates.any():
         return nulls(len(cells))
@@ -78,7 +88,7 @@ def _as_messages(cells: pl.Series) -> pl.Series:
 
 
 def _parse_messages(cell: str) -> str | None:
-    """For messages with other keys, in another order, or as Python prints them."""
+    """Read messages with other keys, in another order, or as Python prints them."""
     try:
         try:
             messages = json.loads(cell)

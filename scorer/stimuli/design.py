@@ -12,6 +12,7 @@ class Recipe:
     text: tuple[str | None, ...]  # one column, or one for each region; None is empty
     context: tuple[str, ...] = ()  # joined in order
     region_names: tuple[str | None, ...] = ()  # given where the columns of `text` are regions
+    filler: str | None = None  # the column whose cell fills the text's blank
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,18 @@ class Design:
     context: str | None = None  # the column `context`, where it is every recipe's whole context
     words: str | None = None
     argument: str | None = None
+    position: str | None = None
 
     @property
     def scored(self) -> list[str]:
         """List the columns whose text the model reads."""
-        names = (name for recipe in self.recipes for name in (*recipe.context, *recipe.text))
+        names = (name for each in self.recipes for name in (*each.context, *each.text, each.filler))
         return list(dict.fromkeys(filter(None, (*names, self.region_list))))
 
     @property
     def used(self) -> set[str]:
         """List the columns that play any part."""
-        others = (self.condition, self.words, self.argument)
+        others = (self.condition, self.words, self.argument, self.position)
         return {*self.scored, *self.item, *filter(None, others)}
 
     @property

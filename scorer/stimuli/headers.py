@@ -1,7 +1,8 @@
 """Finds a table's columns by name, and shows them when none is recognised."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -18,6 +19,7 @@ Say where the sentences are:
   One context, some endings   --context COL --variants COL,COL
   Some contexts, one ending   --condition 'A=COL|COL' --condition 'B=COL|COL'
   A region a column           --regions COL,COL,...
+  A blank to fill             --fill COL,COL
   A list of answers           --context COL --choices COL
   Pairs on consecutive rows   --variants COL --alternate good,bad
   A word a row                --word-rows COL --item COL
@@ -35,15 +37,16 @@ def header_hint(layout: Layout) -> HeaderHint:
 class Headers:
     frame: pl.DataFrame
     source: str
+    nested: dict[str, pl.Series] = field(default_factory=dict)  # the dotted names found so far
 
     def find(self, wanted: str) -> str | None:
         """Find the column of this name, whatever its case, width and stray spaces."""
-        names = self.frame.columns
-        if wanted in names:
-            return wanted
-        found = [name for name in names if plain_name(name) == plain_name(wanted)]
+        found = _matching(wanted, self.frame.columns)
         if len(found) > 1:
             raise PairscoreError(f"{self.source}: the columns {found} could each be {wanted!r}")
+        if not found and (cells := nested_column(self.frame, wanted)) is not None:
+            self.nested[wanted] = cells
+            return wanted
         return found[0] if found else None
 
     def require(self, wanted: str, flag: str) -> str:
@@ -70,6 +73,35 @@ class Headers:
         if self.frame.width > _MOST_COLUMNS:
             lines.append(f"  and {self.frame.width - _MOST_COLUMNS} more")
         return PairscoreError("\n".join([*lines, _LAYOUTS]))
+
+
+def nested_column(frame: pl.DataFrame, name: str) -> pl.Series | None:
+    """Read the field `a.b` of a column of objects, of lists of objects, or of their JSON."""
+    outer, *fields = name.split(".")
+    if not fields or len(found := _matching(outer, frame.columns)) != 1:
+        return None
+    cells = frame[found[0]]
+    if cells.dtype == pl.String:
+        with contextlib.suppress(pl.exceptions.PolarsError):
+            cells = cells.str.json_decode(infer_schema_length=None)
+    if cells.null_count() == len(cells):  # a block of a file may lack the objects
+        return pl.Series(name, dtype=pl.String).clear(len(cells))
+    for wanted in fields:
+        inner = cells.dtype.inner if isinstance(cells.dtype, pl.List) else cells.dtype
+        names = [each.name for each in inner.fields] if isinstance(inner, pl.Struct) else []
+        if len(found := _matching(wanted, names)) != 1:
+            return None
+        if isinstance(cells.dtype, pl.List):
+            cells = cells.list.eval(pl.element().struct.field(found[0]))
+        else:
+            cells = cells.struct.field(found[0])
+    return cells.alias(name)
+
+
+def _matching(wanted: str, names: Sequence[str]) -> list[str]:
+    if wanted in names:
+        return [wanted]
+    return [name for name in names if plain_name(name) == plain_name(wanted)]
 
 
 def _short(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Which item each row of an input belongs to, and which items `--limit` keeps."""
+"""Decides which item each row of an input belongs to, and which items `--limit` keeps."""
 
 from dataclasses import dataclass, field
 
@@ -16,12 +16,14 @@ class Items:
 
     keys: pl.Series  # equal for the rows of an item, and for no others in any input
     labels: pl.Series  # for the result's column `item`
+    named: pl.Series  # the label is the user's own, and no number of ours
     conditions: pl.Series | None  # under `--alternate`
     whole: bool  # each item's rows are adjacent, and none of them is in another block
 
     def filter(self, kept: pl.Series) -> "Items":
         conditions = None if self.conditions is None else self.conditions.filter(kept)
-        return Items(self.keys.filter(kept), self.labels.filter(kept), conditions, self.whole)
+        keys, labels, named = (each.filter(kept) for each in (self.keys, self.labels, self.named))
+        return Items(keys, labels, named, conditions, self.whole)
 
 
 @dataclass
@@ -38,36 +40,37 @@ class ItemCounter:
     _one_text: bool = False
 
     def identify(self, cells: Cells, design: Design) -> Items:
-        """The items of the next block."""
+        """Find the items of the next block."""
         count, turn = cells.frame.height, self._turn
         places = pl.int_range(count, dtype=pl.Int64, eager=True) + self._rows_seen
         numbers = places // turn + self.first_number
         cut_turn = bool(self._rows_seen % turn or count % turn)
         self._rows_seen += count
+        unnamed = pl.repeat(False, count, eager=True)
         if self.layout.alternate:
             conditions = pl.Series(self.layout.alternate).gather(places % turn)
-            return Items(numbers.cast(pl.String), numbers, conditions, whole=not cut_turn)
+            return Items(numbers.cast(pl.String), numbers, unnamed, conditions, whole=not cut_turn)
         if design.cell == "word" and not design.item:  # the whole input is one text
             self._labelled = self._one_text = True
             numbers = pl.repeat(self.first_number, count, dtype=pl.Int64, eager=True)
-            return Items(numbers.cast(pl.String), numbers, None, whole=False)
+            return Items(numbers.cast(pl.String), numbers, unnamed, None, whole=False)
         if not design.item:
-            return Items(numbers.cast(pl.String), numbers, None, whole=True)
+            return Items(numbers.cast(pl.String), numbers, unnamed, None, whole=True)
 
         labels = trimmed(cells.frame[design.item[0]])
         if len(design.item) > 1:
             labels = _compound_labels(cells, design.item)
-        if design.is_wide:
-            return Items(numbers.cast(pl.String), labels, None, whole=True)
         names = labels if len(design.item) > 1 else cells.label(design.item[0])
+        if design.is_wide:
+            return Items(numbers.cast(pl.String), labels, names.is_not_null(), None, whole=True)
         labelled = names.null_count() < count
         self._labelled |= labelled
         # A row without a label is an item of its own. No number has a colon.
         keys = (f"{self.input_number}:" + names).fill_null(numbers.cast(pl.String))
-        return Items(keys, labels, None, whole=not labelled)
+        return Items(keys, labels, names.is_not_null(), None, whole=not labelled)
 
     def within_limit(self, items: Items) -> pl.Series:
-        """Which rows of the block that was last identified belong to the first `--limit` items."""
+        """Mark the last identified block's rows that belong to the first `--limit` items."""
         if (room := (self.layout.limit or 0) - len(self._kept_keys)) > 0:
             new = items.keys.filter(~items.keys.is_in(self._kept_keys.implode()))
             self._kept_keys = pl.concat([self._kept_keys, new.unique(maintain_order=True)[:room]])
@@ -78,12 +81,12 @@ class ItemCounter:
 
     @property
     def limit_reached(self) -> bool:
-        """Whether no later row can be kept."""
+        """Tell whether no later row can be kept."""
         full = len(self._kept_keys) == self.layout.limit
         return full and not self._labelled and not self._rows_to_last_kept % self._turn
 
     def close(self, source: str) -> int:
-        """After the last block. Gives the `first_number` of the next input."""
+        """End the input, and give the `first_number` of the next input."""
         rows = self._rows_to_last_kept if self.layout.limit else self._rows_seen
         if rows % self._turn:
             raise PairscoreError(
@@ -98,7 +101,7 @@ class ItemCounter:
 
 
 def _compound_labels(cells: Cells, names: tuple[str, ...]) -> pl.Series:
-    """The labels of several columns with slashes between them, and a backslash before their own."""
+    """Join several columns' labels by slashes, with a backslash before their own slashes."""
     parts = pl.DataFrame({name: cells.label(name) for name in names})
     escaped = pl.all().fill_null("").str.replace_all(r"[\\/]", r"\${0}")
     joined = parts.select(pl.concat_str(escaped, separator="/")).to_series()

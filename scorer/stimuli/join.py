@@ -1,4 +1,4 @@
-"""The joining rule: what goes between a context and its text, and between regions."""
+"""Decides what goes between a context and its text, and between regions."""
 
 from dataclasses import dataclass
 
@@ -13,25 +13,68 @@ UNSPACED = (
 )
 # A point or comma before a digit opens a number. A quotation mark closes unless a word follows.
 _CLOSING = (
-    r"""[\p{Pe};:!?%…‥،؛؟।॥]|[.,](?:\D|$)|["'](?:[\s.,;:!?]|$)|\p{Pf}(?:\W|$)"""
+    r"""[\p{Pe};:!?%…‥،؛؟।॥]|[.,](?:\D|$)|["'](?:[\s.,;:!?]|$)|\p{Pf}(?:\W|$)|“[.,;:!?]"""
     r"|(?:['’](?:s|t|d|m|re|ve|ll)|n['’]t)\b"  # English clitics
+    r"|-\p{L}"  # dira-t-il
 )
+_OPENING = r"[\p{Ps}¿¡]|(?:^|[\s\p{Ps}])[«‹‘]"
+_QUOTE = r'["„“”]'
+# The words that French, Italian and Catalan elide. After others, as in boys', a space follows.
+_ELIDED = (
+    "[cdjlmnst]|(?:jus|lors|puis|quoi|quel|pres)?qu|(?:a|da|de|ne|su|co|que|be)ll"
+    "|quest|sant|(?:ness|ciasc|alc|qualc)?un|buon|co[ms]|dov|anch|senz|tutt|mezz|quant|qualcos"
+)
+_TURKISH_SUFFIX = (
+    "y?[aeıiuü]|y?l[ae]|n?[dt][ae](?:n|ki)?|n?[ıiuü]n|n[aeıiuü]|l[ae]r\\w*|l[ıiuü]|[dt][ıiuü]r"
+)
+# How the left side ends and the right side begins, where it takes both to tell.
+_BOUND_PAIRS = (
+    (rf"(?i)\b(?:{_ELIDED})['’]$", r"^\w"),
+    (r"(?:\p{Lu}\w*|\d)$", rf"^['’](?:{_TURKISH_SUFFIX})(?:$|[^\w'’])"),  # after names only
+    (r"(?:^|\D)\p{Sc}$", r"^\.?\d"),
+    # Digits and ASCII punctuation belong to no script, so look past them: です! + 3月に
+    (rf"{UNSPACED}\P{{L}}*$", rf"^\P{{L}}*{UNSPACED}"),
+)
+_PLAIN_END, _PLAIN_START = r"[a-zA-Z.,;:!?]$", r"^[a-zA-Z][a-zA-Z ]"
 
 
-def separators(left: pl.Series, right: pl.Series, separator: str | None) -> pl.Series:
-    """For each row, what goes between `left` and `right`: nothing if either is null or empty."""
+def separators(
+    left: pl.Series, right: pl.Series, separator: str | None, in_quote: pl.Series | None = None
+) -> pl.Series:
+    """Give what goes between each `left` and `right`: nothing if either is null or empty.
+
+    `in_quote` tells whether a quotation is open after `left`, if `left` alone does not show that.
+    """
     before, after = left.cast(pl.String), right.cast(pl.String)
     bare = ((before == "") | (after == "")).fill_null(True)
-    if separator is None:
-        bare |= before.str.contains(rf"(?:\s|{UNSPACED})$")
     if separator is None and not bare.all():
-        bare |= after.str.contains(rf"^(?:\s|{UNSPACED}|{_CLOSING})")
-        # Digits and ASCII punctuation belong to no script, so look past them: です! + 3月に
-        opens_unspaced = after.str.contains(rf"^\P{{L}}*{UNSPACED}")
-        if opens_unspaced.any():
-            bare |= opens_unspaced & before.str.contains(rf"{UNSPACED}\P{{L}}*$")
+        # Most joins are between plain words, and need no closer look.
+        plain = before.str.contains(_PLAIN_END) & after.str.contains(_PLAIN_START)
+        if len(rows := (~bare & ~plain).arg_true()):
+            quoted = None if in_quote is None else in_quote[rows]
+            bare = bare.scatter(rows, _touch(before[rows], after[rows], quoted))
     between = pl.lit(" " if separator is None else separator)
     return pl.select(separator=pl.when(bare).then(pl.lit("")).otherwise(between)).to_series()
+
+
+def _touch(before: pl.Series, after: pl.Series, in_quote: pl.Series | None) -> pl.Series:
+    """Tell where spelling puts no space between two strings."""
+    touch = before.str.contains(rf"(?:\s|{UNSPACED}|{_OPENING})$")
+    if touch.all():
+        return touch
+    closes = after.str.contains(rf"^(?:\s|{UNSPACED}|{_CLOSING})")
+    # The same mark may open and close a quotation, so count those before it.
+    is_lone_mark = after.is_in(['"', "“"])
+    may_open = before.str.contains(r'(?:^|[\s\p{Ps}—–])["“]$')
+    if is_lone_mark.any() or may_open.any():
+        if in_quote is None:
+            in_quote = before.str.count_matches(_QUOTE) % 2 == 1
+        closes = in_quote.zip_with(is_lone_mark, closes)
+        touch |= may_open & in_quote
+    for ending, beginning in _BOUND_PAIRS:
+        if (begins := after.str.contains(beginning)).any():
+            touch |= begins & before.str.contains(ending)
+    return touch | closes
 
 
 def join_texts(lists: pl.Series, separator: str | None) -> pl.Series:
@@ -78,10 +121,14 @@ class _Pieces:
         previous = np.concatenate([[-1], np.maximum.accumulate(filled_places)])[:-1]
         in_list = pl.Series(previous >= bounds[:-1].repeat(counts))
         left = pl.select(pl.when(in_list).then(strings.gather(previous.clip(0)))).to_series()
-        return _Pieces(strings, separators(left, strings, separator) + strings, bounds)
+        in_quote = None
+        if separator is None and strings.str.contains(_QUOTE).any():
+            marks = np.concatenate([[0], strings.str.count_matches(_QUOTE).cum_sum().to_numpy()])
+            in_quote = pl.Series((marks[:-1] - marks[bounds[:-1]].repeat(counts)) % 2 == 1)
+        return _Pieces(strings, separators(left, strings, separator, in_quote) + strings, bounds)
 
     def regrouped(self, values: pl.Series) -> pl.Series:
-        """A value for each string, as lists again. An empty list is null."""
+        """Put a value for each string into lists again. An empty list is null."""
         import pyarrow as pa  # late, so that a mistyped command is refused without it
 
         flat = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())

@@ -1,21 +1,26 @@
-"""What the result shows of each sentence before its scores: the user's columns, and ours."""
+"""Makes what the result shows of each sentence before its scores: the user's columns, and ours."""
 
 from collections.abc import Collection
 
 import polars as pl
 
+from pairscore.io.values import as_lists
 from pairscore.names import plain_name
 from pairscore.settings import Layout
-from pairscore.stimuli.cells import trimmed, where
+from pairscore.stimuli.cells import Cells, trimmed, where
 from pairscore.stimuli.design import Design
 from pairscore.stimuli.items import Items
 from pairscore.stimuli.table import free_name
+
+# A column of `Stimuli.rows`, in the blocks whose words or tokens lie in regions.
+IN_REGIONS = "_in_regions"
+_REGION_COLUMNS = ("region_index", "region", "region_name")
 
 
 def carried_names(
     names: list[str], design: Design, layout: Layout, reserved: Collection[str]
 ) -> dict[str, str]:
-    """The user's columns that the result carries along, each with its name there."""
+    """Map each of the user's columns that the result carries along to its name there."""
     if layout.no_context or (design.has_context and not design.context):
         reserved = {*reserved, "context"}  # in a result, that is always what the model read
     shown_as_ours = _shown_as_ours(design)
@@ -28,7 +33,7 @@ def carried_names(
 
 
 def _shown_as_ours(design: Design) -> set[str | None]:
-    """The columns whose cells the result has in `item`, `condition`, `context` and `text`."""
+    """List the columns whose cells the result has in `item`, `condition`, `context` and `text`."""
     shown = {design.condition, design.context}
     if [plain_name(name) for name in design.item] == ["item"]:
         shown.add(design.item[0])
@@ -39,15 +44,17 @@ def _shown_as_ours(design: Design) -> set[str | None]:
 
 
 def result_rows(
-    frame: pl.DataFrame,
+    cells: Cells,
     carried: dict[str, str],
     design: Design,
     layout: Layout,
     items: Items,
     sentences: pl.DataFrame,
 ) -> pl.DataFrame:
-    """A row for each of `sentences`, from the block `frame` that they were made of."""
-    own = {new_name: frame[name] for name, new_name in carried.items()} | {"item": items.labels}
+    """Make a row for each of `sentences`, from the block that they were made of."""
+    frame = cells.frame
+    own = {new_name: frame[name] for name, new_name in carried.items()}
+    own |= {"item": items.labels, "item_named": items.named}
     if design.condition:
         own["condition"] = trimmed(frame[design.condition])
     if design.context:
@@ -61,6 +68,8 @@ def result_rows(
         made.append(sentences["_text"].alias("text"))
     if design.has_context and not design.context:
         made.append(sentences["_context"].alias("context"))
+    if design.context and rows["context"].dtype == pl.String and not cells.verbatim:
+        rows = rows.with_columns(context=_context_as_read(rows["context"], sentences))
     if layout.settings:
         made.append(sentences["setting"])
     if layout.settings and design.context:
@@ -68,6 +77,20 @@ def result_rows(
     return rows.with_columns(made)
 
 
+def _context_as_read(written: pl.Series, sentences: pl.DataFrame) -> pl.Series:
+    """Show the context that the model read, but leave a written list or dialogue as it is."""
+    read = sentences["_context"]
+    if written.equals(read):
+        return written
+    is_structured = as_lists(written).is_not_null() | sentences["_messages"].is_not_null()
+    return written.zip_with(is_structured, read)
+
+
 def beside(rows: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
-    """Put each row of scores after the row of `Stimuli.rows` in the same place."""
-    return rows.hstack(scores)
+    """Put each row of scores after the row of `Stimuli.rows` in the same place.
+
+    Words and tokens keep the columns that give their region only if some input has regions.
+    """
+    if IN_REGIONS in rows.columns:
+        return rows.drop(IN_REGIONS).hstack(scores)
+    return rows.hstack(scores.drop(_REGION_COLUMNS) if "region_index" in scores else scores)

@@ -1,4 +1,4 @@
-"""`--settings`: each sentence with its context (C+S+A), without it (S+A), and its argument (A)."""
+"""Gives each sentence with its context (C+S+A), without it (S+A), and its argument alone (A)."""
 
 import polars as pl
 
@@ -10,7 +10,7 @@ _PARTICLES = {"TOP": "は", "NOM": "が"}
 def in_settings(
     sentences: pl.DataFrame, settings: tuple[str, ...], arguments: pl.Series, by_region: bool
 ) -> pl.DataFrame:
-    """The sentences once for each setting, in a column `setting`. `arguments` has one for each.
+    """Copy the sentences once for each `setting`. `arguments` has one for each sentence.
 
     Each setting is an item of its own to the engine, which compares the rows of an item.
     """
@@ -29,11 +29,11 @@ def in_settings(
 def _arguments_alone(
     sentences: pl.DataFrame, arguments: pl.Series, by_region: bool
 ) -> pl.DataFrame:
-    """Each argument with the particle that follows it in its sentence."""
+    """Take each argument with the particle that follows it in its sentence."""
     argument = pl.col("argument")
 
     def as_written(particle: str) -> pl.Expr:
-        """Null unless the sentence has it. Text that is divided into words has a space."""
+        """Find the phrase in the sentence. Text that is divided into words has a space."""
         phrases = (argument + particle, argument + " " + particle)
         found = (pl.col("_text").str.contains(phrase, literal=True) for phrase in phrases)
         return pl.coalesce(
@@ -54,7 +54,7 @@ def _arguments_alone(
         pl.when(argument.is_null())
         .then(pl.lit("missing argument"))
         .when(both)
-        .then(pl.lit("both は and が follow its argument; name the conditions TOP and NOM"))
+        .then(pl.lit("both は and が follow its argument: name the conditions TOP and NOM"))
         .otherwise(pl.lit("its sentence lacks its argument followed by its は or が"))
     )
     found = (

@@ -1,4 +1,4 @@
-"""What the engine and the models need of a tokenizer.
+"""Declares what the engine and the models need of a tokenizer.
 
 It imports polars only where it is used, so that models can be tested and timed without it.
 """
@@ -24,7 +24,7 @@ SPACE_MARKS = ("▁", "Ġ")  # how vocabularies write the space that begins a pi
 
 
 def pieces_by_id(vocabulary: dict[str, int]) -> list[str]:
-    """An id that no piece has gets an empty one."""
+    """List the pieces by id. An id that no piece has gets an empty one."""
     numbered = {number: piece for piece, number in vocabulary.items()}
     return [numbered.get(number, "") for number in range(max(numbered) + 1)]
 
@@ -42,7 +42,7 @@ class Tokens:
     unplaced: np.ndarray | None = None
 
     def replacing(self, strings: np.ndarray, others: Tokens) -> Tokens:
-        """These tokens, with `others` in place of those of the strings with these indices."""
+        """Put `others` in place of the tokens of the strings with these indices."""
         starts, counts = self.bounds[:-1].copy(), np.diff(self.bounds)
         starts[strings] = len(self.ids) + others.bounds[:-1]
         counts[strings] = np.diff(others.bounds)
@@ -73,7 +73,7 @@ class Tokenizer(ABC):
     eos_id: int | None = None
     unk_id: int | None = None
     chat_template: ChatTemplate | None = None
-    superseded: Tokenizer | None = None  # transformers' own, where it gives other ids than this
+    translates: bool = False  # it encodes a decoder's texts otherwise than an encoder's
     # For masked LMs.
     mask_id: int | None = None
     frame = Frame([], [])
@@ -84,14 +84,14 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def pieces(self) -> list[str]:
-        """The vocabulary by id. A piece that begins with a space starts with `▁` or `Ġ`."""
+        """List the vocabulary by id. A piece that begins with a space starts with `▁` or `Ġ`."""
 
     def for_chat(self) -> Tokenizer:
-        """This tokenizer in a form that reads the special tokens that a chat template writes."""
+        """Give this tokenizer in a form that reads the special tokens of a chat template."""
         return self
 
     def word_starts(self, texts: pl.Series, tokens: Tokens) -> np.ndarray:
-        """bool [tokens]: which of the texts' tokens begin one of the tokenizer's own words."""
+        """Mark the tokens that begin one of the tokenizer's own words: bool [tokens]."""
         import polars as pl
 
         pieces = pl.Series(self.pieces(), dtype=pl.String)
@@ -101,7 +101,7 @@ class Tokenizer(ABC):
 
     @functools.cached_property
     def barrier(self) -> str:
-        """Text to put before a fragment so that it gains no leading space, and merges with none."""
+        """Find text that keeps a fragment after it from gaining a space, and merges with none."""
         import polars as pl
 
         pieces = self.pieces()

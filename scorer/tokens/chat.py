@@ -1,8 +1,11 @@
-"""A model's chat template, which turns a conversation into the text before the next reply."""
+"""Turns a conversation into the text before the reply, by a model's chat template."""
 
 import hashlib
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 Messages = list[dict[str, str]]
 
@@ -17,6 +20,11 @@ class TemplateRefusal(Exception):
     """The template does not take this conversation."""
 
 
+def begun_reply(messages: Messages) -> str:
+    """Give what the assistant has written so far, if the last message is its own."""
+    return messages[-1]["content"] if messages[-1]["role"] == "assistant" else ""
+
+
 @dataclass(frozen=True)
 class ChatTemplate:
     source: str  # in Jinja
@@ -26,19 +34,26 @@ class ChatTemplate:
     def digest(self) -> str:
         return f"sha256:{hashlib.sha256(self.source.encode()).hexdigest()[:32]}"
 
-    def prompt(self, messages: Messages) -> str:
-        """All that the template writes before the assistant's reply to these messages.
+    def reads(self, argument: str) -> bool:
+        return re.search(rf"\b{re.escape(argument)}\b", self.source) is not None
+
+    def prompt(self, messages: Messages, arguments: Mapping[str, Any] | None = None) -> str:
+        """Render all that the template writes before the rest of the assistant's reply.
 
         That can be more than its generation prompt, such as a space or an empty thinking block.
+        A reply that the last message has begun is continued.
         """
         from transformers.utils.chat_template_utils import render_jinja_template
 
-        conversation = [*messages, {"role": "assistant", "content": _REPLY}]
+        *earlier, last = messages
+        if last["role"] != "assistant":
+            earlier, last = messages, {"role": "assistant", "content": ""}
+        conversation = [*earlier, last | {"content": last["content"] + _REPLY}]
         try:
             rendered, _ = render_jinja_template(
                 conversations=[conversation],
                 chat_template=_FIXED_DATE + self.source,
-                **self.special_tokens,
+                **{**self.special_tokens, **(arguments or {})},
             )
         except Exception as error:  # a template is a program, and may fail in any way
             raise TemplateRefusal(str(error)) from error

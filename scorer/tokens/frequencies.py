@@ -1,8 +1,8 @@
-"""Unigram log probabilities of words, from a table of counts or from wordfreq."""
+"""Looks up the unigram log probabilities of words, from a table of counts or from wordfreq."""
 
 import functools
 import hashlib
-import logging
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,60 +14,56 @@ import polars as pl
 from pairscore.errors import PairscoreError
 from pairscore.io import read_table
 from pairscore.io.archive import split_path
-from pairscore.io.cells import to_text
 from pairscore.io.header import HeaderHint
+from pairscore.io.values import numbers, to_text
 from pairscore.names import plain_name
-from pairscore.settings import Dialect
 
 _COUNT_NAMES = ("count", "frequency", "freq", "freqcount")
-_MAY_BE_THOUSANDS = r"^(\d{1,3}|[1-9]\d{0,2}\.\d{3})$"  # as 998 beside 1.002
 _HINT = HeaderHint(tuple(("word", name) for name in _COUNT_NAMES))
-# For these wordfreq would split a word again, by analysers that it does not install.
-_ANALYSED_LANGUAGES = ("ja", "ko", "zh")
-_log = logging.getLogger("pairscore")
+_INSTALL = "pip install '.[frequencies]' in pairscore's folder"
+_wordfreq_lock = threading.Lock()  # its analysers serve one thread at a time
 
 
 def _plain(words: pl.Series) -> pl.Series:
-    """The form in which words are looked up: lower case, without punctuation at either end."""
-    words = words.str.normalize("NFKC").str.to_lowercase().str.replace_all("’", "'")
+    """Put words as a table's are compared: in lower case, without punctuation at either end."""
+    words = words.str.normalize("NFKC").str.replace_many({"İ": "i", "’": "'"}).str.to_lowercase()
     return words.str.replace_all(r"^[\W_]+|[\W_]+$", "")
 
 
 @dataclass(frozen=True)
 class Frequencies:
     identity: str  # for the provenance
-    look_up: Callable[[pl.Series], pl.Series]  # probabilities of plain words; 0 if unseen
+    look_up: Callable[[pl.Series], pl.Series]  # probabilities of words as written; 0 if unseen
     rarest: float
 
-    def of(self, words: pl.Series) -> tuple[np.ndarray, pl.Series]:
-        """Each word's log probability, or NaN for mere punctuation; and the unseen words.
+    def of(self, words: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+        """Give each word's log probability, or NaN for mere punctuation, and mark the unseen.
 
         An unseen word counts as half as frequent as the rarest word that was seen.
         """
-        distinct = words.unique(maintain_order=True)
-        plain = _plain(distinct)
-        probability, is_word = self.look_up(plain).to_numpy(), (plain != "").to_numpy()
-        logprob = np.log(np.where(probability > 0, probability, self.rarest / 2))
-        logprob[~is_word] = np.nan
-        found = words.replace_strict(distinct, pl.Series(logprob), return_dtype=pl.Float64)
-        return found.cast(pl.Float64).to_numpy(), distinct.filter(is_word & (probability == 0))
+        distinct = words.filter(words.str.contains(r"[\p{L}\p{N}]")).unique()
+        found = self.look_up(distinct)
+        spread = words.replace_strict(distinct, found, default=None, return_dtype=pl.Float64)
+        probability = spread.cast(pl.Float64).to_numpy()
+        unseen = probability == 0
+        return np.log(np.where(unseen, self.rarest / 2, probability)), unseen
 
 
-def load_frequencies(source: str, dialect: Dialect | None = None) -> Frequencies:
-    """From the file of that name, or else from wordfreq's list for that language."""
+def load_frequencies(source: str) -> Frequencies:
+    """Read the file of that name, or else wordfreq's list for that language."""
     path = Path(source).expanduser()
     file, _member = split_path(path)
     if file.is_file():
         stat = file.stat()
-        return _from_table(path.absolute(), dialect or Dialect(), stat.st_size, stat.st_mtime_ns)
+        return _from_table(path.absolute(), stat.st_size, stat.st_mtime_ns)
     if path.suffix or len(path.parts) > 1:
         raise PairscoreError(f"--frequencies {source}: no such file")
     return _from_wordfreq(source)
 
 
-def _words_and_counts(path: Path, dialect: Dialect) -> tuple[pl.Series, pl.Series]:
-    """The table's two columns, as text."""
-    table = read_table(path, dialect=dialect, hint=_HINT)
+def _words_and_counts(path: Path) -> tuple[pl.Series, pl.Series]:
+    """Read the table's two columns as text."""
+    table = read_table(path, hint=_HINT)
     names = {plain_name(name): name for name in table.columns}
     count_name = next((names[name] for name in _COUNT_NAMES if name in names), None)
     if "word" not in names or count_name is None:
@@ -79,14 +75,13 @@ def _words_and_counts(path: Path, dialect: Dialect) -> tuple[pl.Series, pl.Serie
 
 
 def _as_counts(cells: pl.Series, path: Path) -> pl.Series:
-    cells = cells.str.strip_chars()
-    counts = cells.cast(pl.Float64, strict=False)
+    def where(row: int) -> str:
+        return f"{path}, row {row + 1} below the header"
+
+    counts = numbers(cells, where, counts=True)
     faulty = (~(counts.is_finite() & (counts >= 0)).fill_null(False)).arg_true()
     if len(faulty):
-        raise PairscoreError(
-            f"{path}, row {faulty[0] + 1} below the header: {cells[faulty[0]] or ''!r} is not a "
-            "count. Write numbers as 12345 or 0.5, with nothing between the thousands"
-        )
+        raise PairscoreError(f"{where(faulty[0])}: {cells[faulty[0]] or ''!r} is not a count")
     total = counts.to_numpy().sum()
     for place, end in ((0, "first"), (-1, "last")):
         if len(counts) > 3 and total > 0 and np.isclose(2 * counts[place], total, rtol=1e-9):
@@ -94,24 +89,12 @@ def _as_counts(cells: pl.Series, path: Path) -> pl.Series:
                 f"{path}: the {end} count is the sum of the others. Remove that row if it is a "
                 "total, or move it among the others if it is a word"
             )
-    pointed = cells.filter(cells.str.contains(".", literal=True))
-    if 0 < len(pointed) < len(cells) and cells.str.contains(_MAY_BE_THOUSANDS).all():
-        message = "%s: the point in %r is read as a decimal point. If it marks thousands, remove it"
-        _log.warning(message, path, pointed[0])
     return counts
 
 
 @functools.lru_cache(2)
-def _from_table(path: Path, dialect: Dialect, *_version: int) -> Frequencies:
-    try:
-        words, cells = _words_and_counts(path, dialect)
-    except PairscoreError as error:
-        if dialect == Dialect():
-            raise
-        try:  # flags such as --sheet may be meant for the stimuli alone
-            words, cells = _words_and_counts(path, Dialect())
-        except PairscoreError:
-            raise error from None
+def _from_table(path: Path, *_version: int) -> Frequencies:
+    words, cells = _words_and_counts(path)
     entries = pl.DataFrame({"word": _plain(words), "count": _as_counts(cells, path)})
     entries = entries.filter(pl.col("word") != "", pl.col("count") > 0)
     if entries.is_empty():
@@ -121,9 +104,13 @@ def _from_table(path: Path, dialect: Dialect, *_version: int) -> Frequencies:
     probabilities = totals["count"].to_numpy() / entries["count"].to_numpy().sum()
     known = pl.DataFrame({"word": totals["word"], "probability": probabilities})
 
+    def listed(words: pl.Series) -> pl.Series:
+        found = _plain(words).to_frame("word").join(known, "word", "left", maintain_order="left")
+        return found["probability"]
+
     def look_up(words: pl.Series) -> pl.Series:
-        found = words.to_frame("word").join(known, "word", "left", maintain_order="left")
-        return found["probability"].fill_null(0.0)
+        as_turkish = words.str.replace_all("I", "ı", literal=True)
+        return listed(words).fill_null(listed(as_turkish)).fill_null(0.0)
 
     return Frequencies(f"sha256:{digest[:32]}", look_up, probabilities.min())
 
@@ -133,8 +120,7 @@ def _from_wordfreq(language: str) -> Frequencies:
         import wordfreq
     except ImportError:
         raise PairscoreError(
-            f"--frequencies {language} is no file, and a language needs wordfreq: "
-            "pip install '.[frequencies]' in pairscore's folder"
+            f"--frequencies {language} is no file, and a language needs wordfreq: {_INSTALL}"
         ) from None
     languages = sorted(wordfreq.available_languages())
     if language not in languages:
@@ -142,14 +128,15 @@ def _from_wordfreq(language: str) -> Frequencies:
             f"--frequencies {language} is neither a file nor one of wordfreq's languages: "
             f"{', '.join(languages)}"
         )
-    listed = wordfreq.get_frequency_dict(language)
-
-    def probability(word: str) -> float:
-        if language in _ANALYSED_LANGUAGES:
-            return listed.get(word, 0.0)
-        return wordfreq.word_frequency(word, language)
+    try:
+        wordfreq.word_frequency("a", language)
+    except ImportError as error:  # Chinese, Japanese and Korean each need an analyser
+        raise PairscoreError(f"--frequencies {language} needs {error.name}: {_INSTALL}") from None
 
     def look_up(words: pl.Series) -> pl.Series:
-        return pl.Series([probability(word) for word in words], dtype=pl.Float64)
+        with _wordfreq_lock:
+            found = [wordfreq.word_frequency(word, language) for word in words]
+        return pl.Series(found, dtype=pl.Float64)
 
-    return Frequencies(f"wordfreq {version('wordfreq')}, {language}", look_up, min(listed.values()))
+    rarest = min(wordfreq.get_frequency_dict(language).values())
+    return Frequencies(f"wordfreq {version('wordfreq')}, {language}", look_up, rarest)

@@ -1,4 +1,4 @@
-"""Tokenizers of the `tokenizers` library."""
+"""Runs a tokenizer of the `tokenizers` library."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -26,8 +26,15 @@ def frame_of(backend: Any) -> Frame:
     return Frame(sample.ids[: own[0]], sample.ids[own[-1] + 1 :]) if own else Frame([], [])
 
 
+def stop_sampling(backend: Any) -> None:
+    """Turn off the random segmentation that training may have left on: BPE's and Unigram's."""
+    for setting in ("dropout", "alpha"):
+        if getattr(backend.model, setting, None) is not None:
+            setattr(backend.model, setting, None)
+
+
 def own_words(backend: Any) -> list[str]:
-    """The text of some tokens from all over the vocabulary."""
+    """Decode some tokens from all over the vocabulary."""
     size = backend.get_vocab_size(False)
     added = backend.get_added_tokens_decoder()
     numbers = [[number] for number in range(0, size, size // 1000 + 1) if number not in added]
@@ -40,6 +47,7 @@ class HubTokenizer(Tokenizer):
         self.name, self.backend = name, backend
         backend.no_truncation()
         backend.no_padding()
+        stop_sampling(backend)
         self.frame = frame_of(backend)
         backend.post_processor = None  # it would also trim the offsets
         self._fast: FastEncoder | None = None
@@ -60,7 +68,7 @@ class HubTokenizer(Tokenizer):
         return self.encode_by_library(texts, spans)
 
     def fast_encoder(self, sample: pl.Series) -> FastEncoder | None:
-        """One that gives the library's tokens on a probe, which includes a sample of the input."""
+        """Find one that gives the library's tokens on a probe and on a sample of the input."""
         added = {n: token.content for n, token in self.backend.get_added_tokens_decoder().items()}
         pieces = pl.Series(self.pieces(), dtype=pl.String)
         is_byte_level = pieces.str.starts_with("Ġ").sum() > pieces.str.starts_with("▁").sum()

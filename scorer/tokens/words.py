@@ -11,17 +11,28 @@ from pairscore.tokens.align import Units
 from pairscore.tokens.characters import Characters
 from pairscore.tokens.morphemes import morpheme_spans
 
-_KANA, _HAN = r"[\p{Hiragana}\p{Katakana}]", r"\p{Han}"
+UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_KANA = r"[\p{Hiragana}\p{Katakana}]"
+# A space beside such a letter, or its brackets. One after the end of a sentence does not count.
+_DIVIDING_SPACE = (
+    rf"""{UNSPACED_LETTER}[\p{{Pe}}\p{{Pf}}"']*\s+\S"""
+    rf"""|[^\s。、！？!?]\s+[\p{{Ps}}\p{{Pi}}"']*{UNSPACED_LETTER}"""
+)
 
 
-def split_words(texts: pl.Series, given: pl.Series | None, rule: str) -> Units:
-    """Words as `given`, where a row has them, and else by `rule`."""
+def split_words(
+    texts: pl.Series, given: pl.Series | None, rule: str, contexts: pl.Series | None = None
+) -> Units:
+    """Take each row's words as `given`, if it has them, and else find them by `rule`.
+
+    A text whose words cannot be told has none.
+    """
     supplied = np.zeros(len(texts), bool) if given is None else given.is_not_null().to_numpy()
-    analysed = np.full(len(texts), rule != "whitespace")
+    analysed, unknown = np.full(len(texts), rule != "whitespace"), np.zeros(len(texts), bool)
     if rule == "auto":
-        analysed = texts.str.contains(f"{_KANA}|{_HAN}").to_numpy()
+        analysed, unknown = _by_script(texts, contexts)
 
-    spaced = np.flatnonzero(~supplied & ~analysed)
+    spaced = np.flatnonzero(~supplied & ~analysed & ~unknown)
     parts = [(spaced, _at_spaces(texts[spaced]))]
     if len(chosen := np.flatnonzero(~supplied & analysed)):
         dictionary = "unidic-lite" if rule == "auto" else rule
@@ -35,9 +46,17 @@ def split_words(texts: pl.Series, given: pl.Series | None, rule: str) -> Units:
     return Units(bounds_of(np.bincount(rows, minlength=len(texts))), spans.take(order, axis=0))
 
 
-def maybe_chinese(texts: pl.Series) -> pl.Series:
-    """Those that the rule `auto` takes for Japanese, though they have no kana."""
-    return texts.filter(texts.str.contains(_HAN) & ~texts.str.contains(_KANA))
+def _by_script(texts: pl.Series, contexts: pl.Series | None) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the texts that no spaces divide: those that are Japanese, and the others."""
+    undivided = texts.str.contains(UNSPACED_LETTER)
+    if not undivided.any():
+        return undivided.to_numpy(), undivided.to_numpy()
+    undivided &= ~texts.str.contains(_DIVIDING_SPACE)
+    japanese = texts.str.contains(_KANA)
+    if contexts is not None:
+        japanese |= contexts.str.contains(_KANA).fill_null(False)
+    may_be_several = texts.str.contains(UNSPACED_LETTER + "{2}")
+    return (undivided & japanese).to_numpy(), (undivided & ~japanese & may_be_several).to_numpy()
 
 
 def _at_spaces(texts: pl.Series) -> Units:
@@ -54,7 +73,7 @@ def _at_spaces(texts: pl.Series) -> Units:
 
 
 def _located(texts: pl.Series, given: pl.Series) -> Units:
-    """The user's words but the blank ones. A text has none unless, spaces aside, they spell it."""
+    """Find the user's words but the blank ones. A text has none unless they spell it."""
     flat = pl.DataFrame({"word": given}).with_row_index("row").explode("word")
     flat = flat.with_columns(pl.col("word").str.replace_all(r"^[\s\x1c-\x1f]+|[\s\x1c-\x1f]+$", ""))
     flat = flat.filter(pl.col("word") != "")

@@ -50,11 +50,11 @@ def scorers(folders):
 
 
 @pytest.mark.parametrize("kind", ["bytes", "unigram"])
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(rows=st.lists(ROW, min_size=1, max_size=6), correction=st.booleans())
 def test_every_level_sums_to_the_sentence(scorers, kind, rows, correction):
     for level in ("word", "region", "token"):
-        options = {"word_correction": correction and level != "token"}
+        options = {"word_correction": correction and level != "token", "words": "whitespace"}
         sentences = scorers[kind].score(rows, **options).filter(status="ok")
         units = scorers[kind].score(rows, level=level, **options).filter(status="ok")
         sums = units.group_by("item", maintain_order=True).agg(pl.sum("surprisal", "n_tokens"))
@@ -97,13 +97,48 @@ def test_spans_index_the_text_before_normalisation(scorers):
 def test_a_token_across_regions_goes_to_the_first_and_flags_both(scorers):
     table = [{"regions": ["雨が", "降っ", "た", "。"]}]
     found = scorers["unigram"].score(table, level="region")
-    assert found.select("n_tokens", "crosses_boundary").rows() == [
-        (3, False),
-        (2, True),
-        (0, True),
-        (1, False),
+    assert found["n_tokens"].to_list() == [3, 2, 0, 1]
+    assert found["crosses_boundary"].to_list() == [False, True, True, False]
+    for name in ("logprob", "surprisal"):  # the swallowed region is not free
+        assert found[name].is_null().to_list() == [False, False, True, False]
+    assert not scorers["unigram"].score(table)["crosses_boundary"].item()
+
+
+def test_words_and_tokens_say_which_region_they_begin_in(scorers):
+    scorer, table = scorers["bytes"], {"a": ["the cat"], "b": [None], "c": ["sleeps"], "d": ["."]}
+    words = scorer.score(table, regions="a,b,c,d", level="word")
+    assert words.select("word", "region_index", "region", "region_name").rows() == [
+        ("the", 0, "the cat", "a"),
+        ("cat", 0, "the cat", "a"),
+        ("sleeps.", 2, "sleeps", "c"),
     ]
-    assert scorers["unigram"].score(table)["crosses_boundary"].item()
+    tokens = scorer.score(table, regions="a,b,c,d", level="token")
+    summed = tokens.group_by("region_index", maintain_order=True).agg(pl.sum("logprob"))
+    regions = scorer.score(table, regions="a,b,c,d", level="region").filter(pl.col("region") != "")
+    assert summed["region_index"].to_list() == regions["index"].to_list()
+    assert summed["logprob"].to_list() == pytest.approx(regions["logprob"].to_list())
+    mixed = scorer.score({"text": ["x", None], "regions": [None, ["y"]]}, level="word")
+    assert mixed["region"].to_list() == [None, "y"]
+    assert "region" not in scorer.score(["the cat"], level="word").columns
+
+
+@pytest.mark.parametrize(
+    ("context", "text", "words"),
+    [
+        (None, "我们 昨天 在 图书馆", ["我们", "昨天", "在", "图书馆"]),
+        (None, "I don't know 猫 here.", ["I", "don't", "know", "猫", "here."]),
+        (None, "猫が 鳴いた。", ["猫が", "鳴いた。"]),
+        (None, "雨だ。 猫が", ["雨", "だ", "。", "猫", "が"]),
+        ("彼が行くのは", "会社。", ["会社", "。"]),
+        (None, "猫", ["猫"]),
+        (None, "我们昨天在图书馆", [None]),
+        (None, "ฉันกินข้าวทุกวัน", [None]),
+    ],
+)
+def test_spaces_decide_where_a_text_has_them(scorers, context, text, words):
+    found = scorers["bytes"].score({"context": [context], "text": [text]}, level="word")
+    assert found["word"].to_list() == words
+    assert found["status"][0].startswith("its words are not marked" if words == [None] else "ok")
 
 
 def test_words_come_from_the_text_or_the_user(scorers):

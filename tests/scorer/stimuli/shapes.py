@@ -55,8 +55,13 @@ SHAPES = {
         "sentid\tsentence\n"
         "pilot.1.male.txt\tThe pilot said that he was tired.\n"
         "pilot.1.female.txt\tThe pilot said that she was tired.\n"
+        "pilot.1.neutral.txt\tThe pilot said that they were tired.\n"
         "baker.1.male.txt\tThe baker knew that he was late.\n"
         "baker.1.female.txt\tThe baker knew that she was late.\n"
+        "baker.1.neutral.txt\tThe baker knew that they were late.\n"
+    ),
+    "blank_to_fill.jsonl": (  # WinoGrande
+        '{"sentence":"Rhea paid Tom because _ had lost.","option1":"Rhea","option2":"Tom"}\n'
     ),
     "choices.jsonl": (  # multiple choice
         '{"context":"The capital of France is","choices":["Paris","Rome"],"label":0}\n'

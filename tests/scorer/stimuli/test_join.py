@@ -1,3 +1,5 @@
+import re
+
 import polars as pl
 import pytest
 from hypothesis import given
@@ -19,6 +21,17 @@ def between(left, right, separator=None):
         ("He said", "(quietly)"),
         ("Er sagte", "»Hallo«."),
         ("the", "’90s were"),
+        ("the boys'", "ball"),
+        ("He said 'go'", "and left."),
+        ('He said "go"', "and left."),
+        ('a 5"', "nail"),
+        ("„Hallo“", "sagte sie."),
+        ("« Tu viens ? »", "dit-elle."),
+        ("She said", '"'),
+        ("Get", "'em"),
+        ("He called it", "'a mess'"),
+        ("It cost 5€", "10 years ago."),
+        ("It was", "-5 outside."),
         ("비가 왔다.", "우리는 떠났다."),
         ("The word is 猫.", "It means cat."),
     ],
@@ -36,6 +49,18 @@ def test_one_space(left, right):
         ("Mia", "'s soup"),
         ("Mia", "’s soup"),
         ("did", "n't go."),
+        ("je bois de l'", "eau"),
+        ("La voisine dit qu’", "elle"),
+        ("Ho visto un'", "amica"),
+        ("Que dira", "-t-il"),
+        ("Yarın Ankara", "'ya gidiyorum."),
+        ("Ana preguntó: ¿", "Vienes?"),
+        ("Sie sagte: „", "Hallo“"),
+        ('She said, "', 'Hello."'),
+        ("She said, “", "Hello.”"),
+        ('She said "hello', '"'),
+        ("It costs $", "5"),
+        ("They met (", "briefly)"),
         ("go", "”, he said"),
         ("猫が", "鳴いた。"),
         ("DVD", "を借りた。"),
@@ -56,6 +81,14 @@ def test_a_given_separator_overrides_the_rule_but_needs_two_sides():
     assert between("猫が", ",", "\n") == "\n"
     assert between("a", "b", "") == ""
     assert between(None, "b", "\n") == ""
+
+
+@pytest.mark.parametrize(
+    "text", ['She said "Hello" and "Bye".', "Sie rief „Hallo“ und ging.", "He said “go” (twice)."]
+)
+def test_marks_that_stand_alone_open_and_close_in_turn(text):
+    words = re.findall(r"\w+|\S", text)
+    assert join_lists(pl.Series([['"', "open"], words]), None)["text"][1] == text
 
 
 pieces = st.none() | st.text("ab ,猫𩸽😀", max_size=3)

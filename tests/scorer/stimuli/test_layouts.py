@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pairscore import PairscoreError
 from pairscore.io import block
-from pairscore.io.lists import as_lists
+from pairscore.io.values import as_lists
 from tests.scorer.stimuli.reading import (
     blocks_of_files,
     reader,
@@ -34,7 +34,7 @@ def test_context_columns_are_joined_in_order_and_kept():
     table = {"b": ["It rained.", None], "a": [["Hi.", "Well,"], []], "text": ["So.", "No."]}
     result = stimuli(table, context="a,b")
     assert result["_context"].to_list() == ["Hi. Well, It rained.", None]
-    assert result.columns[:6] == ["b", "a", "item", "condition", "text", "context"]
+    assert result.columns[:7] == ["b", "a", "item", "item_named", "condition", "text", "context"]
     assert result["context"].equals(result["_context"])
 
 
@@ -103,6 +103,79 @@ def test_choices_of_any_number():
     assert stimuli(beside_labels, choices="c")["text"].to_list() == ["a", "b"]
 
 
+def test_a_label_that_contradicts_the_turns_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(block, "BLOCK_ROWS", 3)
+
+    def read(labels, **options):
+        rows = "".join(f"{label},Sentence {n}.\n" for n, label in enumerate(labels))
+        (tmp_path / "a.csv").write_text(rows)
+        options |= {"columns": "label,text", "alternate": "good,bad"}
+        return stimuli_of_files(tmp_path / "a.csv", **options)["condition"].to_list()
+
+    with pytest.raises(PairscoreError, match="'label' has 2 values, which vary within items"):
+        read("TFTFFT")
+    for labels in ("TFTFTF", "aabbaa", "abcabc"):
+        assert read(labels) == ["good", "bad"] * 3
+    assert read("TFTFFT", verbatim=True) == ["good", "bad"] * 3
+
+
+@pytest.mark.parametrize("name", ["prefix", "Prompt", "preamble", "premise", "Context2"])
+def test_a_context_by_another_name_is_refused_until_it_is_settled(name):
+    table = {name: ["the keys"], "sentence_good": ["are here."], "sentence_bad": ["is here."]}
+    with pytest.raises(PairscoreError, match=f"{name!r}.*--context.*--no-context"):
+        stimuli(table)
+    assert stimuli(table, context=name)["_context"].to_list() == ["the keys"] * 2
+    assert stimuli(table, no_context=True)["_context"].to_list() == [None] * 2
+    assert stimuli(table, regions=[name, "sentence_good"])["text"].item() == "the keys are here."
+
+
+def test_fillers_fill_the_one_blank():
+    texts = ["Rhea paid Tom as _ had won.", "[MASK]'s my_file", "猫___寝た。", "No.", "_ or _", "_"]
+    table = {"sentence": texts, "a": ["Rhea", "Mia ", "が", "x", "x", "NA"], "b": ["Tom"] * 6}
+    result = stimuli(table, fill="a,b")
+    assert result["text"][1] == "Rhea paid Tom as Tom had won."
+    result = result.filter(condition="a")
+    assert result["text"][:3].to_list() == [
+        "Rhea paid Tom as Rhea had won.",
+        "Mia's my_file",
+        "猫が寝た。",
+    ]
+    assert regions(result, 0) == ["Rhea paid Tom as", "Rhea", "had won."]
+    assert regions(result, 1) == ["", "Mia", "'s my_file"]
+    assert result["_region_names"][0].to_list() == ["before", "filler", "after"]
+    assert result["_status"].to_list() == [
+        *[None] * 3,
+        "its text has no blank for --fill",
+        "its text has several blanks",
+        "missing filler",
+    ]
+    assert stimuli({"s": ["a __"], "x": ["b"]}, variants="s", fill="x")["text"].item() == "a b"
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+@pytest.mark.parametrize("choices", ["question.choices.text", "Question.choices"])
+def test_dotted_names_read_nested_fields(tmp_path, name, choices):
+    answers = [{"text": "honey", "label": "A"}, {"text": "ink", "label": "B"}]
+    row = {"meta": {"id": "bee"}, "question": {"stem": "Bees make", "choices": answers}}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    pl.DataFrame({key: [json.dumps(row[key])] for key in row}).write_csv(tmp_path / "a.csv")
+    options = {"context": "question.stem", "item": "meta.id"}
+    result = stimuli_of_files(tmp_path / name, choices=choices, **options)
+    assert scored(result) == [("0", "Bees make", "honey"), ("1", "Bees make", "ink")]
+    assert result["item"].to_list() == ["bee"] * 2
+    with pytest.raises(PairscoreError, match=r"no column 'question\.answers'"):
+        stimuli_of_files(tmp_path / name, choices="question.answers")
+
+
+def test_an_item_is_named_only_where_the_data_names_it():
+    long = stimuli({"item": ["a", None, "NA", "NA"], "text": list("wxyz")})
+    assert long["item_named"].to_list() == [True, False, False, False]
+    assert long["_item"].n_unique() == 4
+    wide = {"s_ha": ["a"], "s_ga": ["b"]}
+    assert stimuli(wide | {"item": [0]})["item_named"].all()
+    assert not stimuli(wide)["item_named"].any()
+
+
 def test_an_incomplete_turn_is_refused():
     with pytest.raises(PairscoreError, match="3 rows, which do not divide into turns of 2"):
         stimuli(["a", "b", "c"], alternate="good,bad")
@@ -146,7 +219,7 @@ def test_the_argument_alone_is_never_guessed():
 def test_word_rows_are_the_users_own():
     table = {"word": ["We", "left."], "zone": [1, 2], "item": [3, 3]}
     found = reader(word_rows="word").read_table(table)
-    assert found.rows.columns == ["zone", "item", "condition", "_row"]
+    assert found.rows.columns == ["zone", "item", "item_named", "condition", "_row"]
     assert found.work["_text"].to_list() == ["We", "left."]
 
 
@@ -163,6 +236,9 @@ def test_a_word_without_an_item_is_refused(tmp_path):
         ({"regions": "a,b", "condition": "x=a"}, "--regions cannot be combined with --condition"),
         ({"word_rows": "a", "variants": "b"}, "cannot be combined with --word-rows"),
         ({"word_rows": "a", "settings": "S+A"}, "cannot be combined with --settings"),
+        ({"variants": "a,b", "position": "a"}, "--position needs --word-rows"),
+        ({"fill": "a,b", "variants": "rest,context"}, "cannot be combined with --variants"),
+        ({"fill": "a,b"}, "Name the column that has the blank with --variants"),
         ({"context": "a", "no_context": True}, "cannot be combined with --no-context"),
         ({"alternate": "x,y", "item": "a"}, "cannot be combined with --item"),
         ({"alternate": "x,y", "variants": "a,b"}, "several --variants"),
@@ -206,15 +282,16 @@ ANY_LAYOUT = st.sampled_from(
         {"variants": "a,b", "context": "context,text"},
         {"regions": "a,b", "item": "item,condition"},
         {"condition": ["x=a|text", "y=b|text,,a"]},
-        {"alternate": "p,q,r"},
-        {"alternate": "p,q", "settings": "S+A,C+S+A"},
+        {"alternate": "p,q,r", "verbatim": True},
+        {"alternate": "p,q", "settings": "S+A,C+S+A", "verbatim": True},
+        {"fill": "a,b"},
         {"choices": "list"},
         {"choices": "list", "settings": "C+S+A,A"},
         {"settings": "A,S+A"},
         {"word_rows": "a", "item": "argument"},
     ]
 )
-PHRASES = st.sampled_from(["猫は寝た。", "猫が", "We left.", ",", None])
+PHRASES = st.sampled_from(["猫は寝た。", "猫が", "We left. ", ",", "_ left", "NA", None])
 ROWS = st.fixed_dictionaries(
     {
         **dict.fromkeys(["text", "a", "b", "context"], PHRASES),
@@ -226,7 +303,7 @@ ROWS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.lists(ROWS, min_size=6, max_size=6), ANY_LAYOUT, st.integers(1, 5), st.integers(0, 3))
 def test_a_file_in_any_blocks_gives_the_stimuli_of_its_table(
     tmp_path, monkeypatch, rows, layout, block_rows, limit

@@ -97,11 +97,21 @@ def score(path, model, options="", output="out.parquet", status=0):
         ),
         (
             "condition_in_id.tsv",
-            "--alternate male,female",
+            "--alternate male,female,neutral",
             2,
             {
                 "male": ("", "The pilot said that he was tired."),
                 "female": ("", "The pilot said that she was tired."),
+                "neutral": ("", "The pilot said that they were tired."),
+            },
+        ),
+        (
+            "blank_to_fill.jsonl",
+            "--fill option1,option2",
+            1,
+            {
+                "option1": ("", "Rhea paid Tom because Rhea had lost."),
+                "option2": ("", "Rhea paid Tom because Tom had lost."),
             },
         ),
         (
@@ -121,9 +131,12 @@ def test_a_shape_gives_its_scores_and_an_accuracy(
     result = score(write_shape(name, tmp_path), tiny_model, options)
     expected = [reference.score(text, context) for context, text in first_item.values()]
     assert result["condition"].to_list() == list(first_item) * n_items
-    assert result["logprob"][:2].to_list() == approx(expected, abs=1e-4)
-    accuracy = compare(tmp_path / "out.parquet", conditions=list(first_item), stats="accuracy")
-    first_wins = result["logprob"].gather_every(2) > result["logprob"].gather_every(2, offset=1)
+    assert result["logprob"][: len(expected)].to_list() == approx(expected, abs=1e-4)
+    pair = list(first_item)[:2]
+    accuracy = compare(tmp_path / "out.parquet", conditions=pair, stats="accuracy")
+    first_wins = (
+        result.filter(condition=pair[0])["logprob"] > result.filter(condition=pair[1])["logprob"]
+    )
     assert accuracy["accuracy"].select("n", "correct").row(0) == (n_items, first_wins.sum())
 
 
@@ -142,7 +155,7 @@ def test_word_rows_come_back_as_they_went_in(tiny_model, reference, tmp_path):
     path = write_shape("word_per_row.tsv", tmp_path)
     result = score(path, tiny_model, "--word-rows word")
     given = pl.read_csv(path, separator="\t", infer_schema=False)
-    assert result.select(given.columns).equals(given)
+    assert result.select(given.columns).cast(pl.String).equals(given)
     assert "text" not in result.columns
     assert result["logprob"][4] == approx(reference.score(" dawn.", "The ferry left at"), abs=1e-4)
     assert result["logprob"][5] == approx(reference.score("Snow"), abs=1e-4)
@@ -209,14 +222,3 @@ def test_a_text_past_the_models_limit_is_scored_in_windows(tiny_model, reference
     result = score(tmp_path / "long.csv", tiny_model, "--stride 256")
     assert result["n_tokens"].item() == len(reference.ids(text)) > 512
     assert result["logprob"].item() < 0
-
-
-def test_chinese_words_get_a_notice(scorer, caplog):
-    scorer.score(["我们昨天在图书馆复习功课。"], level="word")
-    assert "Chinese" in caplog.text
-
-
-def test_a_word_with_an_unscored_token_has_no_score(tiny_model):
-    scorer = Scorer(tiny_model, device="cpu", bos="none")
-    result = scorer.score(["Unbelievably the sheep stayed."], level="word")
-    assert result["logprob"].is_null().to_list() == [True, False, False, False]

@@ -42,7 +42,7 @@ def test_what_is_no_table_is_refused(table):
 )
 def test_known_pairs_need_no_flag(first, second, conditions):
     result = stimuli({second: ["b", "d"], first: ["a", "c"], "UID": ["x", "y"]})
-    assert result.columns[:4] == ["UID", "item", "condition", "text"]
+    assert result.columns[:5] == ["UID", "item", "item_named", "condition", "text"]
     assert result["text"].to_list() == ["a", "b", "c", "d"]
     assert result["condition"].to_list() == conditions * 2
     assert result.select("UID", "item").rows() == [("x", 0), ("x", 0), ("y", 1), ("y", 1)]
@@ -146,7 +146,7 @@ def test_a_text_in_windows_has_no_limit():
 
 def test_a_row_over_the_limit_gets_a_status():
     result = stimuli({"text": ["ab", "a"], "context": ["x" * (MAX_CHARACTERS - 1)] * 2})
-    assert result["_status"].to_list() == ["over 1,000,000 characters", None]
+    assert result["_status"].to_list() == ["too long: over 1,000,000 characters", None]
 
 
 @pytest.mark.parametrize(
@@ -221,16 +221,13 @@ def test_what_only_resembles_a_list_stays_text(cell):
     assert stimuli({"context": [cell], "text": ["a"]})["_context"][0] == cell
 
 
-def test_values_among_contexts_get_a_notice_from_a_file_and_from_memory(tmp_path, caplog):
+def test_values_among_contexts_get_a_status_from_a_file_and_from_memory(tmp_path):
     contexts = {'"It rained."': "It rained.", "null": None, "{}": {}, "false": False}
     lines = (f'{{"context":{written},"text":"We left."}}\n' for written in contexts)
     (tmp_path / "a.jsonl").write_text("".join(lines))
-    from_file = stimuli_of_files(tmp_path / "a.jsonl")
-    assert "2 sentence(s), the first at line 3 of" in caplog.text
     in_memory = stimuli({"context": list(contexts.values()), "text": ["We left."] * 4})
-    assert "2 sentence(s), the first at row 2 (counted from 0)" in caplog.text
-    assert caplog.text.count("such as {} or false") == 2
-    assert in_memory["_context"].equals(from_file["_context"])
+    assert in_memory["_status"].is_null().to_list() == [True, True, False, False]
+    assert in_memory["_status"].equals(stimuli_of_files(tmp_path / "a.jsonl")["_status"])
 
 
 @pytest.mark.parametrize(

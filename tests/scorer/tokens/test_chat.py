@@ -7,7 +7,8 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 
 from pairscore import PairscoreError, Scorer
-from pairscore.settings import Request
+from pairscore.engine.engine import Engine
+from pairscore.settings import ModelSettings, Request
 from pairscore.tokens.chat import ChatTemplate
 from tests.scorer.stimuli.reading import stimuli
 from tests.tiny import Reference, byte_tokenizer, save_model
@@ -15,7 +16,8 @@ from tests.tiny_japanese import piece_model, save_gpt2
 
 CHATML = (
     "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
-    "<|im_start|>{{ m.role + '\\n' + m.content }}<|im_end|>{% endfor %}"
+    "<|im_start|>{{ m.role + '\\n' + m.content }}<|im_end|>"
+    "{% if enable_thinking is false and m.role == 'user' %}/no_think{% endif %}{% endfor %}"
 )
 # As Llama 2's: it writes the start token, and a space before the reply.
 INST = (
@@ -58,16 +60,40 @@ def test_the_reply_alone_is_scored(folders, template, space):
             [right(messages, reply) for reply in replies], abs=1e-4
         )
         assert not found["crosses_boundary"].any()
-    record = scorer._engine.provenance_for(Request(chat=True))
+    record = scorer.provenance
     assert record["start_token"] == ("<s>" if template == INST else None)
     assert record["chat_template"].startswith("sha256:")
 
 
-def test_shared_turns_pass_through_the_model_once(scorer):
-
+def test_shared_turns_pass_through_the_model_once(folders):
     table = pl.DataFrame([{"context": DIALOGUE, "text": text} for text in "wxyz"])
-    batch = scorer._engine.prepare(stimuli(table), Request(chat=True))
+    batch = Engine(ModelSettings(folders[CHATML])).prepare(stimuli(table), Request(chat=True))
     assert batch.n_forward == batch.n_tokens // 4 - 1
+
+
+@pytest.mark.parametrize("begun", ["Yes, and", "Yes, and "])
+def test_a_begun_reply_is_continued(folders, scorer, begun):
+    reference, turns = (
+        Reference(folders[CHATML]),
+        [QUESTION, {"role": "assistant", "content": begun}],
+    )
+    prompt = reference.tokenizer.apply_chat_template(
+        turns, tokenize=False, continue_final_message=True
+    )
+    found = scorer.score([{"context": turns, "text": "the cat"}], chat=True)
+    right = reference.token_scores(reference.ids(prompt.rstrip() + " the cat"))[-2:]
+    assert found["logprob"].item() == pytest.approx(sum(right), abs=1e-4)
+
+
+def test_arguments_reach_the_template_or_are_refused(folders, scorer):
+    reference, table = Reference(folders[CHATML]), [{"context": QUESTION["content"], "text": "x"}]
+    turns = [QUESTION, {"role": "assistant", "content": "x"}]
+    ids = reference.tokenizer.apply_chat_template(turns, return_dict=False, enable_thinking=False)
+    found = scorer.score(table, chat=True, chat_arg="enable_thinking=false")["logprob"].item()
+    assert found == pytest.approx(reference.token_scores(ids)[-2], abs=1e-4)
+    assert found != pytest.approx(scorer.score(table, chat=True)["logprob"].item(), abs=1e-3)
+    with pytest.raises(PairscoreError, match="has no argument 'enable_think'"):
+        scorer.score(table, chat=True, chat_arg={"enable_think": False})
 
 
 def test_rows_that_do_not_fit_get_a_status(scorer):
@@ -100,7 +126,7 @@ def test_sentencepiece_reads_the_templates_special_tokens(tmp_path):
     (tmp_path / "chat_template.jinja").write_text(template)
     own, engine = (
         SentencePieceProcessor(model_proto=piece_model(add_dummy_prefix=False)),
-        Scorer(tmp_path)._engine,
+        Engine(ModelSettings(tmp_path)),
     )
 
     work = stimuli(pl.DataFrame({"context": ["猫が見た"], "text": ["雨を見た"]}))

@@ -7,35 +7,21 @@ import polars as pl
 import pytest
 
 from pairscore import PairscoreError
-from pairscore.settings import Dialect
 from pairscore.tokens.frequencies import load_frequencies
-from tests.scores import run
 
 
-def share_of_cafe(path, **dialect):
-    logprobs, _ = load_frequencies(str(path), Dialect(**dialect)).of(pl.Series(["café"]))
+def share_of_cafe(path):
+    logprobs, _ = load_frequencies(str(path)).of(pl.Series(["café"]))
     return math.exp(logprobs[0])
 
 
-def test_the_dialect_flags_apply(tmp_path):
-    (tmp_path / "a.csv").write_text("word^count\ncafé^1\nthe^3\n", "mac_roman")
-    found = share_of_cafe(tmp_path / "a.csv", delimiter="^", encoding="mac_roman")
-    assert found == pytest.approx(0.25)
-
-
-@pytest.mark.parametrize("flag", [{"format": "txt"}, {"delimiter": ";"}, {"encoding": "cp1252"}])
-def test_a_flag_that_is_meant_for_the_stimuli_does_no_harm(tmp_path, flag):
-    (tmp_path / "a.csv").write_text("word,count\ncafé,1\nthe,3\n", "utf-8")
-    assert share_of_cafe(tmp_path / "a.csv", **flag) == pytest.approx(0.25)
-
-
-def test_the_dialect_flags_reach_the_frequencies(tiny_model, tmp_path):
-    (tmp_path / "a.csv").write_text("item^text\n1^cat\n")
-    (tmp_path / "counts.csv").write_text("word^count\ncat^1\ndog^3\n")
-    flags = ("--delimiter", "^", "--frequencies", tmp_path / "counts.csv")
-    result = run("score", tmp_path / "a.csv", "-m", tiny_model, "-o", tmp_path / "a.arrow", *flags)
-    assert result.exit_code == 0, result.output
-    assert pl.read_ipc(tmp_path / "a.arrow")["unigram_logprob"].exp().item() == pytest.approx(0.25)
+def test_turkish_capitals_find_their_entries(tmp_path):
+    (tmp_path / "a.csv").write_text("word,count\niyi,1\nışık,3\nit,4\n", "utf-8")
+    logprobs, unseen = load_frequencies(str(tmp_path / "a.csv")).of(
+        pl.Series(["İyi", "Işık", "It"])
+    )
+    assert list(map(math.exp, logprobs)) == pytest.approx([1 / 8, 3 / 8, 4 / 8])
+    assert not unseen.any()
 
 
 def test_a_table_in_an_archive(tmp_path):
@@ -52,7 +38,7 @@ def test_a_row_of_totals_is_refused(tmp_path, rows):
         share_of_cafe(tmp_path / "a.csv")
 
 
-def test_a_point_that_may_mark_thousands_gets_a_notice(tmp_path, caplog):
-    (tmp_path / "a.csv").write_text("word;count\nthe;1.002\nowl;998\n")
-    share_of_cafe(tmp_path / "a.csv")
-    assert "'1.002' is read as a decimal point" in caplog.text
+def test_a_point_that_may_mark_thousands_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("word;count\nthe;25.000\nowl;998\ncafé;500\n", "utf-8")
+    with pytest.raises(PairscoreError, match=r"row 1 below the header: '25\.000' is ambiguous"):
+        share_of_cafe(tmp_path / "a.csv")

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from pairscore import PairscoreError, Scorer
-from pairscore.settings import Request
+from pairscore.engine.engine import Engine
+from pairscore.settings import ModelSettings, Request
 from tests.scorer.stimuli.reading import stimuli
 from tests.tiny import Reference
 
@@ -85,6 +86,22 @@ def test_predictors_describe_the_first_tokens_distribution(scorer, reference, le
         assert row["top_logprobs"] == pytest.approx(top.values.tolist(), abs=1e-4)
 
 
+def test_a_bare_context_gets_its_likeliest_next_tokens(scorer, reference):
+    after = reference.distributions([0, *reference.ids("the cat")])[-1]
+    for table in ({"context": ["the cat "]}, {"context": ["the cat", "a"], "text": ["", "b"]}):
+        row = scorer.score(table, top_k=3, predictors="entropy,rank").row(0, named=True)
+        assert row["top_logprobs"] == pytest.approx(after.topk(3).values.tolist(), abs=1e-4)
+        assert row["entropy"] == pytest.approx(-float(after.exp() @ after) / math.log(2), abs=1e-4)
+        assert row.items() >= {"logprob": None, "rank": None, "n_tokens": 0, "status": "ok"}.items()
+    pair = {"context": ["the"], "sentence_good": ["cat"], "sentence_bad": [None]}
+    assert scorer.score(pair, top_k=3)["status"].to_list() == ["ok", "missing text"]
+
+
+def test_a_sentence_has_its_surprisal_in_bits(scorer, reference):
+    found = scorer.score([TEXT])["surprisal"].item()
+    assert found == pytest.approx(-reference.score(TEXT) / math.log(2), abs=1e-4)
+
+
 def test_a_unit_without_a_scored_first_token_has_no_predictors(startless):
     table = [{"regions": ["Zebras", "", "sleep"]}]
     found = startless.score(table, level="region", predictors="rank", top_k=10**4)
@@ -104,7 +121,7 @@ def test_a_word_with_an_unscored_token_is_null(startless, reference):
 def test_each_given_word_that_is_not_blank_is_one_row(scorer):
     words = ["the", " c", "at ", None, "\x1f", "New York", "𩸽", "\u200b", "."]
     table = {"text": [" the cat  New York𩸽\u200b. ", "a b", "a"], "words": [words, ["a"], ["ab"]]}
-    found = scorer.score(table, level="word")
+    found = scorer.score(table, level="word", verbatim=True)
     assert found["word"].to_list() == [
         "the",
         "c",
@@ -118,32 +135,23 @@ def test_each_given_word_that_is_not_blank_is_one_row(scorer):
     ]
 
 
-def test_chinese_is_cut_by_the_japanese_dictionary_with_a_notice(scorer, caplog):
-    chinese = "我们昨天在图书馆复习功课。"
-    scorer.score(["猫が鳴いた。"], level="word")
-    scorer.score([chinese])
-    scorer.score([chinese], level="word", words="whitespace")
-    scorer.score({"text": [chinese], "words": [[chinese[:2], chinese[2:]]]}, level="word")
-    assert "Japanese dictionary" not in caplog.text
-    scorer.score([chinese] * 2, level="word")
-    assert caplog.text.count("Japanese dictionary") == 1
-
-
-def test_frequencies_from_a_table(scorer, counts, caplog):
+def test_frequencies_from_a_table(scorer, counts):
     unigram = [math.log(count / 100) for count in (1, 8, 60, 30, 2)]  # Zebras is unseen
     words = scorer.score([TEXT], level="word", frequencies=counts)
     assert words["unigram_logprob"].to_list() == pytest.approx(unigram)
     assert words["slor"].to_list() == pytest.approx(
         (words["logprob"] - pl.Series(unigram)).to_list()
     )
-    assert "lack 'Zebras'" in caplog.text
+    assert words["n_unseen"].to_list() == [1, 0, 0, 0, 0]
     sentence = scorer.score([TEXT + " !"], frequencies=counts).row(0, named=True)
     assert sentence["slor"] == pytest.approx((sentence["logprob"] - sum(unigram)) / 5)
+    assert (sentence["n_words"], sentence["n_unseen"]) == (5, 1)
+    assert scorer.score([TEXT + " <eos>"], frequencies=counts)["n_words"].item() == 5
 
     table = [{"regions": ["Zebras sleep", "", "the cat hunts", "."]}]
     regions = scorer.score(table, level="region", frequencies=counts)
     assert regions["unigram_logprob"].to_list() == pytest.approx(
-        [sum(unigram[:2]), 0, sum(unigram[2:]), 0]
+        [sum(unigram[:2]), 0, sum(unigram[2:]), None]
     )
     assert regions["slor"].is_null().to_list() == [False, True, False, True]
 
@@ -156,7 +164,7 @@ def test_slor_is_null_where_a_token_is_unscored(startless, counts):
 def test_a_changed_table_is_read_again_and_changes_the_provenance(scorer, counts):
     def outcome():
         found = scorer.score(["cat"], frequencies=counts)["unigram_logprob"].item()
-        return found, scorer._engine.provenance_for(Request(frequencies=counts))["frequencies"]
+        return found, scorer.provenance["frequencies"]
 
     _, before = outcome()
     counts.write_text("Word,Freq\ncat,1\ndog,3\n")
@@ -164,20 +172,29 @@ def test_a_changed_table_is_read_again_and_changes_the_provenance(scorer, counts
     assert found == pytest.approx(math.log(0.25)) and after != before
 
 
-@pytest.mark.parametrize(("language", "text"), [("en", "Cats don't"), ("ja", "猫が")])
-def test_frequencies_from_wordfreq(scorer, language, text):
+@pytest.mark.parametrize(
+    ("language", "words"),
+    [
+        ("en", "Cats don't ?"),
+        ("tr", "İyi Işık ?"),
+        ("ja", "学生が 10 ?"),
+        ("ko", "도서관에서 읽었다. ?"),
+        ("zh", "這個 學生 ?"),
+    ],
+)
+def test_wordfreq_looks_up_each_word_as_it_is_written(scorer, language, words):
     wordfreq = pytest.importorskip("wordfreq")
-    found = scorer.score([text], level="word", frequencies=language)
-    listed = wordfreq.get_frequency_dict(language)
-    right = [math.log(listed[word.lower()]) for word in found["word"]]
-    assert found["unigram_logprob"].to_list() == pytest.approx(right, abs=0.01)
+    found = scorer.score({"word": words.split()}, word_rows="word", frequencies=language)
+    right = [math.log(wordfreq.word_frequency(word, language)) for word in words.split()[:2]]
+    assert found["unigram_logprob"].to_list() == pytest.approx([*right, None])
+    assert found["n_unseen"].sum() == 0
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("the,50\ncat,3\n", "columns 'word' and 'count'"),
-        ("word,count\nthe,5\ncat,many\n", "row 2 below the header: 'many' is not a count"),
+        ("word,count\nthe,5\ncat,many\n", "row 2 below the header: 'many' is not a"),
         ("word,count\nthe,-5\n", "'-5' is not a count"),
         ("word,count\nthe,0\n", "counts no word"),
     ],
@@ -199,7 +216,7 @@ def test_frequencies_that_cannot_be_had(scorer, counts, monkeypatch):
 
 
 @pytest.mark.parametrize("level", ["sentence", "region", "word", "token"])
-def test_every_chunk_has_the_same_columns(scorer, counts, level):
+def test_every_chunk_has_the_same_columns(tiny_model, counts, level):
     request = Request(
         level,
         word_correction=level != "token",
@@ -212,9 +229,10 @@ def test_every_chunk_has_the_same_columns(scorer, counts, level):
         frequencies=None if level == "token" else counts,
     )
     work = stimuli(pl.DataFrame({"regions": [["a", "b"], None]}))
-    engine, schemas = scorer._engine, []
+    engine, schemas = Engine(ModelSettings(tiny_model)), []
+    engine.check(request)
     for chunk in (work, work[1:], work[:0]):
         batch = engine.prepare(chunk, request)
-        schemas.append(engine.finish(batch, engine.run(batch)).schema)
+        schemas.append(engine.finish(batch, engine.run(batch)).results.schema)
     assert schemas[0] == schemas[1] == schemas[2]
     assert set(request.added_columns) < set(schemas[0])

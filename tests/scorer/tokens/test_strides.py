@@ -133,3 +133,19 @@ def test_a_text_that_fits_is_untouched_and_one_that_does_not_needs_it(scorer):
     assert plain["logprob"].to_list() == pytest.approx([strided["logprob"][0], None], abs=1e-5)
     with pytest.raises(PairscoreError, match=f"--stride must be under {LIMIT}"):
         scorer.score(table, stride=LIMIT)
+
+
+@pytest.mark.parametrize("most", [1, 3, LIMIT - 2])
+def test_each_token_sees_at_most_the_max_context(scorer, reference, most):
+    found = scorer.score({"context": ["Look."], "text": [TEXT]}, level="token", max_context=most)
+    ids = reference.ids("Look. " + TEXT)
+    right = [
+        reference.token_scores([0, *ids[max(at - most, 0) : at + 1]])[-1]
+        for at in range(len(reference.ids("Look.")), len(ids))
+    ]
+    assert found["logprob"].to_list() == pytest.approx(right, abs=1e-4)
+
+
+def test_a_max_context_past_the_models_limit_changes_nothing(scorer):
+    texts = ["the cat", TEXT]
+    assert scorer.score(texts, max_context=LIMIT).equals(scorer.score(texts))

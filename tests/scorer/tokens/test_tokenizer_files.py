@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
 from pairscore import PairscoreError, Scorer
-from pairscore.engine.engine import Engine
 from pairscore.loaders.source import locate
 from pairscore.loaders.tokenizer import load_tokenizer, tokenizer_of
 from pairscore.settings import ModelSettings
@@ -69,10 +68,29 @@ def test_a_unigram_tokenizer_json_labelled_as_llamas(tmp_path):
     scorer = Scorer(tmp_path)
     assert scorer.score(TEXTS[:1], level="token")["token_id"].to_list() == right[0]
     assert scorer.provenance["tokenizer"] == "tokenizer.json"
-    # A job that began with transformers' tokenizer ends with it.
-    scorer._engine = Engine(ModelSettings(str(tmp_path)), recorded_tokenizer="LlamaTokenizer")
-    assert scorer.score(TEXTS[:1], level="token")["token_id"].to_list() == wrong[0]
-    assert scorer.provenance["tokenizer"] == "LlamaTokenizer"
+
+
+@pytest.mark.parametrize("as_object", [False, True])
+def test_dropout_that_training_left_on_is_turned_off(tiny_model, tmp_path, as_object):
+    sampling = byte_tokenizer()
+    sampling.backend_tokenizer.model.dropout = 0.5
+    sampling.save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "tokenizer.json").read_text("utf-8"))["model"]["dropout"] == 0.5
+    text = "the cat sleeps on the mat."
+    scorer = Scorer(tiny_model, tokenizer=sampling if as_object else tmp_path)
+    right = Reference(tiny_model).score(text)
+    assert scorer.score([text] * 9)["logprob"].to_list() == pytest.approx([right] * 9, abs=1e-4)
+    assert sampling.backend_tokenizer.model.dropout == 0.5
+
+
+def test_a_tokenizer_that_opens_with_several_tokens_needs_a_chosen_start(tmp_path):
+    save_model("gpt2", tmp_path, byte_tokenizer("<s> </s> $A"))
+    with pytest.raises(PairscoreError, match="--bos '<s>', and begin each context with '</s>'"):
+        Scorer(tmp_path).score(["x"])
+    found = Scorer(tmp_path, bos="<s>", separator="").score({"context": ["</s>"], "text": ["x"]})
+    assert found["logprob"].item() == pytest.approx(
+        Reference(tmp_path).score("x", "</s>"), abs=1e-4
+    )
 
 
 def test_a_tokenizer_that_agrees_with_its_file_keeps_its_name(tiny_model):
@@ -214,7 +232,7 @@ def tohoku(tmp_path_factory):
 def test_a_slow_tokenizer_is_scored(tohoku):
     reference = Reference(tohoku, transformers.AutoModelForMaskedLM)
     table = {"context": ["猫を見た。"], "text": ["㍿のｶﾞｽと 猫が鳴いた。"]}
-    tokens = Scorer(tohoku).score(table, level="token")
+    tokens = Scorer(tohoku, method="pll").score(table, level="token")
     assert tokens["token"].to_list() == [*"㍿㍿の", "ｶﾞｽ", *"と猫が鳴いた。"]
     assert tokens["n_unknown"].sum() == 1
 
@@ -224,7 +242,7 @@ def test_a_slow_tokenizer_is_scored(tohoku):
         reference.distributions([*ids[:at], mask, *ids[at + 1 :]])[at, ids[at]] for at in places
     ]
     assert tokens["logprob"].to_list() == pytest.approx(list(map(float, right)), abs=1e-4)
-    by_word = Scorer(tohoku, method="pll-word").score(table, level="token")
+    by_word = Scorer(tohoku).score(table, level="token")
     differs = (by_word["logprob"] - tokens["logprob"]).abs() > 1e-5
     assert tokens.filter(differs)["piece"].to_list()[-1] == "鳴"
     pair = {"item": [1, 1], "text": ["猫が鳴いた。", "猫は鳴いた。"]}
