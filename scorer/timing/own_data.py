@@ -8,11 +8,11 @@ import polars as pl
 import torch
 
 from pairscore.errors import PairscoreError
-from pairscore.io.header import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.loaders.source import locate
 from pairscore.models.device import choose_device
 from pairscore.settings import Dialect, Layout, ModelSettings, Request
+from pairscore.stimuli.headers import header_hint
 from pairscore.stimuli.reader import StimulusReader
 from pairscore.timing import machine
 from pairscore.timing.contenders import Fast, Ours, Reference
