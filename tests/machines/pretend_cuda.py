@@ -5,6 +5,8 @@ device than the current one, or to ask cuBLAS for what the card lacks. Kernels a
 """
 
 import contextlib
+import ctypes
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,6 +118,19 @@ def _device_of(tensor):
         card.current = before
 
 
+@contextlib.contextmanager
+def _idle_device_guard():
+    """Lend CUDA the CPU's device guard, which does nothing. Without one, indexing raises."""
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+    guards = (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
+    cpu, cuda = guards
+    guards[1] = cpu
+    try:
+        yield
+    finally:
+        guards[1] = cuda
+
+
 def _move_module(module, convert, recurse=True):
     """Replace the parameters, since torch would assign to the `data` of another class."""
     for part in module.modules():
@@ -185,9 +200,8 @@ def _patch_torch(monkeypatch):
 @contextlib.contextmanager
 def pretend_cuda(monkeypatch, capability=(9, 0)):
     """Yield the card, whose `launches` name the Triton kernels that have run."""
-    torch._C._ensureCUDADeviceGuardSet()  # one that does nothing, in a build without CUDA
     card.capability, card.launches = capability, []
-    with monkeypatch.context() as patch, _Mode():
+    with monkeypatch.context() as patch, _idle_device_guard(), _Mode():
         _patch_torch(patch)
         _patch_triton(patch)
         yield card
