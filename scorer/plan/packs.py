@@ -1,4 +1,4 @@
-"""Cuts work into batches under a token budget."""
+"""Cuts work into packs and buckets under a token budget."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +10,13 @@ from pairscore.plan.tree import Tree
 
 
 def tree_packs(tree: Tree, budget: int) -> Iterator[slice]:
-    """Runs of the preorder. They need no padding, and from before only their first node's path."""
+    """Cut the preorder into runs. A run needs no padding, and only its first node's ancestors."""
     for start in range(0, len(tree), budget):
         yield slice(start, min(start + budget, len(tree)))
 
 
 def length_buckets(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """Indices of sequences of one length, longest first, so that memory fails early.
+    """Group the sequences' indices by length, longest first, so that memory fails early.
 
     A bucket holds at most `budget` tokens, or a single sequence. As nothing is padded, no model
     needs a mask, and no sequence can change another's result.
@@ -29,7 +29,7 @@ def length_buckets(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
 
 @kernel
 def _paths(parent: Any, depth: Any, nodes: Any, start: int, levels: int) -> Any:
-    """Each node's ancestors by depth, as slots of the pack that begins at `start`; then -1."""
+    """List each node's ancestors by depth, as slots of the pack that begins at `start`; then -1."""
     paths = np.full((len(nodes), levels), -1, np.int32)
     for row, node in enumerate(nodes):
         above = parent[node]
@@ -42,7 +42,7 @@ def _paths(parent: Any, depth: Any, nodes: Any, start: int, levels: int) -> Any:
 
 
 def pack_blocks(tree: Tree, pack: slice, block: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-    """A pack's `kernels.reference.Blocks`, and the slots that the next pack must inherit."""
+    """Make a pack's `Blocks` for attention, and the slots that the next pack must inherit."""
     start, carried = pack.start, int(tree.depth[pack.start])
     inherited = _paths(tree.parent, tree.depth, np.array([start]), 0, carried)[0]  # slot = node
     nodes = np.concatenate([inherited, np.arange(start, pack.stop)])

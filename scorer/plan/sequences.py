@@ -6,14 +6,14 @@ import numpy as np
 
 
 def bounds_of(lengths: np.ndarray) -> np.ndarray:
-    """Lengths [n] to bounds [n + 1]."""
+    """Turn lengths [n] into bounds [n + 1]."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=bounds[1:])
     return bounds
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`arange(start, start + length)` for every pair, end to end."""
+    """Join `arange(start, start + length)` for every pair."""
     bounds = bounds_of(lengths)
     return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
 
@@ -37,7 +37,7 @@ class Sequences:
         return np.diff(self.bounds)
 
     def select(self, chosen: np.ndarray) -> tuple["Sequences", np.ndarray]:
-        """The sequences with these indices, and where each of their tokens lies in `ids`."""
+        """Select these sequences, and say where each of their tokens lies in `ids`."""
         lengths = self.lengths[chosen]
         places = ranges(self.bounds[chosen], lengths)
         groups = None if self.groups is None else self.groups[places]

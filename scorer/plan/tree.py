@@ -11,7 +11,7 @@ from pairscore.plan.sequences import Sequences
 
 @dataclass(frozen=True)
 class Tree:
-    """The prefixes that need a forward pass, in preorder. Leaves are targets only, not nodes.
+    """Holds the prefixes that need a forward pass, in preorder. A leaf is a target, not a node.
 
     Node j is an ancestor of node i, or i itself, when `j <= i < end[j]`. Depth is the position.
     """
@@ -32,7 +32,7 @@ class Tree:
 
 @kernel
 def _merge(ids: Any, bounds: Any) -> tuple[Any, Any, Any, Any]:
-    """Every distinct prefix in preorder, by a radix sort from the first token."""
+    """List every distinct prefix in preorder, by a radix sort from the first token."""
     n = len(bounds) - 1
     token, depth, parent = np.empty_like(ids), np.empty_like(ids), np.empty_like(ids)
     node_of = np.empty_like(ids)
@@ -105,7 +105,7 @@ def _build(ids: Any, bounds: Any, first: Any, after_last: bool) -> Any:
 
 
 def prefix_numbers(ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """For each token, a number that is equal just where the sequences are equal up to there."""
+    """Number each token, alike just where two sequences are equal up to there."""
     return _merge(ids.astype(np.int32), bounds)[3]
 
 
@@ -117,5 +117,5 @@ def build_tree(sequences: Sequences, after_last: bool = False) -> Tree:
 
 
 def shortest_tree() -> Tree:
-    """One sequence of three tokens that every vocabulary has, for a trial run."""
+    """Plan one sequence of three tokens that every vocabulary has, for a trial run."""
     return build_tree(Sequences(np.zeros(3, np.int32), np.array([0, 3]), np.array([2])))

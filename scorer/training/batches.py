@@ -11,7 +11,7 @@ from pairscore.training.recipe import Recipe
 
 
 def blocks_of(stream: np.ndarray, recipe: Recipe, seed: int, update: int) -> np.ndarray:
-    """int64 [blocks, block + 1]: inputs are all but a row's last token, targets all but its first.
+    """Draw int64 [blocks, block + 1]. A row's last token is only a target, its first an input.
 
     The stream is read as a ring, and each epoch cuts it into blocks from another place.
     """

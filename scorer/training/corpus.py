@@ -30,7 +30,7 @@ _SAMPLE_BYTES = 1 << 29  # of the text that SentencePiece sees; it holds all of 
 
 @dataclass(frozen=True)
 class Text:
-    """Some files' non-blank lines, end to end."""
+    """Describes some files' non-blank lines, end to end."""
 
     paths: tuple[Path, ...]
     count: int
@@ -101,7 +101,7 @@ def prepare(corpus: Text, valid: Text | None, recipe: Recipe, folder: Path) -> N
 
 
 def no_bar() -> bool | None:
-    """For tqdm's `disable`: a bar only on a terminal, and only where notices are wanted."""
+    """Give tqdm's `disable`: a bar only on a terminal, and only where notices are wanted."""
     return None if log.isEnabledFor(logging.INFO) else True
 
 

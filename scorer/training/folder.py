@@ -43,7 +43,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 
 def read_tokenizer(path: Path, segmenter: str) -> PieceTokenizer:
-    """The ids are those of a fairseq dictionary that lists the pieces in order."""
+    """Read the pieces, with the ids of a fairseq dictionary that lists the pieces in order."""
     processor = read_processor(path)
     pieces = processor.id_to_piece(list(range(len(processor))))
     symbols = [*SPECIALS, *(piece for piece in pieces if piece not in SPECIALS)]

@@ -14,7 +14,7 @@ from pairscore.training.recipe import Recipe
 
 
 def seconds_left(recipe: Recipe, folder: Path, device_name: str) -> float:
-    """For the updates that `folder` still lacks. Preparing the text and validating are extra."""
+    """Time the updates that `folder` still lacks, without preparing the text or validating."""
     updates = recipe.updates - _updates_done(folder)
     if updates <= 0:
         return 0.0

@@ -19,7 +19,7 @@ _MAX_LOGITS = 2**31 - 1  # not every CUDA kernel can index more
 
 
 def blocks_per_pass(model: LanguageModel, recipe: Recipe, blocks: int, fit_memory: bool) -> int:
-    """For a process that has `blocks` of each update: as many as fit, or else `micro_tokens`."""
+    """Choose how many of a process's `blocks` go in one pass: all that fit, or `micro_tokens`."""
     free = free_memory(model.device) if fit_memory else None
     if free is None:
         return max(1, recipe.micro_tokens // recipe.block)
@@ -38,12 +38,12 @@ def blocks_per_pass(model: LanguageModel, recipe: Recipe, blocks: int, fit_memor
 
 
 def free_memory(device: torch.device) -> int | None:
-    """Bytes. None on a CPU, where a larger pass is no faster and running out ends the process."""
+    """Count the free bytes, but not on a CPU, where a larger pass is no faster."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
 
 
 def trial_pass(model: LanguageModel, recipe: Recipe, blocks: int) -> None:
-    """A forward and backward pass over made-up tokens, which leaves no gradient behind."""
+    """Run a forward and backward pass over made-up tokens, and leave no gradient behind."""
     device, dtype = model.device, training_dtype(recipe.precision, model.device)
     places = torch.arange(blocks * (recipe.block + 1), device=device).view(blocks, -1)
     try:

@@ -22,7 +22,7 @@ def network_of(recipe: Recipe, vocabulary: int) -> Lstm | Transformer:
 
 
 def training_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """The type of the matrix products. The weights and their gradients are always float32."""
+    """Choose the type of the matrix products. Weights and gradients are always float32."""
     if precision in DTYPES:
         return getattr(torch, precision)
     if device.type == "cuda":
@@ -42,7 +42,7 @@ class LanguageModel(nn.Module):
         return self.network.embedding.weight.device
 
     def forward(self, blocks: Tensor) -> Tensor:
-        """Summed nats of each row's tokens after its first."""
+        """Sum the nats of each row's tokens after its first."""
         return self.loss(self.network(blocks[:, :-1]).flatten(0, 1), blocks[:, 1:].flatten())
 
     def loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ class LanguageModel(nn.Module):
 
 
 class TiledLoss(torch.autograd.Function):
-    """Summed cross-entropy and its gradients, a few rows at a time in one reused buffer.
+    """Sums the cross-entropy and its gradients, a few rows at a time in one reused buffer.
 
     On a CPU, a small model otherwise spends more time moving logits through memory than on them.
     The products are in the type of `hidden`, and the sums in that of `weight`.

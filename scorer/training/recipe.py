@@ -69,11 +69,11 @@ class Recipe:
 
     @property
     def max_length(self) -> int | None:
-        """A Transformer knows no position past its block. The last token is only a target."""
+        """Give a Transformer's limit: its block, and a last token that is only a target."""
         return self.block + 1 if self.architecture == "transformer" else None
 
     def learning_rate(self, done: int) -> float:
-        """The inverse square root schedule, after `done` updates."""
+        """Follow the inverse square root schedule, after `done` updates."""
         if done < self.warmup:
             return self.warmup_lr + done * (self.lr - self.warmup_lr) / self.warmup
         return self.lr * math.sqrt(self.warmup / done)

@@ -19,7 +19,7 @@ from pairscore.training.validation import summed_loss
 
 
 class Trainer:
-    """Everything that changes from update to update.
+    """Holds everything that changes from update to update.
 
     `model` is what the optimiser moves. `published` is what is validated and written out: the same
     model, or with `recipe.average` a running average of its weights.
@@ -49,7 +49,7 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=self.dtype == torch.float16)
 
     def update(self, stream: np.ndarray) -> torch.Tensor:
-        """One update. Returns this process's share of its loss, in nats a token."""
+        """Make one update. Return this process's share of its loss, in nats a token."""
         recipe = self.recipe
         loss = self._accumulate(torch.from_numpy(blocks_of(stream, recipe, self.seed, self.done)))
         if recipe.clip_norm:
@@ -86,7 +86,7 @@ class Trainer:
 
     @torch.no_grad()
     def _average(self) -> None:
-        """The window grows with the run, so the average does not depend on where the run ends."""
+        """Update the average, over a window that grows with the run and not by where it ends."""
         window = max(1.0, self.recipe.average * self.done)
         for mean, now in zip(self.published.parameters(), self.model.parameters(), strict=True):
             mean.lerp_(now, 1 / window)

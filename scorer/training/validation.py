@@ -14,7 +14,7 @@ log = logging.getLogger("pairscore")
 
 
 def valid_lines(stream: np.ndarray, max_length: int | None) -> list[np.ndarray]:
-    """The lines that fit the model, longest first, each after a start token and with no end."""
+    """Take the lines that fit, longest first, each after a start token and with no end."""
     ids = np.roll(np.asarray(stream, np.int64), 1)
     lines = [line for line in np.split(ids, np.flatnonzero(ids == EOS)) if len(line) > 1]
     if not lines:
@@ -28,7 +28,7 @@ def valid_lines(stream: np.ndarray, max_length: int | None) -> list[np.ndarray]:
 
 
 def unigram_loss(stream: np.ndarray, lines: list[np.ndarray], vocabulary: int) -> float:
-    """Nats a token under the training stream's own counts, with one added to each."""
+    """Compute the nats a token under the training stream's own counts, with one added to each."""
     counts = np.ones(vocabulary)
     for start in range(0, len(stream), 1 << 24):
         counts += np.bincount(stream[start : start + (1 << 24)], minlength=vocabulary)
@@ -38,7 +38,7 @@ def unigram_loss(stream: np.ndarray, lines: list[np.ndarray], vocabulary: int) -
 
 @torch.no_grad()
 def summed_loss(model: LanguageModel, lines: list[np.ndarray], budget: int) -> torch.Tensor:
-    """Nats over these lines, which come longest first. Float32, whatever training uses."""
+    """Sum the nats of these lines, which come longest first, in float32, whatever training uses."""
     device = model.device
     total = torch.zeros((), dtype=torch.float64, device=device)
     model.eval()
