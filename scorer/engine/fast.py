@@ -4,8 +4,9 @@ The first pass commits 16-bit scores, and exact ones for a sample, which shows h
 stray. The last pass scores the items whose gap lies within the margin that the whole sample gives.
 No result is ever deleted: `final_results` ignores a 16-bit score where there is an exact one.
 
-A sentence's rounding errors add up like a random walk. Its *scale* is the length of that walk, and
-errors, gaps and the margin are all in nats for each unit of scale.
+A sentence's rounding errors add up like a random walk, whose steps the arithmetic reports as each
+token's noise. The sentence's *scale* is the length of that walk. Gaps and the margin are in nats
+for each unit of scale.
 """
 
 import logging
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
 SAFETY = 1.5  # the margin over the largest error in the sample
 FIRST_SAMPLE = 64  # sentences
 SAMPLE_SHARE = 0.01  # of every later chunk
+# The errors of tokens that a whole item shares cancel between its sums, but not quite between its
+# scores by token or by character. So at least this part of them counts.
+_SHARED_WEIGHT = 0.1
 MIN_ROWS = 4 * FIRST_SAMPLE  # with fewer, the sample costs what 16 bits save
 # The share of rows that may be scored twice before 16 bits stop paying, by their speed-up.
 _BREAK_EVEN = {"cpu": 0.35, "gpu": 0.6}
@@ -42,9 +46,13 @@ _BREAK_EVEN = {"cpu": 0.35, "gpu": 0.6}
 _WORKING_COLUMNS: dict[str, Any] = {
     "arithmetic": pl.String,  # null in an exact row
     "_gap": pl.Float64,  # of the row's item; null in an exact row
-    "_scale": pl.Float64,  # of the row's sentence
-    "_error": pl.Float64,  # on one row of each sampled sentence: its 16-bit score's, in nats
+    "_scale": pl.Float64,  # the largest in the row's item
+    # On one row of each sampled sentence: the 16-bit error, in nats and for a unit of scale.
+    "_error": pl.Float64,
+    "_scaled_error": pl.Float64,
 }
+# Tokens in one place with the very same score are one edge of the tree, and have one error.
+_IS_SHARED = pl.len().over("item", "place", "logprob") >= pl.col("n_sentences").clip(2)
 _log = logging.getLogger("pairscore")
 
 
@@ -59,8 +67,7 @@ class Errors:
     def including(self, results: pl.DataFrame) -> "Errors":
         """Add the sample of one more chunk."""
         sample = results.drop_nulls("_error")
-        errors = sample.select("_error", scaled=pl.col("_error") / pl.col("_scale"))
-        largest, scaled = errors.max().fill_null(0.0).row(0)
+        largest, scaled = sample.select("_error", "_scaled_error").max().fill_null(0.0).row(0)
         return Errors(
             self.sampled + sample.height,
             max(self.largest, largest),
@@ -89,13 +96,16 @@ def score_fast(
             backend.score(_Rescoring(settled.missing_from(pages()), store, meter.advance))
 
     rescored = len(RowSet(results.filter(errors.is_close) for results in _committed(store)))
-    kept = (results.filter(~errors.is_close)["arithmetic"] for results in _committed(store))
-    arithmetics = {name for each in kept for name in each.drop_nulls().unique()}
+    arithmetics, scales, n_kept = set(), 0.0, 0
+    for results in _committed(store):
+        kept = results.filter(pl.col("_gap") > errors.margin)
+        arithmetics.update(kept["arithmetic"].unique())
+        scales, n_kept = scales + kept["_scale"].sum(), n_kept + kept.height
     return {
         "arithmetic": ", ".join(sorted(arithmetics)) or "float32",
         "sampled": errors.sampled,
         "largest_error": errors.largest,
-        "margin": errors.margin,
+        "margin": errors.margin * scales / max(n_kept, 1),
         "rescored": rescored,
         "rescored_share": rescored / max(total, 1),
         "obstacle": obstacle,
@@ -116,7 +126,7 @@ def final_results(store: Store, fast: bool) -> Iterator[pl.DataFrame]:
                 pl.col("arithmetic").fill_null("float32"),
                 margin=pl.when(is_exact).then(0.0).otherwise(margin * pl.col("_scale")),
             )
-            .drop("_gap", "_scale", "_error")
+            .drop("_gap", "_scale", "_error", "_scaled_error")
         )
 
 
@@ -223,11 +233,14 @@ class FastEngine:
         """Give the sample its exact results, and the other rows 16-bit ones with their gaps."""
         engine = self._engine
         sentences = engine.sentence_scores(batch, output.scores)
-        sentences = sentences.with_columns(_scale=pl.col("n_tokens").clip(1).sqrt())
-        errors = sentences.join(
-            engine.sentence_scores(output.sample, output.sample_scores), on="_row", suffix="_exact"
-        ).select("_row", "_scale", _error=(pl.col("logprob") - pl.col("logprob_exact")).abs())
-        gaps = item_gaps(sentences)
+        tokens = _tokens(batch, output.scores).with_columns(shared=_IS_SHARED)
+        gaps = item_gaps(sentences.join(_scales(tokens), on="_row", how="left"))
+        exact_sums = engine.sentence_scores(output.sample, output.sample_scores)
+        errors = (
+            sentences.join(exact_sums.select("_row", exact="logprob"), on="_row")
+            .select("_row", _error=(pl.col("logprob") - pl.col("exact")).abs())
+            .join(_scaled_errors(tokens, _tokens(output.sample, output.sample_scores)), on="_row")
+        )
         if not errors["_error"].count():  # nothing vouches for this chunk
             gaps = gaps.with_columns(_gap=pl.lit(0.0))
         # An item that the model did not run has only statuses, which no arithmetic changes.
@@ -243,6 +256,46 @@ class FastEngine:
         results = pl.concat([rough, exact], how="diagonal")
         results = results.select(*scored.results.columns, *_WORKING_COLUMNS)
         return replace(scored, results=results, forward=scored.forward + sample.forward)
+
+
+def _tokens(batch: "Batch", scores: Scores) -> pl.DataFrame:
+    """List the scored tokens, with their sentence, `place` in it, `logprob` and `noise`."""
+    text = batch.encoded.text
+    places = text.places[text.scored]
+    sentences = batch.encoded.rows.select(
+        "_row", item=pl.col("_item").rank("dense"), n_sentences=pl.len().over("_item")
+    )
+    return sentences[text.rows()[text.scored]].with_columns(
+        place=pl.int_range(pl.len()).over("_row"),
+        logprob=pl.Series(scores.logprob[places], dtype=pl.Float64),
+        noise=pl.Series(np.ones(len(places)) if scores.noise is None else scores.noise[places]),
+    )
+
+
+def _scales(tokens: pl.DataFrame) -> pl.DataFrame:
+    """Find each sentence's `_scale`. The more an item's lengths differ, the less cancels."""
+    noise, length = pl.col("noise").cast(pl.Float64), pl.col("length")
+    sums = tokens.group_by("_row", "item").agg(
+        own=noise.filter(~pl.col("shared")).sum(),
+        shared=noise.filter("shared").sum(),
+        length=pl.len(),
+    )
+    spread = ((length.max() - length.min()) / (length.max() + length.min())).over("item")
+    variance = pl.col("own") + spread.clip(_SHARED_WEIGHT) ** 2 * pl.col("shared")
+    return sums.select("_row", _scale=variance.sqrt())
+
+
+def _scaled_errors(tokens: pl.DataFrame, exact: pl.DataFrame) -> pl.DataFrame:
+    """Measure each sampled sentence's error for a unit of scale, in all tokens or in its own."""
+
+    def scaled(counted: pl.Expr) -> pl.Expr:
+        error = (pl.col("logprob") - pl.col("exact")).filter(counted).sum().abs()
+        ratio = error / pl.col("noise").cast(pl.Float64).filter(counted).sum().sqrt()
+        return pl.when(ratio.is_finite()).then(ratio)
+
+    both = tokens.join(exact.select("_row", "place", exact="logprob"), on=["_row", "place"])
+    larger = pl.max_horizontal(scaled(pl.col("place") >= 0), scaled(~pl.col("shared")))
+    return both.group_by("_row").agg(_scaled_error=larger)
 
 
 def sample_of(rows: pl.DataFrame, count: int) -> pl.DataFrame:
@@ -276,7 +329,7 @@ def item_gaps(sentences: pl.DataFrame) -> pl.DataFrame:
         pl.col("_scale").max(),
         by_sum=gap(pl.lit(1.0)),
         by_mean=gap(pl.col("n_tokens").clip(1)),
-        failed=pl.col("logprob").has_nulls() | ~pl.col("_scale").is_finite().all(),
+        failed=pl.col("logprob").has_nulls() | ~pl.col("_scale").is_finite().fill_null(False).all(),
     )
-    closest = pl.min_horizontal("by_sum", "by_mean").fill_null(math.inf)
+    closest = pl.min_horizontal("by_sum", "by_mean").fill_null(math.inf).fill_nan(0.0)
     return items.select("_item", "_scale", _gap=pl.when("failed").then(0.0).otherwise(closest))
