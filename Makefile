@@ -9,7 +9,8 @@ EDITABLE := --config-settings editable_mode=strict
 FILES := $(firstword $(shell find scorer kernels experiments -type f ! -name '*.pyc' | sort | cksum))
 STAMP := .venv/installed-$(FILES)
 
-.PHONY: install install-dev demo test lint bench bench-scale bench-host bench-gpu reproduce clean
+.PHONY: install install-dev demo test test-aarch64 lint reproduce clean
+.PHONY: bench bench-scale bench-host bench-gpu
 
 # Only what scoring needs. The other targets add their own extras.
 install: $(STAMP)
@@ -34,6 +35,10 @@ demo: install
 # The two processes share the cores, so their idle threads must sleep.
 test: install-dev
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Runs the kernels on an emulated ARM CPU. It needs qemu, and is too slow for CI.
+test-aarch64: install
+	PYTHON=$(BIN)/python tests/aarch64.sh
 
 lint: install-dev
 	$(BIN)/ruff check .

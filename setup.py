@@ -71,7 +71,7 @@ setup(
         "frequencies": FREQUENCIES,
         "quantized": QUANTIZED,
         "lm-eval": LM_EVAL,
-        "bench": [*PEERS, "ctranslate2"],
+        "bench": [*PEERS, "ctranslate2", "gguf", "llama-cpp-python"],
         "dev": [
             *JAPANESE,
             *RAY,

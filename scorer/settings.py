@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Final, Literal
 
-from pairscore.columns import RESULT_COLUMNS, added_by  # noqa: F401
+from pairscore.columns import added_by
 from pairscore.errors import PairscoreError
 from pairscore.options import (
     Changes,
@@ -283,7 +283,6 @@ class Request(Options):
         convert=_assignments,
         repeatable=True,
     )
-    frequencies_dialect: Dialect | None = None  # no option: a job passes on its own
 
     def __post_init__(self) -> None:
         super().__post_init__()

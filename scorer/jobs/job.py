@@ -1,6 +1,5 @@
 """What a job is asked to do, and what it reports."""
 
-import dataclasses
 import re
 from dataclasses import dataclass, field
 from functools import partial
@@ -99,9 +98,8 @@ class Job:
         """Make a job from the flat options of `pairscore score`."""
         models, layout = take_models(options), take(Layout, options)
         dialect, running = take(Dialect, options), take(Running, options)
-        request = dataclasses.replace(take(Request, options), frequencies_dialect=dialect)
+        request = take(Request, options).for_layout(layout)
         refuse_unknown(options, "a job")
-        request = request.for_layout(layout)
         return Job(inputs, output, models, layout, request, dialect, running, plain_csv, progress)
 
     @property

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.io.block import CommonSchema, conform
 from pairscore.io.results import open_results
-from pairscore.io.schema import CommonSchema, conform
 from pairscore.io.write import check_output, write_frames
 from pairscore.jobs.identity import differences
 from pairscore.jobs.migrate import require_one_set_of_rules
@@ -18,7 +18,11 @@ from pairscore.settings import Dialect
 
 
 def merge_shards(
-    shards: Sequence[str], output: Path | None, overwrite: bool, dialect: Dialect
+    shards: Sequence[str],
+    output: Path | None,
+    overwrite: bool,
+    dialect: Dialect,
+    plain_csv: bool = False,
 ) -> Tally:
     check_output(output, shards, overwrite)
     provenance = _one_whole_job(shards, dialect)
@@ -34,7 +38,8 @@ def merge_shards(
         frames = (conform(frame, schema) for frame in _frames(shards, dialect))
         ordered = in_input_order(frames, Path(scratch), expected, tally, "the shards")
         merged = ordered if expected else [pl.DataFrame(schema=schema)]
-        write_frames((frame.drop("_row") for frame in merged), output, provenance, overwrite)
+        unnumbered = (frame.drop("_row") for frame in merged)
+        write_frames(unnumbered, output, provenance, overwrite, plain_csv=plain_csv)
     return tally
 
 

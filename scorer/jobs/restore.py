@@ -12,7 +12,7 @@ from pairscore.engine.fast import final_results
 from pairscore.engine.grouping import regrouped, size_of, sliced, whole_groups
 from pairscore.engine.results import attach, model_labels
 from pairscore.errors import PairscoreError
-from pairscore.io.schema import conform
+from pairscore.io.block import conform
 from pairscore.jobs.folder import Folder
 from pairscore.jobs.job import Job
 from pairscore.jobs.pages import read_pages, read_pages_ahead

@@ -16,7 +16,8 @@ from pairscore.engine.fast import final_results
 from pairscore.engine.forks import refuse_after_fork
 from pairscore.engine.results import stacked_provenance
 from pairscore.errors import PairscoreError
-from pairscore.io.read import FilePath, Input
+from pairscore.io.file import FilePath
+from pairscore.io.read import Input
 from pairscore.io.results import open_results
 from pairscore.io.write import check_output, publish, write_draft, write_stdout
 from pairscore.jobs.backends import Backends
@@ -150,7 +151,9 @@ def _complete(
             write_stdout(frames)
         else:
             frames = _metered(frames, tally, staged.own * len(models), job.progress)
-            draft = write_draft(frames, job.output, provenance, folder.scratch)
+            draft = write_draft(
+                frames, job.output, provenance, folder.scratch, plain_csv=job.plain_csv
+            )
     parts = [part for number in range(len(models)) for part in folder.store(number).parts()]
     summary = Summary(
         sentences=tally.sentences,

@@ -18,18 +18,20 @@ from pairscore.engine.results import model_labels
 from pairscore.errors import PairscoreError
 from pairscore.files import atomic_write
 from pairscore.io import check_writable
+from pairscore.io.block import CommonSchema
 from pairscore.io.read import Input, open_inputs
-from pairscore.io.schema import CommonSchema
 from pairscore.jobs.folder import Folder
 from pairscore.jobs.job import Job
 from pairscore.jobs.pages import is_sound, write_pages
 from pairscore.jobs.sort import DiskSorter
 from pairscore.jobs.threads import ahead
+from pairscore.names import SOURCE_COLUMN
 from pairscore.progress import Meter, Stopwatch
 from pairscore.stimuli.headers import header_hint
 from pairscore.stimuli.reader import PLACE, Stimuli, StimulusReader
 
 T = TypeVar("T")
+_ALWAYS_TEXT = {"item", "condition", "setting", "text", "context", SOURCE_COLUMN}
 _log = logging.getLogger("pairscore")
 
 
@@ -102,6 +104,7 @@ def _sound_staging(folder: Folder) -> Staged | None:
 def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.Event) -> Staged:
     reader, common = reader_of(job), CommonSchema()
     order = Order(partial(DiskSorter, scratch=folder.scratch))
+    untyped = all(source.untyped for source in sources)  # so that numbers arrive as text
     sentences = own = 0
 
     def rows_in_input_order() -> Iterator[pl.DataFrame]:
@@ -110,7 +113,9 @@ def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.E
             for stimuli in ahead(reader.read_files(sources)):
                 check_writable(stimuli.rows, job.output)
                 order.add(stimuli)
-                common.add(stimuli.rows)
+                common.add(
+                    stimuli.rows, set(stimuli.rows.columns) - _ALWAYS_TEXT if untyped else ()
+                )
                 sentences += stimuli.rows.height
                 meter.advance(stimuli.rows.height)
                 yield stimuli.rows.with_columns(stimuli.places.alias(PLACE))

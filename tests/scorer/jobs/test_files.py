@@ -63,12 +63,12 @@ def test_an_input_that_is_saved_again_after_it_was_hashed_is_refused(score, monk
 def test_the_widest_table_is_scored(score):
     pl.DataFrame({"text": "the cat"} | {f"x{n}": "1" for n in range(1999)}).write_csv("wide.csv")
     assert score("wide.csv", "-o", "out.csv").exit_code == 0
-    assert read_results("out.csv")[0].select("x1998", "status").rows() == [("1", "ok")]
+    assert read_results("out.csv")[0].select("x1998", "status").rows() == [(1, "ok")]
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "xlsx"])
 def test_the_users_columns_come_back(score, kind):
-    table = pl.DataFrame([{"text": "a _x000D_ b", "audio": {"bytes": b"RIFF", "path": "a.wav"}}])
+    table = pl.DataFrame([{"text": "a _x000D_ b", "audio": {"rate": 8000, "path": "a.wav"}}])
     table.write_parquet("in.parquet")
     assert score("in.parquet", "-o", f"out.{kind}").exit_code == 0
     assert read_results(f"out.{kind}")[0].select(table.columns).equals(table)

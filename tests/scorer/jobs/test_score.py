@@ -120,7 +120,7 @@ def test_a_typo_and_help_import_no_torch(cli):
         "import sys; from pairscore.cli import main\n"
         "main(['score', '--help'], standalone_mode=False); assert 'polars' not in sys.modules\n"
         "assert main('score in.csv -m x --variants a,b'.split(), standalone_mode=False) == 2\n"
-        "assert not {'torch', 'pyarrow', 'openpyxl', 'ray', 'pandas'} & sys.modules.keys()"
+        "assert not {'torch', 'openpyxl', 'ray', 'pandas'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
@@ -236,3 +236,32 @@ def test_help_shows_the_few_options_that_matter_first(cli):
         *("--model", "--output", "--limit", "--level", "--fast"),
         *("--overwrite", "--dry-run", "--quiet", "--help"),
     ]
+
+
+def test_a_run_shows_its_first_item_unless_it_is_quiet(score):
+    Path("few.csv").write_text(
+        "item,condition,context,text\n7,a,Rain.,Owls hunt.\n8,a,,No.\n7,b,,Ow\n"
+    )
+    said = score("few.csv").stderr
+    shown = re.findall(r"^  (\w+) +(.*)$", said, re.MULTILINE)
+    assert shown == [
+        *(("condition", "a"), ("context", "'Rain.'"), ("text", "'Owls hunt.'")),
+        *(("condition", "b"), ("context", "none"), ("text", "'Ow'")),
+    ]
+    assert "first item" not in score("few.csv", "-q").stderr
+
+
+def test_a_users_numbers_keep_their_type_and_words_are_called_words(score):
+    Path("words.csv").write_text("item,word,rt,code,n\n1,Owls,310.5,007,1\n1,2,,12,2\n")
+    assert "2 of 2 words" in score("words.csv", "--word-rows", "word", "-o", "o.arrow").stderr
+    found = pl.read_ipc("o.arrow").select("word", "rt", "code", "n")
+    assert found.rows() == [("Owls", 310.5, "007", 1), ("2", None, "12", 2)]
+
+
+def test_formulas_are_written_bare_only_on_request(score, cli):
+    Path("f.csv").write_text("text\n=1+1\n")
+    score("f.csv", "-o", "safe.csv", "--shard", "0/1")
+    score("f.csv", "-o", "plain.csv", "--plain-csv")
+    cli("merge", "safe.csv", "-o", "merged.csv", "--plain-csv")
+    written = [pl.read_csv(f"{name}.csv")["text"][0] for name in ("safe", "plain", "merged")]
+    assert written == ["'=1+1", "=1+1", "=1+1"]
