@@ -1,4 +1,4 @@
-"""`pairscore lm-eval`: lm-eval's own command, since it cannot discover a back end by itself."""
+"""Wraps lm-eval's own command as `pairscore lm-eval`, since it cannot discover a back end."""
 
 import importlib.util
 import sys
@@ -23,7 +23,9 @@ def lm_eval(arguments: tuple[str, ...]) -> None:
     pairscore lm-eval --model_args pretrained=openai-community/gpt2 --tasks blimp
     """
     if importlib.util.find_spec("lm_eval") is None:
-        raise PairscoreError("this command needs lm-eval: pip install 'pairscore[lm-eval]'")
+        raise PairscoreError(
+            "this command needs lm-eval. In your clone, run: pip install '.[lm-eval]'"
+        )
     from lm_eval.__main__ import cli_evaluate
 
     import pairscore.harness  # noqa: F401 - registers the back end

@@ -1,6 +1,8 @@
 """Copies a module so that it may be changed or consumed, while its owner goes on training it."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -30,3 +32,18 @@ def borrow(module: M, device: torch.device | None = None, dtype: torch.dtype | N
         converted = weight.detach().to(device, dtype if weight.is_floating_point() else None)
         memo[id(weight)] = nn.Parameter(converted, requires_grad=False)
     return copy.deepcopy(module, memo).eval()
+
+
+@contextlib.contextmanager
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
+    """Let the module itself be run. Then undo the mode, and whatever its passes kept on it."""
+    tables = [table for part in module.modules() for table in (vars(part), part._buffers)]
+    saved = [dict(table) for table in tables]
+    try:
+        module.eval()
+        yield
+    finally:
+        for table, entries in zip(tables, saved, strict=True):
+            for name in table.keys() - entries.keys():
+                del table[name]
+            table.update(entries)

@@ -1,10 +1,9 @@
 """Runs a causal LM that the decoder does not fit on its own modules.
 
-They run on the prefix tree, with hooks in place of their attention, if that gives the model's own
-results. Otherwise its own forward runs on plain batches.
+They run on the prefix tree, with hooks in place of their attention and recurrences, if that gives
+the model's own results. Otherwise its own forward runs on plain batches.
 """
 
-import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,19 +14,26 @@ import torch
 from torch import Tensor
 
 from pairscore.errors import PairscoreError
+from pairscore.loaders.packing import packed
 from pairscore.loaders.probe import Unusable, make_probe, proven
 from pairscore.models import device as devices
 from pairscore.models.attention import AttentionBody
 from pairscore.models.base import Model, ModelInfo
-from pairscore.models.device import Budget, fit_budget
+from pairscore.models.budget import Budget, fit_budget
 from pairscore.models.hooks import Router
+from pairscore.models.linear import LiveRows
 from pairscore.models.plain import PlainModel, SplitModel
 from pairscore.models.readout import Readout, agree
+from pairscore.models.recurrent_hooks import find_recurrences
 from pairscore.models.tree import TreeModel
 from pairscore.tokens.base import Tokenizer
 
 log = logging.getLogger("pairscore")
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+# A kind of layer that is not listed may do something at lengths that the probe does not reach.
+_KNOWN_LAYERS = {
+    *("full_attention", "sliding_attention", "chunked_attention", "indexed_attention"),
+    *("linear_attention", "conv", "hybrid", "mamba", "attention", "mlp", "moe"),
+}
 
 
 def hooked_model(
@@ -38,56 +44,65 @@ def hooked_model(
     batch_tokens: int | None,
 ) -> Model:
     """Score by the module of `readout`, which is consumed. `fresh` loads another copy of it."""
-    tokens = fit_budget(readout.module, batch_tokens).tokens
+    budget = fit_budget(readout.module, batch_tokens)
+    readout, live = packed(readout, fresh)
     if not (reason := _known_obstacle(readout.module)):
         try:
-            return _on_the_tree(readout, info, tokenizer, tokens)
+            return _on_the_tree(readout, live, info, tokenizer, budget.tokens)
         except Unusable as failure:
             reason = str(failure)
-        # Our caller still holds the old module, so its memory is freed by emptying it.
-        for part in list(readout.module.modules()):
-            part._parameters.clear()
-            part._modules.clear()
-        gc.collect()
-        readout = Readout(fresh())
     log.warning("%s is scored in plain batches, without prefix reuse: %s.", info.name, reason)
+    return plain_model(readout, info, tokenizer, budget)
+
+
+def plain_model(readout: Readout, info: ModelInfo, tokenizer: Tokenizer, budget: Budget) -> Model:
+    """Score by the module's own forward, once it has shown itself to be causal."""
     _require_causal(readout, info.name)
-    return PlainModel(info, tokenizer, readout, Budget(tokens))
+    return PlainModel(info, tokenizer, readout, budget, _just_past_a_switch(readout.module.config))
 
 
-def _own_states(readout: Readout, ids: np.ndarray) -> Tensor:
-    return readout.states(torch.tensor(ids, device=readout.module.device), use_cache=False)
-
-
-def _on_the_tree(readout: Readout, info: ModelInfo, tokenizer: Tokenizer, tokens: int) -> Model:
+def _on_the_tree(
+    readout: Readout, live: LiveRows, info: ModelInfo, tokenizer: Tokenizer, tokens: int
+) -> Model:
     module = readout.module
     config = module.config.get_text_config()
-    window, limits = getattr(config, "sliding_window", None), switch_lengths(config)
-    probe = make_probe(info.vocabulary, min(limits, default=info.max_length), window, tokens)
+    # These two count a token's place in the pack as its position, so they bound the pack too.
+    selected, unscaled = _keys_selected(config), _unscaled_length(config)
+    by_place = [length for length in (selected, unscaled) if length]
+    limits, pack = [*switch_lengths(config), *by_place], min([tokens, *by_place])
+    router, window = Router(readout, bool(selected)), getattr(config, "sliding_window", None)
+    probe = make_probe(info.vocabulary, min(limits, default=info.max_length), window, pack)
     where = (*readout.identity(info), *devices.identity(module.device))
-    key = ("hooks", *where, str(module), module.config.to_json_string(), tokens)
-    router = Router(readout)
 
-    def build() -> AttentionBody:
-        body = AttentionBody(module.base_model, router, tokens)
-        body.kernels = devices.backend(module.device)
-        return body
+    def own_states(ids: np.ndarray) -> Tensor:
+        return readout.states(torch.tensor(ids, device=module.device), use_cache=False)
 
-    body = proven(build, lambda ids: _own_states(readout, ids), probe, key)
+    def body_on(kernels: str) -> AttentionBody:
+        key = ("hooks", kernels, *where, str(module), module.config.to_json_string(), pack)
+        body = AttentionBody(module, router, pack, live, kernels)
+        return proven(lambda: body, own_states, probe, key)
+
+    kernels = devices.backend(module.device)
+    try:
+        body = body_on(kernels)
+    except Unusable:
+        if kernels != "triton":
+            raise
+        body = body_on("torch")
     # A window may be too wide to probe, so it is trusted only if the layers announce it.
     if window and window not in router.windows:
         limits.append(window)
     tree = TreeModel(replace(info, path="hooks"), tokenizer, body, readout.head)
     if not limits:
         return tree
-    return SplitModel(tree, PlainModel(info, tokenizer, readout, body.budget), min(limits))
+    plain = PlainModel(info, tokenizer, readout, Budget(tokens), _just_past_a_switch(config))
+    return SplitModel(tree, plain, min(limits))
 
 
 def _require_causal(readout: Readout, name: str) -> None:
-    with torch.inference_mode():
-        same_start = _own_states(readout, np.array([[5, 6, 7, 8], [5, 6, 9, 4]]))
-    first, second = same_start.unflatten(0, (2, 4))[:, :2]
-    if not same_start.isfinite().all():
+    states = readout.trial_states()
+    first, second = states.unflatten(0, (2, -1))[:, :2]  # the two rows begin alike
+    if not states.isfinite().all():
         raise PairscoreError(
             f"{name} gives values that are not finite: its weights are damaged, or overflow this "
             "dtype"
@@ -98,11 +113,10 @@ def _require_causal(readout: Readout, name: str) -> None:
 
 def _known_obstacle(module: Any) -> str:
     config = module.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if getattr(config, "attn_temperature_tuning", False):  # Llama 4; too slight for 16-bit probes
-        return "it scales its attention by a token's place in the batch"
-    if getattr(module, "_is_stateful", False) or kinds - _ATTENTION_LAYERS:
-        return "it has recurrent layers"
+    if unknown := sorted(set(getattr(config, "layer_types", None) or ()) - _KNOWN_LAYERS):
+        return f"pairscore does not know its layers of the kind {unknown[0]}"
+    if getattr(module, "_is_stateful", False) and not find_recurrences(module):
+        return "pairscore does not know its kind of recurrent layer"
     if (
         not getattr(module, "_supports_attention_backend", False)
         and not module._can_set_attn_implementation()
@@ -113,9 +127,28 @@ def _known_obstacle(module: Any) -> str:
 
 def switch_lengths(config: Any) -> list[int]:
     """List the lengths past which the model does something that the tree does not capture."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    limits = [getattr(config, "attention_chunk_size", None)]
-    for one in (rope, *(value for value in rope.values() if isinstance(value, dict))):
-        if one.get("rope_type") == "longrope":
-            limits.append(one.get("original_max_position_embeddings"))
-    return [limit for limit in limits if limit]
+    chunk = getattr(config, "attention_chunk_size", None)
+    return [*_rotation_switches(config), *([chunk] if chunk else [])]
+
+
+def _rotation_switches(config: Any) -> list[int]:
+    """List the lengths past which LongRoPE rotates all of a sequence's tokens in another way."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    ropes = (rope, *(value for value in rope.values() if isinstance(value, dict)))
+    longropes = (one for one in ropes if one.get("rope_type") == "longrope")
+    return [length for one in longropes if (length := one.get("original_max_position_embeddings"))]
+
+
+def _just_past_a_switch(config: Any) -> set[int]:
+    """Give the lengths of the sequences whose last token switches the rotation."""
+    return {length + 1 for length in _rotation_switches(config)}
+
+
+def _keys_selected(config: Any) -> int | None:
+    """Say how many keys a sparse attention selects. Up to that length, it is a dense one."""
+    return getattr(config, "index_topk", None) or getattr(config, "indexer_budget", None)
+
+
+def _unscaled_length(config: Any) -> int | None:
+    """Say up to what length Llama 4 leaves the temperature of its attention at 1."""
+    return config.floor_scale - 1 if getattr(config, "attn_temperature_tuning", False) else None

@@ -1,6 +1,6 @@
 """Reads a checkpoint into a transformers module, and says what kind of model a module is."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -14,6 +14,12 @@ from pairscore.loaders.source import Source
 from pairscore.models.base import ModelInfo
 from pairscore.settings import ModelSettings
 
+Kind = Literal["causal", "masked", "seq2seq"]
+_LIMITS = (
+    *("max_position_embeddings", "max_decoder_position_embeddings", "context_length"),
+    *("max_seq_len", "max_seq_length", "max_sequence_length"),
+)
+
 
 def read_config(source: Source, settings: ModelSettings) -> Any:
     with loading(source, "configuration"):
@@ -22,21 +28,44 @@ def read_config(source: Source, settings: ModelSettings) -> Any:
         )
 
 
-def refuse_encoder_decoder(config: Any, name: str) -> None:
+def kind_of(config: Any, method: str, name: str) -> Kind:
+    """Say what kind of LM a checkpoint is. Where its code defines two kinds, `method` decides."""
+    auto_map = getattr(config, "auto_map", None) or {}
     if config.is_encoder_decoder:
+        known = config.model_type in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+        if not known and "AutoModelForSeq2SeqLM" not in auto_map:
+            raise PairscoreError(f"the encoder of {name} ({config.model_type}) does not read text")
+        return "seq2seq"
+    saved_as = {kind for name in config.architectures or () if (kind := _named_kind(name))}
+    offered = saved_as | {kind for name in auto_map if (kind := _named_kind(name))}
+    if len(offered) > 1 and method != "auto":
+        return "causal" if method == "causal" else "masked"
+    if len(saved_as or offered) > 1:
         raise PairscoreError(
-            f"{name} is an encoder-decoder model ({config.model_type}); "
-            "pairscore scores causal and masked language models"
+            f"{name} can be run as a causal LM or as a masked one. Choose with --method causal, "
+            "--method pll-word or, for a model such as GPT-BERT, --method mntp"
         )
+    return _configured_kind(config, next(iter(saved_as or offered), None))
 
 
-def is_masked(config: Any) -> bool:
-    names = " ".join(config.architectures or ())
+def kind_of_object(module: Any) -> Kind:
+    """Say what kind of LM an object is. Its class counts, and not the one that was saved."""
+    if module.config.is_encoder_decoder:
+        return kind_of(module.config, "auto", type(module).__name__)
+    named = (_named_kind(kind.__name__) for kind in type(module).__mro__)
+    return _configured_kind(module.config, next(filter(None, named), None))
+
+
+def _named_kind(class_name: str) -> Kind | None:
+    return "masked" if "MaskedLM" in class_name else "causal" if "CausalLM" in class_name else None
+
+
+def _configured_kind(config: Any, named: Kind | None) -> Kind:
     if getattr(config, "is_decoder", False) or getattr(config, "causal", False):
-        return False
-    return (
-        "MaskedLM" in names or config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    )
+        return "causal"
+    if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+        return "masked"
+    return named or "causal"
 
 
 def caps_attention(config: Any) -> bool:
@@ -60,7 +89,7 @@ def load_module(
 
 def _load_weights(source: Source, config: Any, settings: ModelSettings, dtype: torch.dtype) -> Any:
     with loading(source, "weights"), without_adapter(source) as base:
-        module, report = _auto_class(config).from_pretrained(
+        module, report = auto_class(config, settings.method).from_pretrained(
             **base.location,
             # Else transformers 5.17 looks for an adapter on the main branch, even while offline.
             adapter_kwargs={key: base.location[key] for key in ("revision", "local_files_only")},
@@ -78,8 +107,12 @@ def _load_weights(source: Source, config: Any, settings: ModelSettings, dtype: t
     return module
 
 
-def _auto_class(config: Any) -> Any:
-    if is_masked(config):
+def auto_class(config: Any, method: str) -> Any:
+    """Return the class of transformers that loads this kind of LM."""
+    kind = kind_of(config, method, config.name_or_path)
+    if kind == "seq2seq":
+        return transformers.AutoModelForSeq2SeqLM
+    if kind == "masked":
         return transformers.AutoModelForMaskedLM
     # Mistral3 and Qwen-VL have no class for text alone. Given no image, they run only their
     # text model.
@@ -93,15 +126,33 @@ def _auto_class(config: Any) -> Any:
     return transformers.AutoModelForCausalLM
 
 
-def describe(module: Any, name: str, revision: str, masked: bool) -> ModelInfo:
-    vocabulary = len(module.get_input_embeddings().weight)
-    parameters = module.num_parameters()
-    return ModelInfo(name, revision, parameters, _max_length(module), masked, vocabulary)
+def describe(module: Any, name: str, revision: str, kind: Kind) -> ModelInfo:
+    return ModelInfo(
+        name,
+        revision,
+        module.num_parameters(),
+        _max_length(module),
+        masked=kind == "masked",
+        seq2seq=kind == "seq2seq",
+        vocabulary=_vocabulary(module),
+    )
+
+
+def _vocabulary(module: Any) -> int | None:
+    """Count the tokens that the model has embeddings for, if it says."""
+    try:
+        table = module.get_input_embeddings()
+    except (NotImplementedError, AttributeError):  # custom code need not define it
+        table = None
+    if isinstance(weight := getattr(table, "weight", table), torch.Tensor):
+        return len(weight)
+    return getattr(module.config.get_text_config(), "vocab_size", None)
 
 
 def _max_length(module: Any) -> int | None:
     config = module.config.get_text_config()
-    names = ("max_position_embeddings", "max_seq_len", "context_length")
+    # T5's positions are relative, whatever its `n_positions` says.
+    names = _LIMITS if module.config.is_encoder_decoder else (*_LIMITS, "n_positions", "n_ctx")
     limit = next((n for name in names if (n := getattr(config, name, None) or 0) > 0), None)
     # RoBERTa and its kin count positions from just after their padding index.
     table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)

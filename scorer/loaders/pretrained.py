@@ -5,16 +5,10 @@ from typing import Any
 import torch
 
 from pairscore.loaders.adapters import require_peft
+from pairscore.loaders.bidirectional import bidirectional_model
 from pairscore.loaders.causal import causal_model
 from pairscore.loaders.checkpoint import Checkpoint
-from pairscore.loaders.masked import masked_model
-from pairscore.loaders.module import (
-    describe,
-    is_masked,
-    load_module,
-    read_config,
-    refuse_encoder_decoder,
-)
+from pairscore.loaders.module import describe, kind_of, load_module, read_config
 from pairscore.loaders.quiet import loading
 from pairscore.loaders.tokenizer import load_tokenizer, tokenizer_of
 from pairscore.models.base import Model
@@ -32,8 +26,8 @@ def load(
     if checkpoint.adapter is not None:
         require_peft(checkpoint.adapter)
     config = read_config(checkpoint.weights, settings)
-    refuse_encoder_decoder(config, checkpoint.name)
-    masked = is_masked(config)
+    kind = kind_of(config, settings.method, checkpoint.name)
+    masked = kind != "causal"
     if tokenizer_object is None:
         tokenizer = load_tokenizer(checkpoint.tokenizer, settings, config, masked)
     else:
@@ -45,6 +39,7 @@ def load(
             return module.to(device).eval().requires_grad_(False)
 
     module = fresh()
-    info = describe(module, checkpoint.name, checkpoint.revision, masked)
-    build = masked_model if masked else causal_model
-    return build(module, fresh, info, tokenizer, settings.batch_tokens)
+    info = describe(module, checkpoint.name, checkpoint.revision, kind)
+    if kind != "causal":
+        return bidirectional_model(module, fresh, info, tokenizer, settings)
+    return causal_model(module, fresh, info, tokenizer, settings.batch_tokens)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pairscore.kernels.attention_reference import Scoring
 from pairscore.models import device as devices
+from pairscore.models.budget import fit_budget
 from pairscore.models.linear import LiveRows, pack_linears
 from pairscore.models.parts import tree_attention
 from pairscore.models.parts.pack import Pack, State, packs
@@ -49,7 +50,8 @@ class Mixing:
 class AttentionBody:
     """Implements `tree.Body` for a network that leaves what passes between tokens to its caller.
 
-    `forward(tokens, positions, mixing)` returns the hidden states of one pack.
+    `forward(tokens, positions, mixing)` returns the hidden states of one pack. `live` is from
+    `pack_linears`, if the module is packed already. `kernels` are those of a `Pack`.
     """
 
     def __init__(
@@ -57,11 +59,13 @@ class AttentionBody:
         module: nn.Module,
         forward: Callable[[Tensor, Tensor, Mixing], Tensor],
         batch_tokens: int | None,
+        live: LiveRows | None = None,
+        kernels: str | None = None,
     ) -> None:
         self.device = next(module.parameters()).device
-        self.budget = devices.fit_budget(module, batch_tokens)
-        self.kernels = "numba" if devices.backend(self.device) == "numba" else "torch"
-        self._forward, self._live = forward, pack_linears(module)
+        self.budget = fit_budget(module, batch_tokens)
+        self.kernels = kernels or ("numba" if devices.backend(self.device) == "numba" else "torch")
+        self._forward, self._live = forward, live or pack_linears(module)
         self._calls: int | None = None  # of `Mixing` in a pass; known once a pack has run
 
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -72,5 +76,7 @@ class AttentionBody:
                 hidden = self._forward(pack.tokens.long(), pack.positions.long(), mixing)
             finally:
                 self._live.keep_all()
+            if self._calls not in (None, mixing.calls):
+                raise NotImplementedError("the number of its layers depends on the text")
             self._calls = mixing.calls
             yield pack.predicting, hidden.index_select(0, pack.rows[: len(pack.predicting)])

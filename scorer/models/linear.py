@@ -1,19 +1,16 @@
 """Swaps inference-only linear layers into a network, in place of its own."""
 
+import contextlib
+import functools
+from collections.abc import Collection, Iterator
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from pairscore.kernels.linear import linear, pack
-from pairscore.kernels.simd import HAS_AVX2
-from pairscore.models import device as devices
+from pairscore.kernels.linear import linear, pack, unpack
+from pairscore.models.kernel_choice import uses_tile
 
-# Sibling modules, where the first is a linear layer that feeds only the second.
-_FEEDS = (
-    ("c_fc", "act"),
-    ("dense_h_to_4h", "act"),
-    ("gate_proj", "act_fn"),
-    ("dense", "intermediate_act_fn"),
-)
 _ACTIVATIONS = {
     "GELUActivation": "gelu",
     "NewGELUActivation": "gelu_tanh",
@@ -21,6 +18,13 @@ _ACTIVATIONS = {
     "SiLUActivation": "silu",
     "SiLU": "silu",
 }
+# Siblings in transformers' models, where the second is the activation of the first.
+_FEEDS = (
+    ("c_fc", "act"),
+    ("dense_h_to_4h", "act"),
+    ("gate_proj", "act_fn"),
+    ("dense", "intermediate_act_fn"),
+)
 
 
 class LiveRows:
@@ -43,19 +47,29 @@ class LiveRows:
 
 
 class FastLinear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None, live: LiveRows) -> None:
+    """Stands in for `nn.Linear`, or for GPT-2's `Conv1D`, which stores its weight transposed."""
+
+    def __init__(self, layer: Any, live: LiveRows) -> None:
         super().__init__()
-        self.live, self.shape = live, tuple(weight.shape)
+        self.live, self._transposed = live, not isinstance(layer, nn.Linear)
+        weight = layer.weight.detach().T if self._transposed else layer.weight.detach()
+        self.out_features, self.in_features = weight.shape
+        self.bias = None if layer.bias is None else layer.bias.detach()
         self.activation: str | None = None
-        # Without AVX2, as on Apple's chips, the vendor's BLAS has better instructions than ours.
-        packs = devices.backend(weight.device) == "numba" and HAS_AVX2
-        self.packed = pack(weight, bias) if packs and weight.dtype == torch.float32 else None
-        self._plain = () if self.packed else (weight, bias)
+        packs = weight.dtype == torch.float32 and uses_tile(weight.device)
+        self.packed = pack(weight, self.bias) if packs else None
+        self._unpacked = None if self.packed else weight
+
+    @functools.cached_property
+    def weight(self) -> Tensor:
+        """Give the weight to a model that reads it. Only then is a packed one held twice."""
+        weight = unpack(self.packed)[0] if self.packed else self._unpacked
+        return weight.T if self._transposed else weight
 
     def _multiply(self, x: Tensor) -> Tensor:
         if self.packed:
             return linear(x, self.packed, self.activation)
-        return nn.functional.linear(x, *self._plain)
+        return nn.functional.linear(x, self._unpacked, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         live = self.live
@@ -70,8 +84,38 @@ def is_patched(module: nn.Module) -> bool:
     return bool("forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks)
 
 
-def pack_linears(module: nn.Module) -> LiveRows:
-    """Swap the module's linear layers, fusing the activations that follow them where possible."""
+@contextlib.contextmanager
+def direct_feeds(module: nn.Module) -> Iterator[set[nn.Module]]:
+    """Collect the activations that, in this block, are only ever given their linear layer's output.
+
+    Only those can be fused. Some models clamp or scale in between, which a probe might not notice.
+    """
+    direct: set[nn.Module] = set()
+    indirect: set[nn.Module] = set()
+    latest: dict[nn.Module, Tensor] = {}
+
+    def after(activation: nn.Module, _layer: nn.Module, _inputs: Any, output: Tensor) -> None:
+        latest[activation] = output
+
+    def before(activation: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        (direct if inputs[0] is latest.pop(activation, None) else indirect).add(activation)
+
+    with contextlib.ExitStack() as hooks:
+        for parent in module.modules():
+            children = dict(parent.named_children())
+            for first, second in _FEEDS:
+                if first in children and type(children.get(second)).__name__ in _ACTIVATIONS:
+                    remember = functools.partial(after, children[second])
+                    hooks.enter_context(children[first].register_forward_hook(remember))
+                    hooks.enter_context(children[second].register_forward_pre_hook(before))
+        yield direct
+    direct -= indirect
+
+
+def pack_linears(
+    module: nn.Module, fusable: Collection[nn.Module] = (), spared: nn.Module | None = None
+) -> LiveRows:
+    """Swap the module's linear layers, all but `spared`, and fuse these of `direct_feeds`."""
     live = LiveRows()
     # Only parents are listed, so that each original weight is freed as soon as it is packed.
     parents = [
@@ -88,21 +132,24 @@ def pack_linears(module: nn.Module) -> LiveRows:
         # A list within the list of layers may hold experts. Each sees its own tokens, in its own
         # order, so row numbers mean nothing to it.
         is_nested = sum(f"{path}.".startswith(above) for above in lists) > 1
-        _swap_children(parent, LiveRows() if is_nested else live)
+        for name, child in list(parent.named_children()):
+            if child is not spared and _is_plain_linear(child):
+                setattr(parent, name, FastLinear(child, LiveRows() if is_nested else live))
+        _fuse(parent, fusable)
     return live
 
 
-def _swap_children(parent: nn.Module, live: LiveRows) -> None:
-    plain = {name: child for name, child in parent.named_children() if not is_patched(child)}
-    for name, child in plain.items():
-        if type(child) is nn.Linear:
-            setattr(parent, name, FastLinear(child.weight, child.bias, live))
-        elif type(child).__name__ == "Conv1D":  # GPT-2's linear layer, stored transposed
-            weight = child.get_parameter("weight").T
-            setattr(parent, name, FastLinear(weight, child.get_parameter("bias"), live))
+def _is_plain_linear(layer: Any) -> bool:
+    is_linear = type(layer) is nn.Linear or type(layer).__name__ == "Conv1D"
+    return is_linear and type(layer.weight) is nn.Parameter and not is_patched(layer)
+
+
+def _fuse(parent: nn.Module, fusable: Collection[nn.Module]) -> None:
+    children = dict(parent.named_children())
     for first, second in _FEEDS:
-        layer, kind = getattr(parent, first, None), type(plain.get(second)).__name__
-        if isinstance(layer, FastLinear) and kind in _ACTIVATIONS:
+        layer, activation = children.get(first), children.get(second)
+        if isinstance(layer, FastLinear) and activation in fusable and not is_patched(activation):
+            kind = type(activation).__name__
             if layer.packed:
                 layer.activation = _ACTIVATIONS[kind]
                 setattr(parent, second, nn.Identity())

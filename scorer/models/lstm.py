@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pairscore.models.device import Budget, upload
+from pairscore.models.budget import Budget
+from pairscore.models.device import upload
 from pairscore.models.linear import pack_linears
 from pairscore.networks.lstm import Lstm
 from pairscore.plan.tree import Tree

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from pairscore.models.base import ModelInfo, Plan, Progress, Scores, Wanted
+from pairscore.models.budget import Budget
 from pairscore.models.collect import Collector
-from pairscore.models.device import fit_budget, upload
-from pairscore.models.linear import pack_linears
+from pairscore.models.device import upload
+from pairscore.models.linear import LiveRows
 from pairscore.models.readout import Readout
 from pairscore.plan.masks import MaskPlan, plan_masks
 from pairscore.plan.packs import length_buckets
 from pairscore.plan.sequences import Sequences, ranges
-from pairscore.tokens.base import Tokenizer
+from pairscore.tokens.base import Frame, Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,52 +34,50 @@ class MaskedPlan:
         return self.copies.n_unshared
 
 
+@dataclasses.dataclass
 class MaskedModel:
-    def __init__(
-        self,
-        module: Any,
-        info: ModelInfo,
-        tokenizer: Tokenizer,
-        batch_tokens: int | None,
-        positions_from_zero: bool = False,
-    ) -> None:
-        """Without `positions_from_zero`, the module numbers the positions in its own way."""
-        room = info.max_length and info.max_length - sum(map(len, tokenizer.frame))
-        self.info = dataclasses.replace(info, max_length=room)
-        self.tokenizer = tokenizer
-        self._frame, self._mask_id = tokenizer.frame, tokenizer.mask_id
-        self.readout, self._budget = Readout(module), fit_budget(module, batch_tokens)
-        self._positions_from_zero, self._narrowed = positions_from_zero, False
+    info: ModelInfo
+    tokenizer: Tokenizer
+    readout: Readout
+    budget: Budget
+    frame: Frame
+    reads_earlier: bool = False  # a mask's prediction lies one place before it, as in GPT-BERT
+    positions_from_zero: bool = False  # else the module numbers the positions in its own way
 
-    def narrow(self) -> None:
+    def __post_init__(self) -> None:
+        self._narrowing: list[RemovableHandle] = []
+        self._live = LiveRows()
+
+    def narrow(self, live: LiveRows) -> None:
         """Compute only the rows that are read, from the last attention on."""
-        base = self.readout.module.base_model
-        live = pack_linears(base)
+        base, self._live = self.readout.module.base_model, live
 
         def after_attention(*_: Any) -> None:
             live.keep(self._rows, self._total)
 
-        def before_body(*_: Any) -> None:
-            live.keep_all()
-
         def after_body(_module: Any, _inputs: Any, output: Any) -> None:
+            live.keep_all()
             output.last_hidden_state = output[0].flatten(0, 1).index_select(0, self._rows)[None]
 
+        self._narrowing.append(base.register_forward_hook(after_body))
         last = getattr(getattr(base, "encoder", None), "layer", [None])[-1]
         if (projection := getattr(getattr(last, "attention", None), "output", None)) is not None:
-            projection.register_forward_pre_hook(after_attention)
-        base.register_forward_pre_hook(before_body)
-        base.register_forward_hook(after_body)
-        self._narrowed = True
+            self._narrowing.append(projection.register_forward_pre_hook(after_attention))
+
+    def widen(self) -> None:
+        """Undo `narrow`."""
+        while self._narrowing:
+            self._narrowing.pop().remove()
 
     def states(self, ids: Tensor, rows: Tensor) -> Tensor:
         """Return the head's input at `rows` of the flattened ids."""
         self._rows, self._total = rows, ids.numel()
+        self._live.keep_all()  # the last pass may have run out of memory half-way
         inputs = {}
-        if self._positions_from_zero:
+        if self.positions_from_zero:
             inputs["position_ids"] = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
         found = self.readout.states(ids, **inputs)
-        return found if self._narrowed else found.index_select(0, rows)
+        return found if self._narrowing else found.index_select(0, rows)
 
     @property
     def arithmetic(self) -> str:
@@ -88,11 +88,11 @@ class MaskedModel:
 
     def run(self, plan: Plan, progress: Progress) -> Scores:
         assert isinstance(plan, MaskedPlan)
-        return self._budget.attempt(lambda: self._run(plan.copies, plan.wanted, progress))
+        return self.budget.attempt(lambda: self._run(plan.copies, plan.wanted, progress))
 
     @torch.inference_mode()
     def _run(self, plan: MaskPlan, wanted: Wanted, progress: Progress) -> Scores:
-        (opening, closing), device = self._frame, self.readout.module.device
+        (opening, closing), device = self.frame, self.readout.module.device
         lengths, extra = plan.stop - plan.start, len(opening) + len(closing)
         collector = Collector(self.readout.head, wanted, len(plan.ids), len(lengths))
         # A head call reads the whole vocabulary's weights, so it waits for many masks.
@@ -106,14 +106,16 @@ class MaskedModel:
             collector.score(hidden, counts, plan.ids[scored], scored, copies)
             waiting.clear()
 
-        for copies in length_buckets(lengths + extra, self._budget.tokens):
+        for copies in length_buckets(lengths + extra, self.budget.tokens):
             tokens = plan.start[copies, None] + np.arange(lengths[copies[0]])
             hidden = (tokens >= plan.low[copies, None]) & (tokens < plan.high[copies, None])
-            edges = [np.tile(np.array(ids, np.int64), (len(copies), 1)) for ids in self._frame]
-            ids = np.hstack([edges[0], np.where(hidden, self._mask_id, plan.ids[tokens]), edges[1]])
-            rows = np.arange(len(copies)) * ids.shape[1] + len(opening) + hidden.argmax(1)
+            edges = [np.tile(np.array(ids, np.int64), (len(copies), 1)) for ids in self.frame]
+            masked = np.where(hidden, self.tokenizer.mask_id, plan.ids[tokens])
+            ids = np.hstack([edges[0], masked, edges[1]])
+            places = len(opening) + hidden.argmax(1) - self.reads_earlier
+            rows = np.arange(len(copies)) * ids.shape[1] + places
             waiting.append((copies, self.states(upload(ids, device), upload(rows, device))))
-            if sum(len(copies) for copies, _ in waiting) >= self._budget.tokens // 2:
+            if sum(len(copies) for copies, _ in waiting) >= self.budget.tokens // 2:
                 read_masks()
             progress(tokens.size / plan.n_forward)
         if waiting:

@@ -1,5 +1,8 @@
 """Splits a transformers model into its body and a head that our kernels can run."""
 
+import functools
+import inspect
+from collections.abc import Container, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -28,10 +31,42 @@ def agree(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
     return bool(errors.max() <= tolerance)
 
 
+@functools.cache
+def _arguments(kind: Any) -> Container[str] | None:
+    """Name the arguments of a custom class's `forward`. None is for one that takes all of ours."""
+    parameters = inspect.signature(kind.forward).parameters
+    is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return None if is_open and kind.__module__.startswith("transformers.") else parameters.keys()
+
+
+def _logits(module: Any, ids: Tensor | None, **inputs: Any) -> Tensor:
+    """Call the model, with those of the inputs that it takes."""
+    if (known := _arguments(type(module))) is None or "input_ids" in known:
+        inputs, given = inputs | {"input_ids": ids}, ()
+    else:
+        given = (ids,)
+    taken = {name: value for name, value in inputs.items() if known is None or name in known}
+    output = module(*given, **taken)
+    if isinstance(output, Mapping):
+        return output["logits"]
+    return output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
+
+
+def _trial_inputs(module: Any) -> dict[str, Any]:
+    """Make two short rows that begin with the same two tokens."""
+    ids = torch.tensor([[5, 6, 7, 8], [5, 6, 9, 4]], device=module.device)
+    inputs = {"ids": ids}
+    if module.config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = ids
+    if "use_cache" in inspect.signature(type(module).forward).parameters:
+        return inputs | {"use_cache": False}
+    return inputs
+
+
 @torch.inference_mode()
 def _own_logits(module: Any) -> Tensor:
     try:
-        return module(input_ids=torch.tensor([[5, 6]], device=module.device)).logits
+        return _logits(module, **_trial_inputs(module))
     except Exception as error:  # any model's code may fail in any way, and no path is left
         raise PairscoreError(
             f"the forward pass of {type(module).__name__} itself fails, under transformers "
@@ -70,9 +105,14 @@ def logit_transform(module: Any) -> tuple[float, float | None] | None:
     return best if error(best) <= rounding else None
 
 
+def logits_head(module: Any) -> LogitsHead:
+    """Make the head that takes the module's own logits."""
+    return LogitsHead(_own_logits(module).shape[-1], module.dtype)
+
+
 def _head_of(module: Any) -> Head:
     if (transform := logit_transform(module)) is None:
-        return LogitsHead(_own_logits(module).shape[-1], module.dtype)
+        return logits_head(module)
     layer, (scale, softcap) = module.get_output_embeddings(), transform
     return LinearHead(layer.weight, layer.bias, scale=scale, softcap=softcap)
 
@@ -86,17 +126,23 @@ class Readout:
 
     def __init__(self, module: Any, head: Head | None = None) -> None:
         self.module, self.head = module, head or _head_of(module)
-        # The layer whose place the head takes.
-        self._layer = None if isinstance(self.head, LogitsHead) else module.get_output_embeddings()
+        is_replaced = not isinstance(self.head, LogitsHead)
+        self.head_layer: nn.Module | None = module.get_output_embeddings() if is_replaced else None
 
-    def states(self, ids: Tensor, **inputs: Any) -> Tensor:
+    def states(self, ids: Tensor | None, **inputs: Any) -> Tensor:
         """Return states [rows * length, size] for ids [rows, length]."""
+        layer = self.head_layer
         try:
-            with self._layer.register_forward_pre_hook(_stop) if self._layer else nullcontext():
-                found = self.module(input_ids=ids, **inputs).logits
+            with layer.register_forward_pre_hook(_stop) if layer else nullcontext():
+                found = _logits(self.module, ids, **inputs)
         except _Reached as reached:
             found = reached.args[0]
         return found.flatten(0, -2)
+
+    @torch.inference_mode()
+    def trial_states(self) -> Tensor:
+        """Return the states of two short rows that begin with the same two tokens."""
+        return self.states(**_trial_inputs(self.module))
 
     def identity(self, info: ModelInfo) -> tuple[object, ...]:
         """List everything that a check of this model depends on."""

@@ -12,7 +12,7 @@ import transformers
 
 from pairscore import PairscoreError, Scorer
 from pairscore.engine.engine import Engine
-from pairscore.models.device import Budget
+from pairscore.models.budget import Budget
 from tests.tiny import Reference, byte_tokenizer, random_model, save_model, unigram_tokenizer
 from tests.tiny_adapters import with_lora
 

@@ -38,6 +38,7 @@ def plain_pll(reference, context, text, within_word):
 @pytest.mark.parametrize("method", ["pll", "pll-word"])
 @pytest.mark.parametrize("family", [*MASKED_FAMILIES, "google-bert/bert-base-cased"])
 def test_pseudo_log_likelihood(tmp_path, family, method, caplog):
+    caplog.set_level("INFO", "pairscore")
     name = hub_model(family) if "/" in family else save_model(family, tmp_path)
     rows = [
         ("", "The traveler lost the souvenir."),
@@ -50,7 +51,7 @@ def test_pseudo_log_likelihood(tmp_path, family, method, caplog):
     reference = Reference(name, transformers.AutoModelForMaskedLM)
     right = [plain_pll(reference, *row, method == "pll-word") for row in rows]
     assert found["logprob"].to_list() == pytest.approx(right, abs=1e-3)
-    assert "in full" not in caplog.text
+    assert "slower" not in caplog.text
 
 
 @pytest.fixture(scope="module")
@@ -136,25 +137,25 @@ def test_rinnas_roberta_gets_its_cls_and_positions_from_zero(tmp_path):
     copies = torch.where(places[1:, None] == places, processor.piece_to_id("[MASK]"), ids)
     logprobs = model(copies, position_ids=places.expand_as(copies)).logits.log_softmax(-1)
     right = logprobs[places[:-1], places[1:], ids[1:]].sum().item()
-    found = Scorer(tmp_path).score(["猫がDVDを借りた。"])["logprob"][0]
+    found = Scorer(tmp_path, method="pll").score(["猫がDVDを借りた。"])["logprob"][0]
     assert found == pytest.approx(right, abs=1e-4)
 
 
 @pytest.mark.parametrize("fault", ["raises", "is wrong"])
 def test_a_fast_path_that_fails_falls_back(tmp_path, monkeypatch, caplog, fault):
-    def pack_badly(base):
-        base.embeddings.word_embeddings.weight.mul_(2)
+    def pack_badly(module, *arguments, **options):
+        module.get_input_embeddings().weight.data = 2 * module.get_input_embeddings().weight
         if fault == "raises":
-            raise LookupError("a module of an unknown kind")
-        return pack_linears(base)
+            module.bert.embeddings = None
+        return pack_linears(module, *arguments, **options)
 
-    monkeypatch.setattr("pairscore.models.masked.pack_linears", pack_badly)
-    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("pairscore.loaders.packing.pack_linears", pack_badly)
+    caplog.set_level("INFO", "pairscore")
     folder = save_model("bert", tmp_path / "model")
     right = plain_pll(Reference(folder, transformers.AutoModelForMaskedLM), "", "Owls hunt.", False)
-    for _ in ("probed", "by the cached verdict"):
-        assert Scorer(folder).score(["Owls hunt."])["logprob"][0] == pytest.approx(right, abs=1e-4)
-    assert caplog.text.count("in full") == 2
+    found = Scorer(folder, method="pll").score(["Owls hunt."])["logprob"][0]
+    assert found == pytest.approx(right, abs=1e-4)
+    assert "keeps its own linear layers" in caplog.text
 
 
 def test_causal_options_are_refused(fusing):
