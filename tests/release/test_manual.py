@@ -27,8 +27,10 @@ LAYOUT = (
     "variants regions region-marker context no-context item condition alternate columns choices "
     "word-rows settings limit"
 )
-REQUEST = "level words word-correction truncate stride leading-space eos predictors top-k "
+REQUEST = (
+    "level words word-correction truncate stride leading-space eos predictors top-k "
     "frequencies fast"
+)
 RUNNING = "format overwrite restart commit-every ray workers shard"
 QUESTION = (
     "stat by item factors conditions region measure at at-base spill contrast interaction delta "
