@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pairscore.engine.engine import Engine
     from pairscore.jobs.cluster import Cluster
 
+_MASKED_METHODS = {"auto", "pll", "pll-word", "cloze"}
+
 
 class Backends:
     """Keeps the last model loaded, so that several jobs in a row load it once.
@@ -50,7 +52,7 @@ class Backends:
         # Imported here, since torch takes seconds and a Ray driver never needs it.
         from pairscore.engine.engine import Engine
 
-        if self._engine is None or not _loads_alike(self._engine.settings, settings):
+        if self._engine is None or not _can_serve(self._engine, settings):
             if self._engine is not None:
                 self._engine = None
                 gc.collect()  # a model's modules refer to each other, so counting does not free it
@@ -60,7 +62,10 @@ class Backends:
         return self._engine
 
 
-def _loads_alike(one: ModelSettings, other: ModelSettings) -> bool:
-    return (
-        dataclasses.replace(one, bos=other.bos, separator=other.separator, name=other.name) == other
-    )
+def _can_serve(engine: "Engine", wanted: ModelSettings) -> bool:
+    """Tell whether two settings differ only in how text is put to the model."""
+    loaded = engine.settings
+    free = ["bos", "separator", "name"]
+    if engine.model.info.masked and {loaded.method, wanted.method} <= _MASKED_METHODS:
+        free.append("method")
+    return dataclasses.replace(loaded, **{name: vars(wanted)[name] for name in free}) == wanted
