@@ -97,7 +97,7 @@ def rotate(
     cos, sin = (part.index_select(0, depth)[:, None] for part in table)
     by_head, pairs = qkv.unflatten(1, (heads + 2 * kv_heads, -1)), cos.shape[2]
     queries, keys, _ = by_head.split([heads, kv_heads, kv_heads], 1)
-    for part, gain in ((queries, query_gain), (keys, key_gain)):
+    for part, gain in ((queries, query_gain), (keys, key_gain))[: 2 if kv_heads else 1]:
         x = part.float()
         if gain is not None:
             runs = x.flatten(1).unflatten(1, (-1, len(gain)))

@@ -35,7 +35,16 @@ class Decoder(Generic[Operand, Prepared]):
         for layer in layers:
             self.sizes.append(layer.converted(lambda linear: linear.weight.numel()))
             self.layers.append(layer.converted(arithmetic.prepare))
+        # In a 16-bit twin, for each node of the last tree: a number proportional to the variance
+        # of its rounding error. It is infinite at and below a router's close call.
+        self.noise: np.ndarray | None = None
+        self._is_twin = False
         self._overflowed: Tree | None = None
+
+    @property
+    def pack_tokens(self) -> int:
+        """Give the fewest nodes in a pack that keep its experts busy, or 0 if it has none."""
+        return max(layer.pack_tokens for layer in self.sizes)
 
     def embed(self, ops: Arithmetic[Any, Prepared], pack: Pack) -> tuple[Tensor, Tensor | None]:
         """Start a pack's residual stream, and give the delta that the first norm adds to it."""
@@ -75,7 +84,12 @@ class Decoder(Generic[Operand, Prepared]):
             ops, wider = wider, None
         # An overflow leaves NaN in every later state. The sum finds it with one sync a tree.
         checksum = torch.zeros((), device=ops.device)
-        all_packs = packs(tree, self.budget.tokens, ops.device, ops.kernels)
+        noise = (
+            torch.zeros(len(tree), dtype=torch.float32, device=ops.device)
+            if self._is_twin
+            else None
+        )
+        all_packs = packs(tree, self.budget.tokens, ops.device, ops.kernels, noise)
         for pack, states in self.final_states(ops, all_packs):
             if wider:
                 checksum += states.sum()
@@ -84,6 +98,8 @@ class Decoder(Generic[Operand, Prepared]):
             log.info("%s overflowed, so this chunk is scored in %s.", ops.name, wider.name)
             self._overflowed = tree
             raise TryAgain
+        if noise is not None:
+            self.noise = _spread(noise.cpu().numpy(), tree)
 
     def converted(self, arithmetic: Arithmetic[Any, Any]) -> "Decoder[Any, Any]":
         """Make a twin in another arithmetic. It shares the embeddings and the norms."""
@@ -95,6 +111,7 @@ class Decoder(Generic[Operand, Prepared]):
         arithmetic = self.arithmetic.low_precision()
         try:
             twin = self.converted(arithmetic)
+            twin._is_twin = True
             list(twin.walk(shortest_tree()))
         except NoLowPrecision:
             raise
@@ -110,6 +127,14 @@ class Decoder(Generic[Operand, Prepared]):
         total = 0
         for layer in self.sizes:
             depths = tree.depth[tree.predicts] if layer is self.sizes[-1] else tree.depth
-            total += layer.mixer.operations(len(tree), depths)
-            total += layer.feed_forward.operations() * len(depths)
+            total += layer.mixer.operations(len(tree), depths) if layer.mixer else 0
+            for part in (layer.feed_forward, layer.own_input):
+                total += part.operations() * len(depths) if part else 0
         return total
+
+
+def _spread(noise: np.ndarray, tree: Tree) -> np.ndarray:
+    """Pass each infinity on to its node's descendants. Where no noise is known, all count as 1."""
+    in_doubt_until = np.maximum.accumulate(np.where(np.isinf(noise), tree.end, 0))
+    known = np.where(noise == 0, np.float32(1), noise)
+    return np.where(np.arange(len(tree)) < in_doubt_until, np.float32(np.inf), known)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pairscore.kernels.attention_reference import BLOCK, Blocks
 from pairscore.kernels.recurrence_reference import Runs, Steps
+from pairscore.models.arithmetic import Arithmetic, Operand
 from pairscore.models.device import upload
 from pairscore.models.parts import ancestry
 from pairscore.plan.packs import pack_blocks, tree_packs
@@ -38,6 +39,8 @@ class Pack:
     device: torch.device
     kernels: str  # numba, triton or torch
     shared: dict[str, Any] = field(default_factory=dict)  # what a layer leaves for later layers
+    live: Tensor | None = None  # the rows that are left, once the last layer has dropped the rest
+    noise: Tensor | None = None  # [nodes], in a 16-bit twin: see `Decoder.noise`
     _windows: dict[int, tuple[Tensor, Carry]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -65,6 +68,24 @@ class Pack:
         """List the rows that predict, or else the first, so that no kernel gets an empty batch."""
         rows = self.predicting - self.nodes.start
         return upload(rows if len(rows) else np.zeros(1, np.int64), self.device)
+
+    def add_noise(self, noise: Tensor, rows: Tensor | None = None) -> None:
+        """Add to the noise of these of the live rows, or of them all."""
+        assert self.noise is not None
+        if self.live is not None:
+            rows = self.live if rows is None else self.live.index_select(0, rows)
+        if rows is None:
+            self.noise += noise
+        else:
+            self.noise.index_add_(0, rows, noise)
+
+    def note_noise(
+        self, ops: Arithmetic[Operand, Any], x: Operand, rows: Tensor | None = None
+    ) -> Operand:
+        """Count the rounding of an operand towards its rows' noise, and return the operand."""
+        if self.noise is not None and (noise := ops.noise(x)) is not None:
+            self.add_noise(noise, rows)
+        return x
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -109,6 +130,9 @@ class Pack:
         return Carry(*(upload(part, self.device) for part in rows))
 
 
-def packs(tree: Tree, tokens: int, device: torch.device, kernels: str) -> Iterator[Pack]:
+def packs(
+    tree: Tree, tokens: int, device: torch.device, kernels: str, noise: Tensor | None = None
+) -> Iterator[Pack]:
     """Cut a tree into packs of at most `tokens` nodes. A layer must be given them in order."""
-    return (Pack(tree, nodes, device, kernels) for nodes in tree_packs(tree, tokens))
+    for nodes in tree_packs(tree, tokens):
+        yield Pack(tree, nodes, device, kernels, noise=None if noise is None else noise[nodes])

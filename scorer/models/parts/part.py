@@ -85,3 +85,15 @@ class FeedForward(Part[L], ABC):
     def pack_tokens(self) -> int:
         """Give the fewest nodes in a pack that keep its products efficient, or 0 for any."""
         return 0
+
+
+def wanted(x: Tensor, rows: Tensor | None) -> Tensor:
+    """Select the rows that a mixer must return."""
+    return x if rows is None else x.index_select(0, rows)
+
+
+def project_out(
+    ops: Arithmetic[Any, L], mixed: Tensor, out: L, pack: Pack, rows: Tensor | None
+) -> Tensor:
+    """Apply a mixer's last linear layer to plain rows, which are these `rows` of the pack."""
+    return ops.product(pack.note_noise(ops, ops.operand(mixed.contiguous()), rows), out)

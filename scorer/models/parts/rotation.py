@@ -46,14 +46,21 @@ class Rotation:
         """Norm and rotate the queries and keys in the contiguous rows of `qkv`, in place."""
         table = self.table(pack, state)
         gains = (norms.query_gain, norms.key_gain, norms.eps) if norms else (None, None, 0.0)
+        is_partial = 2 * len(self.frequencies) * (heads + 2 * kv_heads) < qkv.shape[1]
         if pack.kernels == "numba":
             norm_cpu.rotate(qkv, pack.depth, table, heads, kv_heads, *gains)
-        elif pack.kernels == "triton" and not (norms and self._is_partial(qkv, heads, kv_heads)):
+        elif pack.kernels == "triton" and kv_heads and not (norms and is_partial):
             from pairscore.kernels import rows_triton
 
             rows_triton.rotate(qkv, pack.positions, table, heads, kv_heads, *gains)
         else:
             attention_reference.rotate(qkv, pack.positions, table, heads, kv_heads, *gains)
 
-    def _is_partial(self, qkv: Tensor, heads: int, kv_heads: int) -> bool:
-        return 2 * len(self.frequencies) * (heads + 2 * kv_heads) < qkv.shape[1]
+    def turn(self, pack: Pack, state: State, x: Tensor, interleaved: bool) -> None:
+        """Rotate x [nodes, heads, terms] in place. If `interleaved`, neighbours are pairs."""
+        cos, sin = (
+            part.index_select(0, pack.positions)[:, None] for part in self.table(pack, state)
+        )
+        a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else x.chunk(2, 2)
+        # A score is the same in any order of the terms, so the pairs need not be put back.
+        x.copy_(torch.cat([a * cos - b * sin, b * cos + a * sin], 2))

@@ -26,7 +26,7 @@ from pairscore.models.parts.pack import packs
 from pairscore.models.plain import PlainModel
 from pairscore.networks.transformer import Transformer, TransformerShape
 from pairscore.plan.tree import build_tree
-from tests.tiny import DECODER_FAMILIES, random_model
+from tests.tiny import DECODER_FAMILIES, MORE_DECODER_FAMILIES, random_model
 from tests.tiny_trees import branching, sequences_of
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -35,11 +35,29 @@ INFO = ModelInfo("tiny", "1", 0, 512, vocabulary=304)
 LISTS = [[5, *range(9, 21)], [5, *range(9, 16), 40, 41, 42], [6, 7, 8, 9]]
 FIRST = 3
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
+PARTLY_ROTARY = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
+GEMMA_EXPERTS = {
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 24,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "num_kv_shared_layers": 0,
+    "hidden_size_per_layer_input": 0,
+}
 VARIANTS = [
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"}),
     ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False}),
     ("llama", {"rope_parameters": YARN, "attention_bias": True, "mlp_bias": True}),
     ("llama", {"sliding_window": 3}),  # which Llama ignores
+    ("phi3", {"rope_parameters": PARTLY_ROTARY, "sliding_window": 5}),
+    ("deepseek_v3", {"q_lora_rank": None, "rope_interleave": False, "rope_parameters": YARN}),
+    ("deepseek_v3", {"n_group": 1, "topk_group": 1, "norm_topk_prob": False}),
+    ("mixtral", {"num_experts_per_tok": 3}),  # all of them
+    ("qwen3_5_text", {"layer_types": ["full_attention", "linear_attention"]}),
+    ("granitemoehybrid", {"num_local_experts": 0, "position_embedding_type": "rope"}),
+    ("gemma4_text", GEMMA_EXPERTS),
 ]
 
 
@@ -51,9 +69,12 @@ def no_earlier_verdicts(tmp_path, monkeypatch):
 def tiny(family, **changes):
     module = random_model(family, **changes).eval().requires_grad_(False)
     module.set_attn_implementation("eager")
-    for name, weight in module.named_parameters():
-        if weight.ndim == 1 and name.endswith("weight"):  # equal gains would hide swapped norms
+    # Vectors start as ones or zeros, which would hide one that is swapped or dropped.
+    for name, weight in module.state_dict().items():
+        if weight.ndim == 1 or name.endswith("_proj_bias"):
             weight += 0.3 * torch.randn_like(weight)
+        if name.endswith("A_log"):  # slow decays let a wrong state show
+            weight -= 3
     return module
 
 
@@ -101,7 +122,9 @@ def assert_scores_as_its_forward(model, module):
     assert found == pytest.approx(logprobs[range(len(ids) - 1), ids[1:]].numpy(), abs=1e-4)
 
 
-@pytest.mark.parametrize(("family", "changes"), [*((f, {}) for f in DECODER_FAMILIES), *VARIANTS])
+@pytest.mark.parametrize(
+    ("family", "changes"), [*((f, {}) for f in DECODER_FAMILIES | MORE_DECODER_FAMILIES), *VARIANTS]
+)
 def test_the_cpu_kernels_match_the_models_own_forward(family, changes):
     module = tiny(family, **changes)
     assert_matches(decoder_of(module, Float32Arithmetic()), module)
