@@ -12,17 +12,20 @@ import numpy as np
 import pytest
 import torch
 
+from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.loaders import causal, probe
 from pairscore.loaders.borrow import borrow
 from pairscore.loaders.families import Reader
 from pairscore.loaders.network import body_of
 from pairscore.models import device as devices
 from pairscore.models.arithmetic_cpu import Float32Arithmetic
+from pairscore.models.arithmetic_torch import TorchArithmetic
 from pairscore.models.attention import AttentionBody
 from pairscore.models.base import ModelInfo, NoLowPrecision, Wanted
 from pairscore.models.budget import Budget
 from pairscore.models.decoder import Decoder
 from pairscore.models.parts.pack import packs
+from pairscore.models.parts.router import Router
 from pairscore.models.plain import PlainModel
 from pairscore.networks.transformer import Transformer, TransformerShape
 from pairscore.plan.tree import build_tree
@@ -46,6 +49,9 @@ GEMMA_EXPERTS = {
     "num_kv_shared_layers": 0,
     "hidden_size_per_layer_input": 0,
 }
+NEW_PARTS = [
+    *("bloom", "gpt_oss", "deepseek_v3", "qwen3_5_text", "granitemoehybrid", "lfm2", "gemma4_text")
+]
 VARIANTS = [
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"}),
     ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False}),
@@ -130,7 +136,13 @@ def test_the_cpu_kernels_match_the_models_own_forward(family, changes):
     assert_matches(decoder_of(module, Float32Arithmetic()), module)
 
 
-@pytest.mark.parametrize("family", DECODER_FAMILIES)
+@pytest.mark.parametrize("family", NEW_PARTS)
+def test_each_part_in_plain_torch_matches_the_models_own_forward(family):
+    module = tiny(family)
+    assert_matches(decoder_of(module, TorchArithmetic(torch.float32, DEVICE)), module)
+
+
+@pytest.mark.parametrize("family", ["gpt_neox", "gemma2", "olmo2", "deepseek_v3", "qwen3_5_text"])
 def test_split_float32_in_triton_matches_the_models_own_forward(family):
     module = tiny(family)
     assert_matches(decoder_of(module, gpu_arithmetic("split")), module)
@@ -146,6 +158,57 @@ def test_the_float16_twin_is_close_and_leaves_its_model_exact(family):
     assert_matches(exact, module)
     with pytest.raises(NoLowPrecision, match="already"):
         twin.low_precision()
+
+
+@pytest.mark.skipif(not INSTRUCTIONS, reason="this CPU has no int16 tile")
+@pytest.mark.parametrize("family", [*NEW_PARTS, "nemotron_h"])
+def test_each_parts_int16_twin_is_close_and_gives_each_nodes_noise(family):
+    module = tiny(family)
+    exact = decoder_of(module, Float32Arithmetic())
+    twin = exact.low_precision()
+    assert_matches(twin, module, 1e-2)
+    states(exact)
+    assert exact.noise is None
+    assert len(twin.noise) == len(build_tree(sequences_of(LISTS)))
+    assert (twin.noise > 0).all()
+    assert np.isfinite(twin.noise).mean() > 0.1
+
+
+@pytest.mark.skipif(not INSTRUCTIONS, reason="this CPU has no int16 tile")
+def test_a_routers_close_call_puts_its_node_and_the_nodes_below_in_doubt():
+    module = tiny("mixtral", num_hidden_layers=1, num_experts_per_tok=1)
+    layer, embedding = module.model.layers[0], module.model.embed_tokens.weight
+    layer.self_attn.o_proj.weight.zero_()  # so the router sees each token's own embedding
+    layer.mlp.gate.weight.zero_()[:2, 0] = torch.tensor([1.0, -1.0])
+    embedding[:, 0], embedding[12, 0] = 1.0, 1e-6
+    twin = decoder_of(module, Float32Arithmetic(), tokens=3).low_precision()
+    tree = build_tree(sequences_of([[10, 11, 12, 13, 14, 15], [10, 11, 16, 17]]))
+    list(twin.walk(tree))
+    assert tree.token[np.isinf(twin.noise)].tolist() == [12, 13, 14]
+
+
+@pytest.mark.parametrize("options", [{}, {"sigmoid": True, "groups": 4, "active_groups": 2}])
+def test_no_change_within_a_routers_leeway_changes_its_choice(options):
+    torch.manual_seed(0)
+    router = Router(torch.eye(16), None, 3, preference=0.1 * torch.randn(16), **options)
+    logits = torch.randn(4000, 16)
+    routes = router.route(logits)
+    pushes = torch.randn_like(logits).sign() * routes.leeway[:, None]
+
+    def changed(times):
+        experts = router.route(logits + times * pushes).experts
+        return (experts.sort().values != routes.experts.sort().values).any(1).float().mean()
+
+    assert changed(0.99) == 0
+    assert changed(3) > 0.1
+
+
+@pytest.mark.parametrize("family", ["granitemoehybrid", "gemma4_text", "bloom"])
+def test_the_loader_proves_a_family_with_new_parts(family):
+    module = tiny(family)
+    model = load(module)
+    assert model.info.path == "decoder"
+    assert_scores_as_its_forward(model, module)
 
 
 @pytest.mark.parametrize("kernels", ["numba", "triton"])
@@ -300,7 +363,7 @@ def test_operations_leave_out_what_the_last_layer_prunes():
     assert counted == 2 * products + 4 * 32 * pairs
 
 
-@pytest.mark.parametrize("family", ["gemma3_text"])
+@pytest.mark.parametrize("family", ["gemma4_text", "qwen3_5_moe_text"])
 def test_layers_are_read_as_stored_and_each_may_run_over_all_packs_before_the_next(family):
     stored = tiny(family).bfloat16()
     reader, ops = Reader(stored), Float32Arithmetic()
