@@ -38,9 +38,9 @@ def compare(
 ) -> None:
     """Statistics from stored scores; no model is needed.
 
-    Without options: accuracy for good/bad pairs, the preference ratio for TOP/NOM pairs, and
-    paired contrasts for other designs and for region scores. Several models on the same items
-    are tested against each other.
+    Without options: accuracy for good/bad pairs, a preference for other pairs, and paired
+    contrasts for larger designs and for region scores. --factors gives main effects and
+    interactions. Several models on the same items are tested against each other.
     """
     import polars as pl
 
@@ -49,7 +49,7 @@ def compare(
     from pairscore.io import check_output, write_results
     from pairscore.reports.findings import tables
     from pairscore.reports.page import check_targets, mention_engine, write_file
-    from pairscore.stats.analysis import analyse
+    from pairscore.stats.analysis import analyse, item_table
     from pairscore.stats.findings import as_given
     from pairscore.stats.question import Question
     from pairscore.stimuli.table import free_name
@@ -86,7 +86,7 @@ def compare(
     elif out:
         write_results(stacked, out, provenance, overwrite=overwrite)
     if items:
-        write_results(as_given(findings.per_item()), items, provenance, overwrite=overwrite)
+        write_results(as_given(item_table(findings)), items, provenance, overwrite=overwrite)
     if "tex" in (form, prose):
         mention_engine(render("tex"))
     # As bytes: a redirected stream on Windows cannot encode Japanese.

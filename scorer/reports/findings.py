@@ -28,6 +28,9 @@ class MeasureNames:
 
 _MEASURES = {
     "sum": MeasureNames("summed log probability", "Summed surprisal in bits", "bits"),
+    "shared": MeasureNames(
+        "log probability of the shared tokens", "Shared surprisal in bits", "bits"
+    ),
     "slor": MeasureNames("SLOR", "Negated SLOR in bits per word", "bits per word, less unigram"),
     **{
         measure: MeasureNames(
@@ -76,7 +79,7 @@ def _captions(findings: Findings) -> dict[str, tuple[str, str]]:
     resampled = resampled if question.resamples else "No bootstrap intervals were asked for."
     wilson = f"Brackets: {level} Wilson interval." if question.interval == "wilson" else resampled
     summed = measure_names(question, "sum")
-    scale = measure_names(question, "mean").score + place
+    scale = measure_names(question, question.preference_measure).score + place
     ratio = f"P({first}) / (P({first}) + P({others})), from {scale}"
     rated = {"item": ratio, "sentence": f"each sentence's {scale}"}.get(
         findings.rated, f"each {findings.rated}'s surprisal, in {summed.unit}"

@@ -59,7 +59,9 @@ def _ranked(findings: Findings) -> tuple[pl.DataFrame, tuple[str, str]]:
     name = next((n for n in ("accuracy", "preference") if n in findings.items), None)
     if name and not (question.contrasts or question.interaction):
         table = findings.items[name].filter(pl.col("_state") == OK)
-        unit = measure_names(question, "sum" if name == "accuracy" else "mean").unit
+        unit = measure_names(
+            question, "sum" if name == "accuracy" else question.preference_measure
+        ).unit
         effect, about = pl.col("_margin") * -BITS, f"lead of {first} in {unit}"
         ends = success if name == "accuracy" else (f"Most for {first}", f"Most for {rest[0]}")
         if question.multiple_choice or (name == "preference" and question.gold):

@@ -25,6 +25,30 @@ HINTS = {
         "empty region has no mean, so it needs --measure sum.",
     ),
 }
+# For these reasons, one item is enough for the notice.
+DOUBTS = {
+    "unknown": (
+        "--keep unknown",
+        "Items that unknown tokens could decide are left out as `unknown`. Use a model whose "
+        "vocabulary has their words, or count them with --keep unknown.",
+    ),
+    "truncated": (
+        "--keep truncated",
+        "Items whose contrast was cut off with their context are left out as `truncated`. Use a "
+        "model with a longer limit, or count them as ties with --keep truncated.",
+    ),
+    "crossed": (
+        "a wider --region, or `score --method cloze`",
+        "Items with a token across the edge of what is tested are left out as `crossed`. Test the "
+        "neighbouring regions together with --region A,B, move the context's end, or score with "
+        "--method cloze on a masked LM. --keep crossed counts those that have a score.",
+    ),
+    "close": (
+        "scoring without --fast",
+        "Verdicts that lie within the margin of --fast are counted apart as `close`. Score "
+        "without --fast to decide them, or count them as they are with --keep close.",
+    ),
+}
 
 
 def advise(findings: Findings) -> None:
@@ -32,14 +56,16 @@ def advise(findings: Findings) -> None:
     _count_strays(findings)
     if findings.question.at:
         _show_critical_words(findings)
-    for reason, (flags, notice) in HINTS.items():
+    for reason, (flags, notice) in (HINTS | DOUBTS).items():
         emptied = (pl.col("n") == 0) & (pl.col(reason) > 0)
         hinted = pl.concat_str("note", pl.lit(f"try {flags}"), separator="; ", ignore_nulls=True)
         for name, table in findings.tables.items():
-            if reason in table.columns and table.filter(emptied).height:
+            if reason not in table.columns or not table.schema[reason].is_integer():
+                continue
+            if table.filter(emptied).height or (reason in DOUBTS and table[reason].sum()):
                 note = pl.when(emptied).then(hinted).otherwise("note")
                 findings.tables[name] = table.with_columns(note=note)
-                findings.notices += [] if notice in findings.notices else [notice]
+                findings.notify(notice)
 
 
 def _count_strays(findings: Findings) -> None:
@@ -53,12 +79,12 @@ def _count_strays(findings: Findings) -> None:
 
 def _show_critical_words(findings: Findings) -> None:
     question, rows = findings.question, findings.scores.pick(["word"]).drop_nulls("_index")
-    chosen = rows.filter(_label=question.critical_region).sort("_id", "_index")
+    chosen = rows.filter(_label=question.critical_places[0]).sort("_id", "_index")
     words = chosen.group_by("_id", "_condition", maintain_order=True).agg(
         pl.col("_unit").str.join(" ")
     )
-    notice = f"With places from {question.at_base}, --at {question.at} chose: "
+    notice = f"--at {question.at} chose: "
     notice += cells.listing(words["_unit"].unique(maintain_order=True).head(5)) + "."
     if lacking := rows.n_unique(["_id", "_condition"]) - len(words):
-        notice += f" {lacking:,} sentences have no place or too few words, and are left out."
+        notice += f" {lacking:,} sentences lack that word or have it twice, and are left out."
     findings.notices.append(notice)

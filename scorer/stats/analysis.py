@@ -3,49 +3,48 @@
 import logging
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.stats import cells, choices, contrasts, versus
+from pairscore.stats import cells, choices, contrasts, doubts, versus
 from pairscore.stats.advice import advise
 from pairscore.stats.defaults import settle
 from pairscore.stats.delta import add_delta
+from pairscore.stats.effects import add_effects
 from pairscore.stats.findings import Findings, as_given
-from pairscore.stats.human import with_human
-from pairscore.stats.items import (
-    BITS,
-    DUPLICATED,
-    OK,
-    UNSCORED,
-    Row,
-    in_region,
-    leads,
-    sentences,
-    tabulate,
-)
-from pairscore.stats.question import Question
+from pairscore.stats.human import with_human, without_readers
+from pairscore.stats.items import BITS, Row, in_region, leads, sentences, tabulate, verdicts
+from pairscore.stats.perplexity import add_perplexity
+from pairscore.stats.question import DOUBTS, Question
+from pairscore.stats.reading_times import add_reading_times, regression_table
+from pairscore.stats.shared_tokens import with_shared_tokens
+from pairscore.stats.states import DUPLICATED, OK, UNSCORED
 from pairscore.stats.stored import SCORER_GROUPS, load
 
-ALL = "(all)"
+ALL, MACRO = "(all)", "(macro)"
 _log = logging.getLogger("pairscore")
-Sentences = Callable[[str], pl.DataFrame]  # from a default measure to the table of `sentences`
+Sentences = Callable[[str], pl.DataFrame]  # from a measure to the table of `sentences`
 
 
 def compare(scores: Any, **options: Any) -> dict[str, pl.DataFrame]:
-    """The statistics of stored scores: a path, a table, or a list of either.
+    """Compute the statistics of stored scores: a path, a table, or a list of either.
 
     The options are those of `pairscore compare`, described in docs/statistics.md. The result
-    holds those of `accuracy`, `versus`, `preference`, `delta`, `correlation`, `f1`, `labels`,
-    `means`, `contrasts`, `interaction` and `suites` that apply, and `items`, with every item's
-    values and status. Where rows are in none of the compared conditions, `rows` counts them.
+    holds the tables that apply, by name, and `items`, with every item's values and status. Where
+    rows are in none of the compared conditions, `rows` counts them.
     """
     findings = analyse(scores, Question.of(options))
-    found = {**findings.tables, "items": findings.per_item()}
+    found = {**findings.tables, "items": item_table(findings)}
     if findings.stray_rows().height:
         found["rows"] = findings.per_row()
     return {name: as_given(table) for name, table in found.items()}
+
+
+def item_table(findings: Findings) -> pl.DataFrame:
+    """Give every item's values and status; with `--rt`, every reader's words for a mixed model."""
+    return regression_table(findings) if findings.question.rt else findings.per_item()
 
 
 def analyse(sources: Any, asked: Question) -> Findings:
@@ -53,13 +52,22 @@ def analyse(sources: Any, asked: Question) -> Findings:
     scores = load(sources, asked)
     question = settle(scores, asked)
     scores = with_human(scores, question)
+    scores = scores if question.rt else without_readers(scores)
+    if question.measure == "shared":
+        scores = with_shared_tokens(scores, question.conditions)
     findings = Findings(scores, question, notices=list(scores.notices))
     if any(file.level == "suite" for file in scores.files):
         _suites(findings)
-    if any(file.level != "suite" for file in scores.files):
+    if question.rt:
+        add_reading_times(findings)
+    elif any(file.level != "suite" for file in scores.files):
+        if "effects" in question.stats:
+            add_effects(findings)
         _choices(findings)
-        if "contrasts" in question.stats:
+        if {"contrasts", "effects"} & set(question.stats):
             _contrasts(findings)
+        if "perplexity" in question.stats:
+            add_perplexity(findings)
     findings.tables = {name: table for name, table in findings.tables.items() if table.height}
     if not findings.tables:
         raise PairscoreError("there is nothing to compare: no group has scores in a condition")
@@ -72,9 +80,10 @@ def analyse(sources: Any, asked: Question) -> Findings:
 def _with_total(
     table: pl.DataFrame,
     findings: Findings,
-    rows_of: Callable[[pl.DataFrame, Question], Iterable[Row]],
+    rows_of: Callable[..., Iterable[Row]],
+    macro: Callable[..., Iterable[Row]] | None = None,
 ) -> pl.DataFrame:
-    """The rows of each group, and then those of all of a model's groups together."""
+    """Tabulate each group, then all of a model's groups pooled, and then their `macro` average."""
     groups, question = findings.scores.groups, findings.question
     each = tabulate(table, groups, lambda part: rows_of(part, question))
     # The settings hold the same items, so they are not pooled.
@@ -82,9 +91,12 @@ def _with_total(
     pooled = [name for name in groups if name not in (*SCORER_GROUPS, "setting", setting)]
     if not pooled or table.n_unique(pooled) == 1:
         return each
-    together = table.with_columns(pl.lit(ALL).alias(name) for name in pooled)
-    total = tabulate(together, groups, lambda part: rows_of(part, question))
-    return pl.concat([each.cast(total.schema), total])
+    table, totals = table.with_columns(_group=pl.struct(pooled)), []
+    for label, total_of in ((ALL, rows_of), (MACRO, macro)):
+        if total_of:
+            together = table.with_columns(pl.lit(label).alias(name) for name in pooled)
+            totals.append(tabulate(together, groups, partial(total_of, question=question)))
+    return pl.concat([each.cast(totals[0].schema), *totals])
 
 
 def _versus(findings: Findings, items: pl.DataFrame, rows: pl.DataFrame) -> None:
@@ -105,8 +117,8 @@ def _suites(findings: Findings) -> None:
     )
     findings.items["suites"] = table.drop("_margin")
     findings.record(rows, table)
-    verdicts = _with_total(table, findings, choices.accuracy)
-    findings.tables["suites"] = verdicts.drop("ties", "unpaired", "unlabelled", strict=False)
+    shares = _with_total(table, findings, choices.accuracy, choices.macro_accuracy)
+    findings.tables["suites"] = shares.drop("ties", "unpaired", "unlabelled", *DOUBTS, strict=False)
     if "accuracy" not in findings.question.stats:
         _versus(findings, table, rows)
 
@@ -117,25 +129,26 @@ def _choices(findings: Findings) -> None:
     rows = scores.rows_for(question.region)
 
     @cache
-    def measured(default: str) -> pl.DataFrame:
-        return sentences(rows, scores.keys, question.measure or default, question.region)
+    def measured(measure: str) -> pl.DataFrame:
+        return sentences(rows, scores.keys, measure, question)
 
     if "accuracy" in question.stats:
-        by_gold = question.multiple_choice
-        items = leads(
-            measured("sum"), scores.keys, question.conditions, of_gold=by_gold, ragged=by_gold
+        by_gold, summed = question.multiple_choice, measured(question.measure or "sum")
+        leader: Literal["gold", "first"] = "gold" if by_gold else "first"
+        items = verdicts(leads(summed, scores.keys, question.conditions, leader, ragged=by_gold))
+        findings.items["accuracy"] = items
+        findings.record(_compared(summed, question), items, "_gold" if by_gold else None)
+        findings.tables["accuracy"] = _with_total(
+            items, findings, choices.accuracy, choices.macro_accuracy
         )
-        findings.items["accuracy"] = items.drop("_choice", strict=False)
-        findings.record(_compared(measured("sum"), question), items, "_gold" if by_gold else None)
-        findings.tables["accuracy"] = _with_total(items, findings, choices.accuracy)
         _versus(findings, items, rows)
     if question.labels:
-        _labels(findings, _compared(measured("mean"), question))
+        _labels(findings, _compared(measured(question.preference_measure), question))
     if question.ratings:
         _ratings_within_items(findings, _compared(rows, question), measured)
     by_item = question.ratings and findings.rated == "item"
     if "preference" in question.stats or question.gold or by_item:
-        _preferences(findings, measured("mean"))
+        _preferences(findings, measured(question.preference_measure))
 
 
 def _compared(table: pl.DataFrame, question: Question) -> pl.DataFrame:
@@ -162,7 +175,7 @@ def _ratings_within_items(findings: Findings, rows: pl.DataFrame, measured: Sent
     if _rated_by_unit(rows):
         findings.rated, table = rows["_level"][0], _units(findings, rows)
     else:
-        table = _compared(measured("mean"), question)
+        table = _compared(measured(question.preference_measure), question)
         if len(question.conditions) == 2 and not _rated_by_sentence(table):
             return
         findings.rated = "sentence"
@@ -190,10 +203,13 @@ def _units(findings: Findings, rows: pl.DataFrame) -> pl.DataFrame:
     question = findings.question
     units = rows.filter(in_region(question.region)).with_columns(
         _item="_id",
+        _doubt=doubts.of_each_unit(),
         _id=pl.struct("_id", "_index").rank("dense"),
         _text=pl.when(pl.col("_level") == "sentence").then("_text"),
     )
-    table = sentences(units, [*findings.scores.keys, "_item"], question.measure or "sum")
+    table = sentences(
+        units, [*findings.scores.keys, "_item"], question.measure or "sum", question, ()
+    )
     return table.with_columns(pl.col("_value") * BITS, _id="_item").drop("_item")
 
 
@@ -204,7 +220,7 @@ def _rated_by_sentence(table: pl.DataFrame) -> bool:
 
 
 def _preferences(findings: Findings, table: pl.DataFrame) -> None:
-    """The tables that rest on the first condition's lead per token."""
+    """Add the tables that rest on the preference ratio, and F1."""
     scores, question, tables = findings.scores, findings.question, findings.tables
     groups, conditions, bootstrap = scores.groups, question.conditions, question.bootstrap
     if len(conditions) < 2:
@@ -212,11 +228,15 @@ def _preferences(findings: Findings, table: pl.DataFrame) -> None:
     by_item = question.ratings and findings.rated == "item"
     items = leads(table, scores.keys, conditions, ragged=question.multiple_choice)
     items = items if by_item else items.drop("_rating", strict=False)
+    if question.gold:
+        best = leads(table, scores.keys, conditions, "best", ragged=question.multiple_choice)
+        chosen = choices.with_choices(verdicts(best), question)
+        items = items.with_columns(chosen["_choice"])
     findings.items["preference" if len(conditions) == 2 else "f1"] = items
     compared = _compared(table, question)
     if "preference" in question.stats:
         findings.record(compared, items)
-        tables["preference"] = tabulate(items, groups, lambda t: choices.preference(t, bootstrap))
+        tables["preference"] = tabulate(items, groups, lambda t: choices.preference(t, question))
     if question.delta:
         add_delta(findings, items)
     if by_item:  # the margin ranks as the ratio does, but never rounds to 0 or 1
@@ -224,8 +244,8 @@ def _preferences(findings: Findings, table: pl.DataFrame) -> None:
         rows_of = partial(choices.correlation, score="_margin", bootstrap=bootstrap)
         tables["correlation"] = tabulate(items, groups, rows_of)
     if question.gold:
-        findings.record(compared, items, "_gold")
-        tables["f1"] = tabulate(items, groups, lambda t: choices.f1(t, conditions, bootstrap))
+        findings.record(compared, chosen, "_gold")
+        tables["f1"] = tabulate(chosen, groups, lambda t: choices.f1(t, question))
 
 
 def _contrasts(findings: Findings) -> None:
@@ -241,11 +261,6 @@ def _contrasts(findings: Findings) -> None:
     for name in contrasts.TABLES:
         findings.tables[name] = tabulate(labels, scores.groups, partial(rows_of, name=name))
     if tested := [table for group in done.values() for table in group.items]:
-        findings.items["contrasts"] = pl.concat(tested, how="diagonal_relaxed")
+        if "contrasts" in question.stats or "effects" not in findings.items:
+            findings.items["contrasts"] = pl.concat(tested, how="diagonal_relaxed")
         findings.record(pl.concat(table for group in done.values() for table in group.sentences))
-    if "crosses_boundary" in rows.columns and rows["_label"].count():
-        chosen = rows.filter(in_region(question.region))
-        if crossing := cells.truths(chosen["crosses_boundary"], "the scores").sum():
-            findings.notices.append(
-                f"{crossing} regions share a token with a neighbour; see crosses_boundary."
-            )

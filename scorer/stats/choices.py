@@ -3,21 +3,23 @@
 Each function takes one group's items, or its sentences, and yields its rows of a table.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import polars as pl
 from scipy import special
 
 from pairscore.stats import estimates, ranks, thresholds
 from pairscore.stats.bootstrap import Bootstrap
+from pairscore.stats.defaults import words_of
 from pairscore.stats.estimates import Estimate, notes
-from pairscore.stats.items import OK, Row, for_ranking, usable
+from pairscore.stats.items import Row, for_ranking, usable
 from pairscore.stats.question import Question
+from pairscore.stats.states import OK
 
 
 def accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
     """The share of items whose expected condition wins. A tie is no win."""
-    good, counts = usable(items)
+    good, counts = usable(items, close=True)
     margin = good["_margin"].drop_nulls()  # an item without a gold label has none
     wins, ties, n = int((margin > 0).sum()), int((margin == 0).sum()), len(margin)
     share = estimates.proportion(wins, n, question.bootstrap, question.interval == "wilson")
@@ -27,18 +29,32 @@ def accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
     yield {"n": n, **share.columns("accuracy"), **tally, **counts, "note": share.note}
 
 
-def preference(items: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
-    """The mean preference ratio, and the share of items where it exceeds one half."""
+def macro_accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
+    """Average the accuracies of the items' `_group`s. The counts are those of all groups."""
+    rows = [row for group in items.partition_by("_group") for row in accuracy(group, question)]
+    columns = list(Estimate(None).columns("accuracy"))
+    mean = estimates.macro_average([Estimate(*(row[name] for name in columns)) for row in rows])
+    for total in accuracy(items, question):
+        yield total | mean.columns("accuracy") | {"note": mean.note}
+
+
+def preference(items: pl.DataFrame, question: Question) -> Iterator[Row]:
+    """Give the mean preference ratio, and the share of items where it exceeds one half.
+
+    An item that is too close to call has a ratio, but is no part of that share.
+    """
     good, counts = usable(items)
-    margin = good["_margin"].to_numpy()
-    ratio = estimates.mean(special.expit(margin), bootstrap)
-    share = estimates.proportion(int((margin > 0).sum()), len(margin), bootstrap)
+    ratios = special.expit(good["_margin"].to_numpy())
+    ratio = estimates.mean(ratios, question.bootstrap, question.t_intervals)
+    margin = good.filter(~pl.col("_close"))["_margin"]
+    share = estimates.proportion(int((margin > 0).sum()), len(margin), question.bootstrap)
     yield {
         "n": len(good),
-        **ratio.columns("ratio"),
+        **ratio.transformed(lambda bound: min(max(bound, 0), 1)).columns("ratio"),
         **share.columns("preferred"),
         "ties": int((margin == 0).sum()),
         **counts,
+        "close": len(good) - len(margin),
         "note": ratio.note,
     }
 
@@ -52,11 +68,28 @@ def correlation(table: pl.DataFrame, score: str, bootstrap: Bootstrap) -> Iterat
     yield {"n": rho.n, **rho.columns("rho"), "unrated": unrated, **counts, "note": rho.note}
 
 
-def f1(items: pl.DataFrame, conditions: Sequence[str], bootstrap: Bootstrap) -> Iterator[Row]:
-    """F1 of the most probable condition. A tie goes to the later, as in Fujihara et al."""
-    good, counts = usable(items)
+def with_choices(best: pl.DataFrame, question: Question) -> pl.DataFrame:
+    """Add the model's `_choice` to the leads of each item's best condition.
+
+    A tie chooses nothing. Between TOP and NOM it chooses NOM, as in Fujihara et al.
+    """
+    decided = pl.col("_margin") > 0
+    place = pl.when(decided).then("_leader")
+    if question.topic:
+        nom = ["nom" in words_of(name) for name in question.conditions].index(True)
+        place = place.otherwise(nom)
+    names = pl.lit(pl.Series(question.conditions))
+    return best.with_columns(_choice=pl.when(pl.col("_state") == OK).then(names.gather(place)))
+
+
+def f1(items: pl.DataFrame, question: Question) -> Iterator[Row]:
+    """Give the F1 of the model's choices, after `with_choices`."""
+    good, counts = usable(items, close=True)
     known = good.drop_nulls("_gold")
-    each, macro = estimates.f1(known["_gold"], known["_choice"], conditions, bootstrap)
+    gold, choice = known["_gold"], known["_choice"]
+    each, macro = estimates.f1(
+        gold, choice, question.conditions, question.bootstrap, choice.is_null()
+    )
     tally = {"ties": int((known["_margin"] == 0).sum()), "unlabelled": len(good) - len(known)}
     for label, score in [*each.items(), ("(macro)", macro)]:
         yield {

@@ -8,8 +8,9 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.stats import estimates
-from pairscore.stats.items import BITS, UNPAIRED, Row, sentences, usable
+from pairscore.stats.items import BITS, Row, sentences, usable
 from pairscore.stats.question import Question
+from pairscore.stats.states import UNPAIRED
 
 TABLES = ("means", "contrasts", "interaction")
 WHOLE = "(sentence)"
@@ -25,8 +26,9 @@ class RegionScores:
     def __init__(
         self, rows: pl.DataFrame, keys: Sequence[str], question: Question, region: Sequence[str]
     ) -> None:
-        self.label = " + ".join(region) or WHOLE
-        self.sentences = sentences(rows, keys, question.measure or "sum", region)
+        spilling = question.at and len(region) > 1
+        self.label = question.critical_region if spilling else " + ".join(region) or WHOLE
+        self.sentences = sentences(rows, keys, question.measure or "sum", question, region)
         self.items = self.sentences.select("_id", *keys).filter(pl.col("_id").is_first_distinct())
         bits = self.sentences.select("_id", "_condition", "_state", _bits=pl.col("_value") * BITS)
         self._none = bits.clear()
@@ -78,6 +80,18 @@ def regions_in(rows: pl.DataFrame) -> list[str]:
     return places.sort("_index", maintain_order=True)["_label"].to_list()
 
 
+def places(rows: pl.DataFrame, keys: Sequence[str], question: Question) -> Iterator[RegionScores]:
+    """Yield each region, or the question's. With `--spill`, yield each word and then their sum."""
+    spans: list[tuple[str, ...]]
+    if not question.region:
+        spans = [(name,) for name in regions_in(rows)] or [()]
+    elif question.at and question.spill:
+        spans = [*((name,) for name in question.region), question.region]
+    else:
+        spans = [question.region]
+    return (RegionScores(rows, keys, question, span) for span in spans)
+
+
 def describe(names: Sequence[str]) -> str:
     """The contrast of two conditions, or the interaction of four."""
     return ("{} − {}" if len(names) == 2 else "({} − {}) − ({} − {})").format(*names)
@@ -96,7 +110,7 @@ def means(region: RegionScores, names: Sequence[str], question: Question) -> Ite
         good, counts = usable(having)
         counts["unpaired"] += len(region.items) - len(having)
         bits = good["_bits"]
-        mean = estimates.mean(bits, question.bootstrap)
+        mean = estimates.mean(bits, question.bootstrap, question.t_intervals)
         row = {"region": region.label, "condition": name, "n": mean.n, **mean.columns("surprisal")}
         yield {**row, "sd": bits.std(), **counts, "note": mean.note}
 
@@ -104,7 +118,7 @@ def means(region: RegionScores, names: Sequence[str], question: Question) -> Ite
 def _test(region: RegionScores, names: Sequence[str], question: Question) -> Row:
     good, counts = usable(region.of(names))
     first, second = good.select(sides(names))
-    test = estimates.paired_t(first, second, question.bootstrap)
+    test = estimates.paired_t(first, second, question.bootstrap, question.t_intervals)
     return {
         "region": region.label,
         "contrast": describe(names),
@@ -123,7 +137,8 @@ def _test(region: RegionScores, names: Sequence[str], question: Question) -> Row
 def analyse(rows: pl.DataFrame, keys: Sequence[str], question: Question) -> GroupResult:
     """One group's means and tests, in the question's region or else in each."""
     present, found = conditions_in(rows, question), GroupResult()
-    if not question.contrasts and len(present) > MAX_CONDITIONS:
+    every_pair = "contrasts" in question.stats and not question.contrasts
+    if every_pair and len(present) > MAX_CONDITIONS:
         raise PairscoreError(
             f"{len(present)} conditions are too many to test every pair. Choose with --contrast "
             "or --conditions, or split them with --by"
@@ -131,11 +146,9 @@ def analyse(rows: pl.DataFrame, keys: Sequence[str], question: Question) -> Grou
     tested = list(dict.fromkeys(question.tested + ([] if question.contrasts else present)))
     if not tested:
         return found
-    each: list[tuple[str, ...]] = [(name,) for name in regions_in(rows)] or [()]
-    for names in [question.region] if question.region else each:
-        region = RegionScores(rows, keys, question, names)
+    for region in places(rows, keys, question):
         found.tables["means"] += means(region, present, question)
-        for pair in question.contrasts or combinations(present, 2):
+        for pair in combinations(present, 2) if every_pair else question.contrasts:
             found.tables["contrasts"].append(_test(region, pair, question))
         if question.interaction:
             found.tables["interaction"].append(_test(region, question.interaction, question))

@@ -10,7 +10,7 @@ from pairscore.stats.contrasts import MAX_CONDITIONS
 from pairscore.stats.question import Question
 from pairscore.stats.stored import StoredScores
 
-# Words in the names of two conditions, and the statistic that such a pair is for.
+# The words by which the names of two conditions differ, and the statistic that such a pair is for.
 _KNOWN_PAIRS = (
     ({"good"}, {"bad"}, "accuracy"),
     ({"grammatical"}, {"ungrammatical"}, "accuracy"),
@@ -20,6 +20,7 @@ _KNOWN_PAIRS = (
 )
 _NEED_SCORES = (
     *("region", "contrasts", "interaction", "delta", "ratings", "gold", "measure", "at", "labels"),
+    "rt",
 )
 
 
@@ -33,12 +34,14 @@ def settle(scores: StoredScores, asked: Question) -> Question:
                 f"a suite's verdicts have no scores for {wanted[0]}; see `suite --scores`"
             )
         return replace(asked, stats=())
-    if len(present) < 2 and not (asked.ratings or asked.labels):
+    unpaired = asked.ratings or asked.labels or asked.rt or asked.stats == ("perplexity",)
+    if len(present) < 2 and not unpaired:
         raise PairscoreError(
             f"comparing needs two conditions, and the scores have {cells.listing(present)}. "
             "Give the stimuli a column `condition`, or name the columns that hold it with "
             "--factors and the item's with --item. For sentences that are labelled but not "
-            f"paired, use --labels. The columns: {cells.listing(scores.files[0].frame.columns)}"
+            f"paired, use --labels, and for a corpus --stat perplexity. The columns: "
+            f"{cells.listing(scores.files[0].frame.columns)}"
         )
 
     def known(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -48,25 +51,33 @@ def settle(scores: StoredScores, asked: Question) -> Question:
         return found
 
     conditions, purpose = _recognise(known(asked.conditions) or tuple(present))
+    topic = purpose == "preference"
     if asked.conditions:
         conditions, purpose = known(asked.conditions), purpose or "accuracy"
-    numbered = are_choices(conditions) and not asked.conditions
-    multiple_choice = bool(asked.gold) and (
-        "accuracy" in asked.stats or (numbered and not asked.stats)
-    )
-    if multiple_choice and numbered:
+    elif asked.gold and are_choices(conditions):
         conditions = tuple(sorted(conditions, key=int))
+    elif asked.gold_base is not None:  # the labels count in the file's order
+        conditions = tuple(present)
+    by_place = asked.gold_base is not None or (are_choices(conditions) and not asked.conditions)
+    multiple_choice = bool(asked.gold) and (
+        "accuracy" in asked.stats or (by_place and not asked.stats)
+    )
     question = replace(
         asked,
         conditions=conditions if len(conditions) > 1 else (),
         contrasts=tuple(map(known, asked.contrasts)),
         interaction=known(asked.interaction) or _crossed(scores, asked),
-        region=_critical_region(scores, asked) if asked.at else _regions(scores, asked.region),
+        region=_critical_places(scores, asked) if asked.at else _regions(scores, asked.region),
         multiple_choice=multiple_choice,
+        topic=topic,
     )
+    if asked.rt:
+        return question
     stats = list(asked.stats) or _default_stats(question, purpose, "region" in levels)
-    if asked.contrasts or asked.interaction:
+    if asked.contrasts or (asked.interaction and not asked.factors):
         stats.append("contrasts")
+    if asked.factors and ("contrasts" in stats or asked.interaction):
+        stats.append("effects")
     if asked.delta:
         stats.append("preference")
     if "preference" in stats and len(conditions) != 2:
@@ -92,27 +103,36 @@ def _default_stats(question: Question, purpose: str, by_region: bool) -> list[st
     stats = ["accuracy"] if question.multiple_choice else []
     if purpose and not question.contrasts:
         stats.append(purpose)
-    if not purpose and count == 2 and not tests:
+    if not purpose and count == 2 and not (tests or question.factors):
         stats.append("preference")
-    if tests or not (purpose or (question.multiple_choice and count > MAX_CONDITIONS)):
-        stats.append("contrasts")
+    if (
+        tests
+        or question.factors
+        or not (purpose or (question.multiple_choice and count > MAX_CONDITIONS))
+    ):
+        stats.append("effects" if question.factors else "contrasts")
     return stats
+
+
+def words_of(condition: str) -> set[str]:
+    """Split a condition's name into its words, in lower case."""
+    return set(re.findall(r"[^\W\d_]+", condition.lower()))
 
 
 def _recognise(conditions: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
     """The conditions, with a known pair in its usual order, and the statistic that it is for."""
     if len(conditions) == 2:
         for order in (conditions, conditions[::-1]):
-            first, second = (set(re.findall("[a-z]+", name.lower())) for name in order)
+            first, second = map(words_of, order)
             for one, other, purpose in _KNOWN_PAIRS:
-                if one <= first and other <= second:
+                if one <= first and other <= second and first - one == second - other:
                     return order, purpose
     return conditions, ""
 
 
 def _crossed(scores: StoredScores, asked: Question) -> tuple[str, ...]:
-    """The four cells of two factors with two levels each."""
-    if len(asked.factors) != 2 or asked.conditions:
+    """List the four cells of two factors with two levels each, for `--stat contrasts`."""
+    if len(asked.factors) != 2 or asked.conditions or "contrasts" not in asked.stats:
         return ()
     rows = scores.frame.drop_nulls("_condition")
     columns = [rows[cells.require(n, rows.columns, "column", "the scores")] for n in asked.factors]
@@ -120,10 +140,10 @@ def _crossed(scores: StoredScores, asked: Question) -> tuple[str, ...]:
     return tuple(f"{a}/{b}" for a in outer for b in inner) if len(outer) == len(inner) == 2 else ()
 
 
-def _critical_region(scores: StoredScores, asked: Question) -> tuple[str]:
+def _critical_places(scores: StoredScores, asked: Question) -> tuple[str, ...]:
     if not any(file.level == "word" for file in scores.files):
         raise PairscoreError("--at needs scores made with `pairscore score --level word`")
-    return (asked.critical_region,)
+    return asked.critical_places
 
 
 def _regions(scores: StoredScores, wanted: tuple[str, ...]) -> tuple[str, ...]:
@@ -139,7 +159,7 @@ def _regions(scores: StoredScores, wanted: tuple[str, ...]) -> tuple[str, ...]:
     found = []
     for name in wanted:
         if name.isdecimal() and name not in labels and len(name) < 9:  # a place, counted from 1
-            there = rows.filter(_level="region", _index=int(name) - 1)["_label"].unique()
+            there = rows.filter(_place=int(name))["_label"].unique()
             if len(there) > 1:
                 raise PairscoreError(
                     f"region {name} is not the same in every item ({cells.listing(there.sort())}); "

@@ -8,9 +8,10 @@ from scipy import special
 from pairscore.errors import PairscoreError
 from pairscore.settings import SETTINGS
 from pairscore.stats import cells, estimates, pairing, ranks
-from pairscore.stats.bootstrap import Bootstrap
 from pairscore.stats.findings import Findings
-from pairscore.stats.items import DUPLICATED, OK, Row, tabulate, usable
+from pairscore.stats.items import Row, tabulate, usable
+from pairscore.stats.question import Question
+from pairscore.stats.states import DUPLICATED, OK
 
 
 def add_delta(findings: Findings, items: pl.DataFrame) -> None:
@@ -57,18 +58,19 @@ def add_delta(findings: Findings, items: pl.DataFrame) -> None:
     findings.items["delta"] = changed
     if not groups:  # the settings are two models
         changed, groups = changed.with_columns(model=pl.lit(" − ".join(levels))), ["model"]
-    findings.tables["delta"] = tabulate(changed, groups, lambda t: _row(t, question.bootstrap))
+    findings.tables["delta"] = tabulate(changed, groups, lambda t: _row(t, question))
 
 
-def _row(changed: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
+def _row(changed: pl.DataFrame, question: Question) -> Iterator[Row]:
     """The mean change, and its rank correlation with the change in ratings."""
     good, counts = usable(changed)
-    change = estimates.mean(good["_delta"], bootstrap)
+    change = estimates.mean(good["_delta"], question.bootstrap, question.t_intervals)
+    change = change.transformed(lambda bound: min(max(bound, -1), 1))
     row = {"n": len(good), **change.columns("delta")}
     note = change.note
     if "_rating" in good.columns:
         rated = good.drop_nulls("_rating")
-        rho = ranks.spearman(rated["_delta"].round(12), rated["_rating"], bootstrap)
+        rho = ranks.spearman(rated["_delta"].round(12), rated["_rating"], question.bootstrap)
         row |= {**rho.columns("rho"), "unrated": len(good) - len(rated)}
         note = estimates.notes(note, rho.note)
     yield {**row, **counts, "note": note}

@@ -1,7 +1,7 @@
 """Statistics of plain arrays, one entry an item. Missing values are left out and noted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,13 @@ class Estimate:
     def columns(self, name: str) -> dict[str, float | None]:
         """The three columns that a report's table shows as `value [low, high]`."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def transformed(self, function: Callable[[float], Any]) -> "Estimate":
+        """Apply a function that never decreases to the value and its bounds."""
+        value, low, high = (
+            None if x is None else float(function(x)) for x in (self.value, self.low, self.high)
+        )
+        return replace(self, value=value, low=low, high=high)
 
 
 @dataclass(frozen=True)
@@ -84,14 +91,46 @@ def preference_ratio(first: ArrayLike, second: ArrayLike) -> np.ndarray:
     return special.expit(np.asarray(first, np.float64) - np.asarray(second, np.float64))
 
 
-def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
-    """The mean, with a bootstrap interval."""
+def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT, t: bool = True) -> Estimate:
+    """Estimate the mean, with Student's t interval or else a percentile bootstrap's."""
     (x,), note = complete(values)
     if not len(x):
         return Estimate(None, note=notes("no usable items", note))
     if len(x) == 1:
         return Estimate(float(x[0]), n=1, note=notes("one item gives no interval", note))
-    return Estimate(float(x.mean()), *bootstrap.bounds(bootstrap.means(x)), len(x), note)
+    value = float(x.mean())
+    if not t:
+        return Estimate(value, *bootstrap.bounds(bootstrap.means(x)), len(x), note)
+    _, upper = stats.t.interval(bootstrap.confidence, len(x) - 1)
+    half = float(upper * x.std(ddof=1) / len(x) ** 0.5)
+    return Estimate(value, value - half, value + half, len(x), note)
+
+
+def ratio(amounts: ArrayLike, lengths: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> Estimate:
+    """Estimate the total amount over the total length, with the delta method's t interval."""
+    (amount, length), _ = complete(amounts, lengths)
+    if not length.sum():
+        return Estimate(None, note="no usable items")
+    value = amount.sum() / length.sum()
+    linearised = mean(value + (amount - value * length) / length.mean(), bootstrap)
+    return linearised.transformed(lambda bound: max(bound, min(value, 0)))
+
+
+def macro_average(groups: Sequence[Estimate]) -> Estimate:
+    """Average independent groups, whose distances to their own bounds add up in squares.
+
+    That is Zou and Donner's method of variance estimates recovery. The groups count as fixed.
+    """
+    defined = [group for group in groups if group.value is not None]
+    if not defined:
+        return Estimate(None, note="no usable items")
+    table = np.array([(group.value, group.low, group.high) for group in defined], dtype=float)
+    value = table[:, 0].mean()
+    below, above = np.linalg.norm(table[:, 1:] - table[:, :1], axis=0) / len(defined)
+    bounds = (None, None) if np.isnan(below) else (float(value - below), float(value + above))
+    empty = len(groups) - len(defined)
+    note = f"{empty} groups without a usable item are left out" if empty else None
+    return Estimate(float(value), *bounds, sum(group.n for group in defined), note)
 
 
 def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool = True) -> Estimate:
@@ -106,19 +145,21 @@ def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool =
     return Estimate(share, float(low), float(high), n)
 
 
-def paired_t(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> TTest:
-    """The paired t-test of first - second."""
+def paired_t(
+    first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT, t: bool = True
+) -> TTest:
+    """Test first - second by item. `t` chooses the interval, as in `mean`."""
     (a, b), note = complete(first, second)
     differences = a - b
-    n, difference = len(differences), mean(differences, bootstrap)
+    n, difference = len(differences), mean(differences, bootstrap, t)
     if n < 2:
         return TTest(difference, note=notes("a t-test needs two items", note))
     if np.ptp(differences) < NOISE:
         same = np.abs(differences).max() < NOISE
         reason = "no item differs" if same else "every item differs by the same amount"
         return TTest(difference, df=n - 1, note=notes(reason, note))
-    t, p = map(float, stats.ttest_rel(a, b))
-    return TTest(difference, t, n - 1, p, t / n**0.5, note)
+    statistic, p = map(float, stats.ttest_rel(a, b))
+    return TTest(difference, statistic, n - 1, p, statistic / n**0.5, note)
 
 
 def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> McNemar:
@@ -145,15 +186,21 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 
 def f1(
-    gold: ArrayLike, predicted: ArrayLike, classes: Sequence[Any], bootstrap: Bootstrap = DEFAULT
+    gold: ArrayLike,
+    predicted: ArrayLike,
+    classes: Sequence[Any],
+    bootstrap: Bootstrap = DEFAULT,
+    tied: ArrayLike = False,
 ) -> tuple[dict[Any, Estimate], Estimate]:
     """F1 for each class (`n` is its gold count), and their unweighted mean, from 0 to 1.
 
-    An item whose gold or predicted label is none of `classes` is left out and noted.
+    An item whose gold or predicted label is none of `classes` is left out and noted. One
+    that is `tied` predicts no class, so it is a miss for its own and a false alarm for none.
     """
-    k = len(classes)
+    k = len(classes) + 1  # the last is for ties
     truth, guess = (_codes(np.asarray(side), classes) for side in (gold, predicted))
     _same_length(truth, guess)
+    guess = np.where(tied, k - 1, guess)
     keep = (truth >= 0) & (guess >= 0)
     note = _left_out(keep)
     if not keep.any():
@@ -169,7 +216,7 @@ def f1(
     right = gold_class == guessed_class
     hits[gold_class[right]] = confusion[right]
     with np.errstate(invalid="ignore"):
-        scores = 2 * hits / (golds + guesses)
+        scores = (2 * hits / (golds + guesses))[:-1]
 
     def estimate(values: np.ndarray, n: int, reason: str) -> Estimate:
         if np.isnan(values[0]):

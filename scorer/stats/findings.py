@@ -8,13 +8,14 @@ import polars as pl
 from scipy import special
 
 from pairscore.stats import cells
-from pairscore.stats.items import OK, STATES, in_region
+from pairscore.stats.items import in_region
 from pairscore.stats.question import Question
+from pairscore.stats.states import OK, STATES
 from pairscore.stats.stored import StoredScores
 from pairscore.stimuli.table import free_name
 
 _ITEM_VALUES = re.compile(
-    "_(region|margin|ratio|delta|rating|gold|choice|score|acceptable|fold|predicted|bits_.*)"
+    "_(region|margin|ratio|delta|rating|gold|choice|score|acceptable|fold|predicted|greedy|bits_.*)"
 )
 _SENTENCE = ["_id", "_condition", "_level"]
 # What may become of a row. Of several, as in several tables, the first counts.
@@ -37,6 +38,11 @@ class Findings:
     rated: str = "item"  # or "sentence", "region", "word" or "token"
     notices: list[str] = field(default_factory=list)
     _fates: list[pl.LazyFrame] = field(default_factory=list)  # of sentences, in each table
+
+    def notify(self, notice: str) -> None:
+        """Add a notice, unless it has been given."""
+        if notice not in self.notices:
+            self.notices.append(notice)
 
     def record(
         self, sentences: pl.DataFrame, items: pl.DataFrame | None = None, needs: str | None = None

@@ -23,8 +23,8 @@ _PLACES = ("index", "word", "token", "region_name")  # the result columns that r
 
 
 def with_human(scores: StoredScores, question: Question) -> StoredScores:
-    """Add `_rating`, `_gold` and `_acceptable` to the scores, as far as the question names them."""
-    if not (question.ratings or question.gold or question.labels):
+    """Add `_rating`, `_gold`, `_acceptable` and `_rt`, as far as the question names them."""
+    if not question.judged:
         return scores
     where, table = ("the scores", scores.frame) if question.human is None else _read(question)
 
@@ -34,11 +34,13 @@ def with_human(scores: StoredScores, question: Question) -> StoredScores:
     given = {}
     if question.ratings:
         given["_rating"] = cells.numbers(column(question.ratings), where)
+    if question.rt:
+        given["_rt"] = cells.numbers(column(question.rt), where)
     if question.labels:
         given["_acceptable"] = cells.acceptability(column(question.labels), where)
     if question.gold:
         own = table if question.human is None else None
-        given["_gold"] = _gold(column(question.gold), question.conditions, own, where)
+        given["_gold"] = _gold(column(question.gold), question, own, where)
     if question.human is None:
         frame = table.with_columns(**given)
     else:
@@ -49,10 +51,23 @@ def with_human(scores: StoredScores, question: Question) -> StoredScores:
     return replace(scores, frame=frame)
 
 
+def without_readers(scores: StoredScores) -> StoredScores:
+    """Keep one row of each word that `score --word-rows` gave once for each reader."""
+    frame, word = scores.frame, ["_id", "_condition", "_file", "_index", "_unit", "_logprob"]
+    from_rows = (pl.col("_level") == "word") & pl.col("_text").is_null()
+    if frame.filter(from_rows).is_empty():
+        return scores
+    if "_rating" in frame.columns:
+        mean = pl.col("_rating").mean().round(12).over(word)
+        frame = frame.with_columns(_rating=pl.when(from_rows).then(mean).otherwise("_rating"))
+    return replace(scores, frame=frame.filter(~from_rows | pl.struct(word).is_first_distinct()))
+
+
 def _read(question: Question) -> tuple[str, pl.DataFrame]:
     if isinstance(question.human, Path):
-        named = tuple(filter(None, (question.ratings, question.gold, question.labels)))
-        hint = HeaderHint(wanted=(named,), optional=("item", "condition", "text", *question.item))
+        hint = HeaderHint(
+            wanted=(question.judged,), optional=("item", "condition", "text", *question.item)
+        )
         where = str(question.human)
         table = read_table(question.human, dialect=question.dialect, hint=hint)
     else:
@@ -63,19 +78,27 @@ def _read(question: Question) -> tuple[str, pl.DataFrame]:
 
 
 def _gold(
-    column: pl.Series, conditions: Sequence[str], scores: pl.DataFrame | None, where: str
+    column: pl.Series, question: Question, scores: pl.DataFrame | None, where: str
 ) -> pl.Series:
-    """Each label's condition, under the first reading that fits all the labels."""
-    text = cells.labels(column, where)
+    """Find each label's condition: by its place, or under the first reading that fits them all."""
+    text, conditions, base = cells.labels(column, where), question.conditions, question.gold_base
     given = ~cells.is_missing(text)
+    if base is not None:
+        places = {str(place): name for place, name in enumerate(conditions, base)}
+        gold = cells.join_key(text, where).replace_strict(
+            places, default=None, return_dtype=pl.String
+        )
+        why = f", which is no place from {base} among the conditions ({cells.listing(conditions)})"
+        cells.refuse(column, given & gold.is_null(), where, why)
+        return gold
     for gold in _readings(text, conditions, scores):
         if not (given & gold.is_null()).any():
             return gold
     row = (given & next(_readings(text, conditions, scores)).is_null()).arg_true()[0]
-    hint = ". Choices count from 0" if are_choices(conditions) else ""
     raise PairscoreError(
         f"{where}, data row {row + 1}: the gold label {text[row]!r:.40} is none of the "
-        f"conditions ({cells.listing(conditions)}){hint}"
+        f"conditions ({cells.listing(conditions)}). If the labels are their places, say what the "
+        "first is with --gold-base 0 or --gold-base 1"
     )
 
 
@@ -133,8 +156,9 @@ def _comparable(ours: pl.Series, theirs: pl.Series) -> tuple[pl.Series, pl.Serie
 def _shared(scores: StoredScores, table: pl.DataFrame, question: Question) -> dict[str, str]:
     """Pair each column of the scores that can be a key with the table's column of that name."""
     frame = scores.frame
-    judged = filter(None, (question.ratings, question.gold, question.labels))
-    table = table.drop({cells.require(name, table.columns, "column", "") for name in judged})
+    table = table.drop(
+        {cells.require(name, table.columns, "column", "") for name in question.judged}
+    )
     theirs = [name for name, dtype in table.schema.items() if not dtype.is_nested()]
     ours = [
         name
@@ -172,6 +196,32 @@ def _require_items(scores: StoredScores, shared: Sequence[str], where: str) -> N
     )
 
 
+def _require_words(scores: StoredScores, shared: Sequence[str], where: str) -> None:
+    """Refuse keys that do not tell the words of a text apart."""
+    words = scores.pick(["word", "token"]).drop_nulls("_index")
+    keys = ["_id", "_condition", *shared]
+    if words.n_unique([*keys, "_index"]) > words.n_unique(keys):
+        raise PairscoreError(
+            f"{where} shares only {cells.listing(shared)} with the scores, which does not tell "
+            "their words apart. Give both the same column of each word's place in its text. For "
+            "ratings of whole sentences, score with --level sentence"
+        )
+
+
+def _refuse_mixed_conditions(
+    scores: StoredScores, others: pl.DataFrame, keys: pl.DataFrame, where: str
+) -> None:
+    """Refuse to average ratings across a column that holds the conditions."""
+    for column in others.select(pl.col(pl.String)):
+        mixed = keys.with_columns(_other=column).n_unique() > keys.n_unique()
+        known, given = _comparable(scores.frame["_condition"].unique(), column.unique())
+        if mixed and set(given.drop_nulls()) == set(known.drop_nulls()) != set():
+            raise PairscoreError(
+                f"{where}: the column {column.name!r} holds the conditions. Name it 'condition', "
+                "so that each sentence gets its own ratings"
+            )
+
+
 def _joined(
     scores: StoredScores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
 ) -> StoredScores:
@@ -186,18 +236,38 @@ def _joined(
     answers = right.hstack(values).filter(pl.any_horizontal(pl.col(values.columns).is_not_null()))
     for label in _LABELS:
         _refuse_conflicts(answers, label, on, on, where)
-    merged = answers.group_by(on).agg(
-        # Rounded, so that equal means share a rank whatever the order of their ratings.
-        pl.col(name).mean().round(12) if name == "_rating" else pl.col(name).max()
-        for name in values.columns
-    )
+    by_word = not question.region and {file.level for file in scores.files} <= {"word", "token"}
+    several = answers.n_unique(on) < len(answers)
+    if question.rt or (question.ratings and several and by_word):
+        _require_words(scores, list(shared), where)
+    if question.ratings and several and not {"condition", "text"} & set(shared):
+        _refuse_mixed_conditions(scores, table.drop(shared.values()), right, where)
     if strays := len(answers.join(left, on=on, how="anti", nulls_equal=True)):
         if strays == len(answers):
             raise PairscoreError(
                 f"{where}: no row matches the scores by {cells.listing(shared)}. Its first is "
                 f"{answers.select(on).row(0)}, and that of the scores {left.row(0)}"
             )
+        if "index" in shared:
+            raise PairscoreError(
+                f"{where}: {strays:,} rows match no scored word. Its column 'index' must count "
+                "from 0 in each text, as that of the scores does"
+            )
         notice = f"{where}: {strays:,} of {len(answers):,} rows match no scored item."
         scores = replace(scores, notices=(*scores.notices, notice))
+    if question.rt:  # a word's row repeats for each of its readers
+        others = table.select(
+            name for name in table.columns if name not in (*frame.columns, *shared.values())
+        )
+        times = pl.DataFrame([*right, *values, *others])
+        both = frame.hstack(left).join(
+            times, on=on, how="left", nulls_equal=True, maintain_order="left_right"
+        )
+        return replace(scores, frame=both.drop(on))
+    merged = answers.group_by(on).agg(
+        # Rounded, so that equal means share a rank whatever the order of their ratings.
+        pl.col(name).mean().round(12) if name == "_rating" else pl.col(name).max()
+        for name in values.columns
+    )
     matched = left.join(merged, on=on, how="left", nulls_equal=True, maintain_order="left")
     return replace(scores, frame=frame.hstack(matched.drop(on)))

@@ -2,24 +2,34 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.stats.doubts import with_doubts
+from pairscore.stats.question import Question
+from pairscore.stats.states import (
+    CLOSE,
+    CROSSED,
+    DUPLICATED,
+    OK,
+    STATES,
+    TRUNCATED,
+    UNKNOWN,
+    UNPAIRED,
+    UNSCORED,
+)
 from pairscore.stimuli.table import free_name
 
-# An item's `_state` indexes this. Of several, the last counts.
-STATES = ("ok", "unscored", "unpaired", "duplicated")
-OK, UNSCORED, UNPAIRED, DUPLICATED = range(4)
 HUMAN = ("_rating", "_gold", "_acceptable")
 BITS = -1 / math.log(2)  # surprisal in bits for each nat of log probability
 Row = dict[str, Any]
-_COUNTS = (
-    *("n", "df", "correct", "wrong", "ties", "wins", "losses", "acceptable"),
-    *("unrated", "unlabelled", *STATES[1:]),
-)
-_TEXTS = ("condition", "region", "contrast", "class", "against", "note")
+# The types of the columns that may be null throughout. Any other such column holds floats.
+_COUNTS = ("df", "df_effect", "tokens", "words", "bytes")
+_TEXTS = ("condition", "contrast", "note")
+_LEFT_OUT = (UNPAIRED, DUPLICATED, UNSCORED, UNKNOWN, TRUNCATED, CROSSED)
 _ROUNDING = 1e-9  # float64 sums of the same numbers in another order
 _PRECISION = 1e-3  # nats: how far two passes over the same tokens may differ
 # What the scores need for a measure that divides by a length.
@@ -38,22 +48,32 @@ def in_region(region: Sequence[str]) -> pl.Expr:
 
 
 def sentences(
-    rows: pl.DataFrame, keys: Sequence[str], measure: str, region: Sequence[str] = ()
+    rows: pl.DataFrame,
+    keys: Sequence[str],
+    measure: str,
+    question: Question,
+    region: Sequence[str] | None = None,
 ) -> pl.DataFrame:
-    """One row for each item and condition, with its `_state` and its `_value` in nats.
+    """Make one row for each item and condition, with its `_state` and its `_value` in nats.
 
-    The value is that of `region`, or of the whole sentence.
+    The value is that of `region`, by default the question's, or else of the whole sentence.
+    `_error` is how far `--fast` may have moved it. Rows may bring their own `_doubt`.
     """
+    region = question.region if region is None else region
     amount, length = _amount_and_length(measure)
     counted = {"_amount": amount, "_length": length, "_failed": pl.col("_failed")}
     rows = rows.with_columns(_in=in_region(region)).with_columns(
         pl.when("_in").then(value).alias(name) for name, value in counted.items()
     )
-    carried = [name for name in HUMAN if name in rows.columns]
+    carried = [name for name in (*HUMAN, "_doubt") if name in rows.columns]
+    # A sum over fewer words of the spillover would mislead.
+    places = (
+        pl.col("_label").filter("_in").n_unique() if question.at and region else pl.lit(len(region))
+    )
     whole = {"_whole": _length_of("_text", measure).max()} if measure in ("char", "byte") else {}
     summed = rows.group_by("_id", "_condition", maintain_order=True).agg(
         pl.col("_amount", "_length").sum(),
-        pl.col("_same", "_in", "_failed", *carried).max(),
+        pl.col("_same", "_in", "_failed", "_error", *carried).max(),
         pl.col(*keys, "_level").first(),
         **whole,
         _scored=pl.col("_amount").count(),
@@ -61,7 +81,10 @@ def sentences(
         _rows=pl.len(),
         _units=pl.col("_index").n_unique(),
         _lost=pl.col("_index").null_count(),
+        _short=places < len(region),
     )
+    if "_doubt" not in carried:
+        summed = with_doubts(summed, rows, by_region=bool(region))
     if whole and not region:  # unlike its units, the text has the spaces between them
         known = pl.col("_whole").is_not_null()
         summed = summed.with_columns(
@@ -71,16 +94,17 @@ def sentences(
     state = (
         pl.when(repeated)
         .then(DUPLICATED)
-        .when(~pl.col("_in"))
+        .when(~pl.col("_in") | pl.col("_short") & (pl.col("_lost") == 0))
         .then(UNPAIRED)
+        .when(pl.col("_doubt") == CROSSED)  # which explains a region that has no score
+        .then(CROSSED)
         .when((pl.col("_scored") == 0) | pl.col("_failed"))
         .then(UNSCORED)
-        .otherwise(OK)
+        .otherwise("_doubt")
     )
     valued = _with_value(summed.with_columns(_state=state), measure)
-    return valued.select(
-        *keys, "_id", "_condition", "_level", "_same", *carried, "_value", "_state"
-    )
+    kept = ["_id", "_condition", "_level", "_same", "_value", "_error", "_state"]
+    return valued.select(*keys, *kept, *(name for name in HUMAN if name in carried))
 
 
 def _length_of(column: str, measure: str) -> pl.Expr:
@@ -92,91 +116,102 @@ def _amount_and_length(measure: str) -> tuple[pl.Expr, pl.Expr]:
     """A row's parts in the two sums whose quotient is the measure."""
     logprob = pl.col("_logprob")
     if measure == "slor":
-        scored = logprob.is_not_null()
+        scored = logprob.is_not_null() | pl.col("_excess").is_not_null()
         amount = pl.when(scored).then(pl.col("_excess").fill_null(0))
         return amount, pl.when(scored).then("_words")
+    if measure == "shared":
+        return logprob * pl.col("_shared"), pl.col("_tokens")
     if measure in ("char", "byte"):
         return logprob, _length_of("_unit", measure)
     return logprob, pl.col("_tokens")
 
 
 def _with_value(summed: pl.DataFrame, measure: str) -> pl.DataFrame:
-    value, state = pl.col("_amount"), pl.col("_state")
-    if measure != "sum":
+    value, error, state = pl.col("_amount"), pl.col("_error"), pl.col("_state")
+    if measure == "shared":
+        value = value.round(3)  # as CrowS-Pairs' authors do, which decides what is a tie
+    elif measure != "sum":
         usable = summed.filter(state == OK)
         if usable.height and not usable["_measured"].sum():
             raise PairscoreError(f"{_NEEDS[measure]}; or use --measure sum")
         unmeasured = (pl.col("_length") == 0) | (pl.col("_measured") < pl.col("_scored"))
-        value /= pl.col("_length")
+        value, error = value / pl.col("_length"), error / pl.col("_length")
         state = pl.when(state == OK, unmeasured).then(UNSCORED).otherwise(state)
-    return summed.with_columns(_value=pl.when(state == OK).then(value), _state=state)
+    return summed.with_columns(_value=pl.when(state == OK).then(value), _error=error, _state=state)
 
 
 def leads(
     table: pl.DataFrame,
     keys: Sequence[str],
     conditions: Sequence[str],
-    *,
-    of_gold: bool = False,
+    of: Literal["first", "gold", "best"] = "first",
     ragged: bool = False,
 ) -> pl.DataFrame:
-    """One row for each item of `sentences`, with its worst `_state`.
+    """Make one row for each item of `sentences`, with its worst `_state`.
 
-    `_margin` is the lead of the first condition, or of the gold one, over the best of the others,
-    and 0 for a tie. With gold labels, `_choice` is the condition that the model chooses. With
-    `ragged`, an item needs only two of the conditions.
+    `_margin` is the lead `of` one condition, the `_leader`, over the best of the others, and 0 for
+    a tie. It is `_close` if the errors of `--fast` could reverse it. Of equally good conditions,
+    the later is the best. With `ragged`, an item needs only two of the conditions.
     """
     place = pl.col("_condition").replace_strict(
         conditions, range(len(conditions)), default=None, return_dtype=pl.Int64
     )
     table = table.with_columns(_place=place)
     place, compared = pl.col("_place"), pl.col("_place").is_not_null()
-    if of_gold:
+    if of == "gold":
         expected = pl.col("_condition") == pl.col("_gold").max().over("_id")
+    elif of == "best":
+        value = pl.when(compared).then("_value")
+        table = table.with_columns(_top=pl.when(value == value.max().over("_id")).then(place))
+        expected = place == pl.col("_top").max().over("_id")
     else:
         expected = place == (place.min().over("_id") if ragged else 0)
     table = table.with_columns(_expected=(compared & expected).fill_null(False))
-    own, rival = pl.col("_expected"), compared & ~pl.col("_expected")
+    sides = {"_own": pl.col("_expected"), "_rival": compared & ~pl.col("_expected")}
     parts = {
-        "_own": pl.when(own).then("_value"),
-        "_own_same": pl.when(own).then("_same"),
-        "_own_place": pl.when(own).then(place),
-        "_rival": pl.when(rival).then("_value"),
-        "_rival_same": pl.when(rival).then("_same"),
+        side + name: pl.when(chosen).then(name)
+        for side, chosen in sides.items()
+        for name in ("_value", "_same", "_error")
+    }
+    parts |= {
+        "_leader": pl.when("_expected").then(place),
         "_state": pl.when(compared).then("_state"),
     }
     if "_rating" in table.columns:  # another condition's rating says nothing about these
         parts["_rating"] = pl.when(compared).then("_rating")
-    table, carried = table.with_columns(**parts), list(parts)
-    if "_gold" in table.columns:  # of equal rivals, the later is chosen
-        best = pl.col("_rival") == pl.col("_rival").max().over("_id")
-        table = table.with_columns(_rival_place=pl.when(best).then(place))
-        carried += ["_gold", "_rival_place"]
-    items = table.group_by("_id", maintain_order=True).agg(
-        pl.col(keys).first(), pl.col(carried).max(), _present=place.count()
+    carried = [*parts, *(["_gold"] if "_gold" in table.columns else [])]
+    items = (
+        table.with_columns(**parts)
+        .group_by("_id", maintain_order=True)
+        .agg(pl.col(keys).first(), pl.col(carried).max(), _present=place.count())
     )
 
     lacking = pl.col("_present") < (2 if ragged else len(conditions))
-    if of_gold:
-        lacking |= pl.col("_gold").is_not_null() & pl.col("_own_place").is_null()
+    if of == "gold":
+        lacking |= pl.col("_gold").is_not_null() & pl.col("_leader").is_null()
     state = pl.max_horizontal("_state", pl.when(lacking).then(UNPAIRED).otherwise(OK))
-    margin = pl.col("_own") - pl.col("_rival")
+    margin = pl.col("_own_value") - pl.col("_rival_value")
     same = pl.col("_own_same") & pl.col("_rival_same")
     tie = margin.abs() <= pl.when(same).then(_PRECISION).otherwise(_ROUNDING)
+    close = margin.abs() < pl.col("_own_error") + pl.col("_rival_error")
     items = items.with_columns(
-        _state=state, _margin=pl.when(state == OK).then(pl.when(tie).then(0.0).otherwise(margin))
+        _state=state,
+        _margin=pl.when(state == OK).then(pl.when(tie).then(0.0).otherwise(margin)),
+        _close=((state == OK) & close & ~(same & tie)).fill_null(False),
     )
-    if "_gold" in items.columns:
-        chosen = pl.when(pl.col("_margin") > 0).then("_own_place").otherwise("_rival_place")
-        items = items.with_columns(_choice=pl.lit(pl.Series(conditions)).gather(chosen))
     return items.select(pl.exclude("^_(own|rival|present).*$"))
 
 
-def usable(table: pl.DataFrame) -> tuple[pl.DataFrame, Row]:
-    """The items that count, and how many do not for each reason."""
-    state = table["_state"]
-    counts = {STATES[code]: int((state == code).sum()) for code in (UNPAIRED, DUPLICATED, UNSCORED)}
-    return table.filter(state == OK), counts
+def verdicts(items: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the items of `leads` that are too close to call."""
+    return items.with_columns(_state=pl.when("_close").then(CLOSE).otherwise("_state"))
+
+
+def usable(table: pl.DataFrame, close: bool = False) -> tuple[pl.DataFrame, Row]:
+    """Return the items that count, and how many do not for each reason. `close` is for verdicts."""
+    sizes = np.bincount(table["_state"].to_numpy(), minlength=len(STATES))
+    reasons = (*_LEFT_OUT, CLOSE) if close else _LEFT_OUT
+    return table.filter(_state=OK), {STATES[state]: int(sizes[state]) for state in reasons}
 
 
 def for_ranking(values: pl.Series) -> pl.Series:
@@ -199,9 +234,13 @@ def tabulate(
         rows += found
     if not rows:
         return pl.DataFrame()
-    schema = {
-        name: pl.Int64 if name in _COUNTS else pl.String if name in _TEXTS else pl.Float64
-        for name in rows[0]
-    }
+    schema = {name: _type_of(name, [row[name] for row in rows]) for name in rows[0]}
     left = {free_name(name, schema): table.schema[name] for name in groups}
     return pl.DataFrame(labels, schema=left, orient="row").hstack(pl.DataFrame(rows, schema=schema))
+
+
+def _type_of(name: str, values: Sequence[Any]) -> type[pl.DataType]:
+    kinds = {type(value) for value in values if value is not None}
+    if str in kinds or name in _TEXTS:
+        return pl.String
+    return pl.Int64 if kinds == {int} or name in _COUNTS else pl.Float64

@@ -10,8 +10,8 @@ from itertools import combinations
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.stats.items import UNPAIRED
 from pairscore.stats.score_file import ScoreFile
+from pairscore.stats.states import UNPAIRED
 
 _SENTENCE = ["_id", "_condition"]
 

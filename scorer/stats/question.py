@@ -14,14 +14,27 @@ from pairscore.settings import Dialect
 if TYPE_CHECKING:
     from pairscore.stats.bootstrap import Bootstrap
 
-STATS = ("accuracy", "preference", "contrasts")
-MEASURES = ("sum", "mean", "char", "byte", "slor")
+STATS = ("accuracy", "preference", "contrasts", "effects", "perplexity")
+MEASURES = ("sum", "mean", "char", "byte", "slor", "shared")
+DOUBTS = ("unknown", "truncated", "crossed", "close")
+MAX_SPILL = 100
+_NOT_WITH_RT = (
+    "stats",
+    "at",
+    "measure",
+    "contrasts",
+    "interaction",
+    "delta",
+    "ratings",
+    "gold",
+    "labels",
+)
 
 # The headings of `--help`, in its order.
 ITEMS = "Items and groups"
 MEASURED = "What is measured"
 TESTS = "Tests"
-HUMAN = "Human judgments"
+HUMAN = "Human judgments and reading times"
 INTERVALS = "Intervals"
 HEADINGS = (ITEMS, MEASURED, TESTS, HUMAN, INTERVALS)
 
@@ -80,24 +93,40 @@ class Question(Options):
     )
     by: tuple[str, ...] = _names("Group by these columns, as well as by model.", ITEMS, "COL,...")
     item: tuple[str, ...] = _names("The columns that name an item.", ITEMS, "COL,...")
-    factors: tuple[str, ...] = _names("The columns that make up the condition.", ITEMS, "COL,...")
+    factors: tuple[str, ...] = _names(
+        "The columns that cross to make the condition: gives every main effect and interaction.",
+        ITEMS,
+        "COL,...",
+    )
     conditions: tuple[str, ...] = _names("The conditions to use; A should win.", ITEMS, "A,B,...")
     region: tuple[str, ...] = _names(
         "Use these regions only: names, or places from 1.", MEASURED, "NAME,..."
     )
     measure: str | None = option(
         None,
-        "Scores summed; per token, character or byte; or SLOR. [default: sum for accuracy and "
-        "contrasts, else mean]",
+        "Scores summed; per token, character or byte; SLOR; or summed over the tokens that a "
+        "pair shares. [default: sum, but mean for the preference between TOP and NOM]",
         MEASURED,
         choices=MEASURES,
     )
-    at: str | None = _column("In word scores, use the word whose place COL gives.", MEASURED)
-    at_base: int = option(
-        1, "The first word's place. [default: 1]", MEASURED, metavar="0|1", convert=_base
+    at: str | None = _column(
+        "In word scores, use the word or phrase that COL spells or numbers.", MEASURED
+    )
+    at_base: int | None = option(
+        None, "The first word's place. [default: 1]", MEASURED, metavar="0|1", convert=_base
     )
     spill: int = option(
-        0, "Add the N words after that of --at.", MEASURED, metavar="N", convert=_from_zero
+        0,
+        "Add the N words after that of --at. With --rt, the N words before each.",
+        MEASURED,
+        metavar="N",
+        convert=_from_zero,
+    )
+    keep: tuple[str, ...] = _names(
+        f"Count the items that are left out as {', '.join(DOUBTS)}.",
+        MEASURED,
+        "REASON,...",
+        choices=DOUBTS,
     )
     contrasts: tuple[tuple[str, ...], ...] = option(
         (),
@@ -115,7 +144,20 @@ class Question(Options):
     gold: str | None = _column(
         "Each item's right condition: gives F1, and accuracy with --stat accuracy.", HUMAN
     )
+    gold_base: int | None = option(
+        None,
+        "The gold label is a condition's place, from 0 or 1.",
+        HUMAN,
+        metavar="0|1",
+        convert=_base,
+    )
     labels: str | None = _column("Acceptability, 1 or 0: gives AUC and MCC.", HUMAN)
+    rt: str | None = _column("Regress these reading times on the words' surprisal.", HUMAN)
+    baseline: tuple[str, ...] = _names(
+        "The other predictors of --rt, or none. [default: length, and frequency if it was scored]",
+        HUMAN,
+        "COL,...",
+    )
     human: Any = option(  # noqa: RUF009
         None,
         "The table with those columns. [default: the scores]",
@@ -124,7 +166,10 @@ class Question(Options):
         convert=lambda given: Path(given) if isinstance(given, str) else given,
     )
     interval: str = option(
-        "wilson", "The interval of an accuracy.", INTERVALS, choices=("wilson", "bootstrap")
+        "wilson",
+        "Wilson intervals for accuracies and t intervals for means, or a bootstrap for both.",
+        INTERVALS,
+        choices=("wilson", "bootstrap"),
     )
     confidence: float = option(
         0.95, "The intervals' level. [default: 0.95]", INTERVALS, metavar="P", convert=number
@@ -140,7 +185,9 @@ class Question(Options):
         convert=_from_zero,
     )
     dialect: Dialect = field(default_factory=Dialect)  # of the scores and of `human`
-    multiple_choice: bool = False  # accuracy is that of the gold condition; set by `settle`
+    # These two are set by `settle`.
+    multiple_choice: bool = False  # accuracy is that of the gold condition
+    topic: bool = False  # the conditions are TOP and NOM, so Fujihara et al.'s definitions hold
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Question":
@@ -154,12 +201,26 @@ class Question(Options):
         super().__post_init__()
         if len(self.conditions) == 1:
             raise PairscoreError("--conditions takes at least two names, the expected one first")
-        if self.human is not None and not (self.ratings or self.gold or self.labels):
-            raise PairscoreError("with --human, name its column with --ratings, --gold or --labels")
-        if self.at is None and (self.spill or self.at_base != 1):
-            raise PairscoreError("--spill and --at-base need --at, the column of the word's place")
-        if self.at and self.region and self.region != (self.critical_region,):
+        if self.human is not None and not self.judged:
+            raise PairscoreError(
+                "with --human, name its column with --ratings, --gold, --labels or --rt"
+            )
+        for flag, given, needed, present in (
+            ("--spill", self.spill, "--at or --rt", self.at or self.rt),
+            ("--at-base", self.at_base is not None, "--at", self.at),
+            ("--gold-base", self.gold_base is not None, "--gold", self.gold),
+            ("--baseline", self.baseline, "--rt", self.rt),
+            ("--stat effects", "effects" in self.stats, "--factors", self.factors),
+        ):
+            if given and not present:
+                raise PairscoreError(f"{flag} needs {needed}")
+        if self.spill > MAX_SPILL:
+            raise PairscoreError(f"--spill is at most {MAX_SPILL} words, not {self.spill}")
+        if self.at and self.region and self.region != self.critical_places:
             raise PairscoreError("--at and --region each choose a part of the sentence; give one")
+        if self.rt and (others := [name for name in _NOT_WITH_RT if getattr(self, name)]):
+            flag = (*declared(self)[others[0]].flags, f"--{others[0]}")[0]
+            raise PairscoreError(f"--rt is an analysis of its own, so leave out {flag}")
         _ = self.bootstrap  # which checks its own options
 
     def recorded_options(self) -> dict[str, Any]:
@@ -170,6 +231,20 @@ class Question(Options):
         return {name: value for name, value in options.items() if value not in (None, ())}
 
     @property
+    def judged(self) -> tuple[str, ...]:
+        """List the columns of human data that are asked for."""
+        return tuple(filter(None, (self.ratings, self.gold, self.labels, self.rt)))
+
+    @property
+    def preference_measure(self) -> str:
+        """Give the measure of `preference`, `delta`, `correlation`, `f1` and `labels`."""
+        return self.measure or ("mean" if self.topic else "sum")
+
+    @property
+    def t_intervals(self) -> bool:
+        return self.interval != "bootstrap"
+
+    @property
     def tested(self) -> list[str]:
         """List the conditions that the contrasts and the interaction name."""
         return list(dict.fromkeys(chain(*self.contrasts, self.interaction)))
@@ -178,6 +253,11 @@ class Question(Options):
     def compared(self) -> list[str]:
         """List every condition that some table is about."""
         return list(dict.fromkeys([*self.conditions, *self.tested]))
+
+    @property
+    def critical_places(self) -> tuple[str, ...]:
+        """Name the region of `at`, and that of each word of `spill`."""
+        return (f"word at {self.at}", *(f"spillover {n + 1}" for n in range(self.spill)))
 
     @property
     def critical_region(self) -> str:

@@ -16,7 +16,7 @@ from pairscore.settings import scoring_options
 from pairscore.stats import cells
 from pairscore.stats.migrate import upgraded
 from pairscore.stats.question import Question
-from pairscore.stats.regions import region_labels
+from pairscore.stats.regions import with_regions
 
 COARSE_FIRST = ("sentence", "region", "word", "token")
 _READ = ("item", "condition", "text", "suite", "correct")
@@ -157,15 +157,33 @@ def prepare(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.Data
         frame = frame.with_columns(correct=cells.truths(file.column("correct"), file.where))
     frame = _numbered(frame, keys[-1], file.where)
     sentence = list(dict.fromkeys(sentence))
-    labels = region_labels(frame, sentence, file.where, question)
-    frame = _with_failures(frame.with_columns(_label=labels), sentence, file.level)
+    frame = _with_failures(
+        with_regions(frame, sentence, file.where, question), sentence, file.level
+    )
+    frame = frame.with_columns(**_doubts(file, question.keep))
     return _with_slor(frame, file) if question.measure == "slor" else frame
+
+
+def _doubts(file: ScoreFile, keep: Sequence[str]) -> dict[str, pl.Series]:
+    """Read the work columns that cast doubt on a score, as if empty for the reasons in `keep`."""
+
+    def read(reason: str, name: str) -> pl.Series:
+        return file.column(name).clear(len(file.frame)) if reason in keep else file.column(name)
+
+    # Beside a score, only our own `margin` is an error. Another tool's may be anything.
+    margin = read("close", "margin" if "arithmetic" in file.frame.columns else "_none")
+    return {
+        "_unknown": cells.numbers(read("unknown", "n_unknown"), file.where).fill_null(0),
+        "_cut": cells.numbers(read("truncated", "n_truncated"), file.where).fill_null(0) > 0,
+        "_crosses": cells.truths(read("crossed", "crosses_boundary"), file.where).fill_null(False),
+        "_error": cells.numbers(margin, file.where).fill_null(0),
+    }
 
 
 def _with_names(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.DataFrame:
     """The frame with its keys trimmed, its `model` and `run` filled in, and `_condition`."""
     frame, where = file.frame, file.where
-    if question.item or not question.labels:  # unpaired sentences need no item
+    if question.item or not (question.labels or question.stats == ("perplexity",)):  # no pairs
         _require_items(file, question.item)
     model = file.labels("model").fill_null(str(file.provenance.get("model") or file.name))
     names = [*dict.fromkeys([*frame.columns, "model"])]
@@ -251,8 +269,11 @@ def _with_failures(frame: pl.DataFrame, sentence: Sequence[str], level: str) -> 
 def _with_slor(frame: pl.DataFrame, file: ScoreFile) -> pl.DataFrame:
     """Add `_excess` and `_words`, null if unknown. SLOR is the quotient of their sums."""
     words, slor = pl.lit(file.numbers("n_words")), pl.lit(file.numbers("slor"))
-    # Punctuation, and an empty region, have no word and so no SLOR of their own.
-    return frame.with_columns(
-        _excess=pl.when(words == 0).then("_logprob").otherwise(slor * words),
-        _words=pl.when((words == 0) | slor.is_not_null()).then(words),
+    logprob, unigram = pl.col("_logprob"), pl.lit(file.numbers("unigram_logprob"))
+    # Punctuation has no word, and so no SLOR. Nor has a word whose token is its neighbour's.
+    swallowed = pl.when(
+        logprob.is_null(), pl.lit(file.numbers("n_tokens")) == 0, pl.col("_index") > 0
     )
+    excess = pl.when(words == 0).then(logprob).otherwise(slor * words)
+    frame = frame.with_columns(_excess=pl.coalesce(excess, swallowed.then(-unigram)))
+    return frame.with_columns(_words=pl.when(pl.col("_excess").is_not_null()).then(words))

@@ -10,6 +10,7 @@ from pairscore.errors import PairscoreError
 from pairscore.stats import cells
 from pairscore.stats.pairing import why_apart
 from pairscore.stats.question import Question
+from pairscore.stats.regions import with_joint_names
 from pairscore.stats.score_file import COARSE_FIRST, ScoreFile, as_text, prepare, read_files
 
 # Item numbers start again in each input file and BLiMP paradigm. So they do in each suite and
@@ -30,15 +31,18 @@ class StoredScores:
     - `_id`: one number for each item of each group. `_condition`, `_text` and `_context`.
     - `_file` and `_level`: the name and the level of the row's file.
     - `_index`, `_unit` and `_label`: a unit's place, its text, and the name of its region.
+      `_place` is that region's place, from 1.
     - `_logprob`, null if unscored; `_failed`, where a score is due and missing; `_tokens`.
     - `_named`: the user gave the item its name, so it is no row number.
     - `_same`: another sentence of the item has the same tokens.
+    - `_unknown`, `_cut`, `_crosses` and `_error`: what casts doubt on the score.
     """
 
     files: list[ScoreFile]
     frame: pl.DataFrame
     groups: list[str]
     identity: list[str]
+    factors: list[str]
     notices: tuple[str, ...] = ()
 
     @property
@@ -86,7 +90,8 @@ def load(sources: Any, question: Question) -> StoredScores:
     groups = [*dict.fromkeys(groups), "model"]
     if revision and _repeats_sentences(frame, "revision", groups + identity):
         groups.append("revision")
-    scores = StoredScores(files, _with_ids(frame, groups + identity), groups, identity)
+    frame = with_joint_names(_with_ids(frame, groups + identity), question.region)
+    scores = StoredScores(files, frame, groups, identity, factors)
     return scores if len(files) == 1 or "run" in groups else _with_runs(scores, question)
 
 

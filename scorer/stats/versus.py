@@ -11,6 +11,7 @@ from pairscore.stats.findings import Findings
 from pairscore.stats.items import Row, usable
 from pairscore.stats.question import Question
 from pairscore.stats.revisions import in_training_order
+from pairscore.stats.states import OK
 from pairscore.stats.stored import SCORER_GROUPS
 
 MAX_MODELS = 12  # for testing every pair; more are each tested against the most accurate
@@ -53,12 +54,23 @@ def paired_items(findings: Findings, items: pl.DataFrame, rows: pl.DataFrame) ->
         else:
             untested.append(f"{first.label} and {second.label}")
     if untested:
-        findings.notices.append(
+        findings.notify(
             f"{untested[0]} have no item in common, so they are not tested against each other"
             + (f", nor are {len(untested) - 1} other pairs." if untested[1:] else ".")
             + " If equal values of `item` mean the same item, add --item item."
         )
     return pl.concat(parts) if parts else pl.DataFrame()
+
+
+def same_items(findings: Findings) -> pl.DataFrame:
+    """Link each item's `_id` to the `_other` that it is under each opponent, `_against`."""
+    scores = findings.scores
+    rows = scores.rows_for(findings.question.region)
+    items = rows.filter(pl.col("_id").is_first_distinct())
+    items = items.select("_id", *scores.keys, _state=OK, _margin=pl.lit(None, pl.Float64))
+    if (both := paired_items(findings, items, rows)).is_empty():
+        return pl.DataFrame(schema={"_id": pl.UInt32, "_other": pl.UInt32, "_against": pl.String})
+    return both.select("_against", _id="_id0", _other="_id1").drop_nulls()
 
 
 def _entrants(items: pl.DataFrame, scorer_groups: list[str]) -> list[Entrant]:
@@ -99,7 +111,7 @@ def _matches(entrants: list[Entrant]) -> Iterator[tuple[Entrant, Entrant]]:
 def rows(paired: pl.DataFrame, question: Question) -> Iterator[Row]:
     """One entrant's difference in accuracy from each of its opponents. A tie is not correct."""
     for (against,), items in paired.partition_by("_against", as_dict=True).items():
-        good, counts = usable(items)
+        good, counts = usable(items, close=True)
         known = good.drop_nulls(["_margin0", "_margin1"])
         test = estimates.mcnemar(known["_margin0"] > 0, known["_margin1"] > 0, question.bootstrap)
         yield {

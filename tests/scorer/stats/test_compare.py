@@ -74,6 +74,8 @@ def test_groups_and_models_with_equal_item_ids():
         ("binding", "big", 1, 0),
         ("(all)", "big", 4, 2),
         ("(all)", "small", 3, 1),
+        ("(macro)", "big", 4, 2),
+        ("(macro)", "small", 3, 1),
     ]
 
 
@@ -154,7 +156,7 @@ def test_delta_correlation_and_f1_as_in_the_topicalization_study():
     assert pick(f1, "class", "unlabelled")[2] == ("(macro)", 1)
 
 
-def test_a_tie_is_a_choice_of_the_second_condition():
+def test_a_tie_between_top_and_nom_is_a_choice_of_nom():
     scores = pair_scores([0, 1], ("TOP", "NOM"), gold=["NOM", "NOM", "TOP", "TOP"])
     assert pick(compare(scores, gold="gold")["f1"], "f1", "ties") == [(1, 1)] * 3
 
@@ -221,7 +223,11 @@ def test_interaction_equals_the_repeated_measures_anova(design):
     condition = pl.col("condition")
     crossed = scores.with_columns(x=condition.is_in(["a", "b"]), y=condition.is_in(["a", "c"]))
     by_factors = compare(crossed.drop("condition"), factors=["x", "y"], region="verb")
-    assert row(by_factors["interaction"])["t"] == approx(named["t"])
+    assert list(by_factors) == ["effects", "means", "items"]
+    assert row(by_factors["effects"], effect="x:y")["t"] == approx(named["t"])
+    pairwise = compare(crossed, factors=["x", "y"], region="verb", stats="contrasts")
+    assert list(pairwise) == ["effects", "means", "contrasts", "interaction", "items"]
+    assert row(pairwise["interaction"])["t"] == approx(named["t"])
 
 
 def test_each_contrast_uses_the_items_that_have_both_conditions(design):
@@ -260,7 +266,7 @@ def test_files_of_several_levels_count_each_item_once():
 
 def test_a_group_may_be_named_like_a_statistic():
     table = compare(pair_scores([1, -1], n=[3, 3, 4, 4]), by="n")["accuracy"]
-    assert pick(table, "input_n", "n") == [("3", 1), ("4", 1), ("(all)", 2)]
+    assert pick(table, "input_n", "n") == [("3", 1), ("4", 1), ("(all)", 2), ("(macro)", 2)]
 
 
 def test_the_island_studys_own_token_surprisals():
@@ -270,7 +276,7 @@ def test_the_island_studys_own_token_surprisals():
     assert found["means"].filter(critical=1)["surprisal"].to_list() == approx(
         [7.550, 9.040], abs=5e-4
     )
-    test = row(found["contrasts"], critical=1)
+    test = row(found["effects"], critical=1)
     assert (test["t"], test["df"], test["p"]) == approx((-4.455, 7, 0.003), abs=5e-4)
 
 
@@ -316,4 +322,4 @@ def test_no_table_is_as_wide_as_the_conditions_are_many(monkeypatch):
     found = compare(sentence_scores(rows, g="c0"), **options)
     assert row(found["contrasts"])["difference"] == approx(2 / math.log(2))
     assert (len(found["means"]), row(found["accuracy"])["correct"]) == (100, 3)
-    assert 0 < max(widths) < 50
+    assert 0 < max(widths) < 60

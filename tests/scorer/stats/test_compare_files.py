@@ -112,6 +112,7 @@ def test_blimp_files_scored_together_or_apart(tiny_model, tmp_path):
             ("x", 1, 1, 1),
             ("y", 1, 1, 1),
             ("(all)", 2, 2, 2),
+            ("(macro)", 2, 2, 2),
         ]
         assert pick(compare(scores)["accuracy"], "n", "duplicated") == [(6, 0)]
 

@@ -30,7 +30,7 @@ def test_preference_ratio_matches_exact_arithmetic(first, second):
 @pytest.mark.parametrize("n", [40, 2500, 9000])
 def test_mean_interval_matches_a_plain_bootstrap(n):
     values = np.random.default_rng(n).lognormal(size=n)
-    estimate = stats.mean(values)
+    estimate = stats.mean(values, t=False)
     assert estimate.value == approx(values.mean())
     assert_same_interval(estimate, plain_interval(np.mean, values))
 
@@ -38,7 +38,7 @@ def test_mean_interval_matches_a_plain_bootstrap(n):
 @pytest.mark.parametrize("n", [50, 3000])
 def test_intervals_depend_on_the_seed_and_not_on_row_order(n):
     x, y = np.random.default_rng(1).normal(size=(2, n))
-    for statistic in (lambda x, y, b: stats.mean(x, b), stats.spearman):
+    for statistic in (lambda x, y, b: stats.mean(x, b, t=False), stats.spearman):
         first = statistic(x, y, Bootstrap(seed=4))
         assert statistic(x[::-1], y[::-1], Bootstrap(seed=4)).low == approx(first.low, abs=1e-12)
         assert statistic(x, y, Bootstrap(seed=5)).low != first.low

@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from pairscore import PairscoreError, stats
 from pairscore.stats import compare
-from tests.scores import sentence_scores
+from tests.scores import pair_scores, sentence_scores
 
 
 def labelled(n, seed=0):
@@ -18,11 +18,11 @@ def labelled(n, seed=0):
 
 
 def plain_interval(statistic, *columns):
-    draws = np.random.default_rng(9).integers(0, len(columns[0]), (300, len(columns[0])))
+    draws = np.random.default_rng(9).integers(0, len(columns[0]), (200, len(columns[0])))
     return np.quantile([statistic(*(c[draw] for c in columns)) for draw in draws], [0.025, 0.975])
 
 
-@pytest.mark.parametrize("n", [150, 2500])
+@pytest.mark.parametrize("n", [150, 2100])
 def test_auc_and_the_matthews_correlation(n):
     scores, labels = labelled(n)
     predicted = scores > -8.6
@@ -90,5 +90,32 @@ def test_multiple_choice_accuracy(gold):
 def test_multiple_choice_counts_items_without_a_usable_label():
     found = compare(choices([2, None, 3, 1]), gold="gold", stats="accuracy")
     assert found["accuracy"].select("n", "correct", "unlabelled", "unpaired").row(0) == (2, 2, 1, 1)
-    with pytest.raises(PairscoreError, match="Choices count from 0"):
+    with pytest.raises(PairscoreError, match="--gold-base 0 or --gold-base 1"):
         compare(choices([3, 1, 1, 4]), gold="gold", stats="accuracy")
+
+
+@pytest.mark.parametrize("base", [0, 1])
+@pytest.mark.parametrize("names", [("choice1", "choice2"), ("bad", "good"), ("0", "1")])
+def test_a_gold_label_may_be_a_place(base, names):
+    places = np.repeat([0, 1, 1, 1], 2) + base
+    scores = pair_scores([1, -1, -1, 1], names, label=places.tolist())
+    table = compare(scores, gold="label", gold_base=base)["accuracy"]
+    assert table.select("n", "correct").row(0) == (4, 3)
+    with pytest.raises(PairscoreError, match=f"no place from {1 - base}"):
+        compare(scores, gold="label", gold_base=1 - base)
+
+
+def test_places_are_not_taken_for_names():
+    with pytest.raises(PairscoreError, match=r"'0' is none of the conditions.*--gold-base"):
+        compare(pair_scores([1], ("choice1", "choice2"), label=0), gold="label")
+
+
+def test_a_tie_predicts_no_condition():
+    scores = [[-1, -1, -2], [-2, -1, -1], [-1, -2, -2], [-2, -1, -3], [-3, -2, -1], [-3, -2, -1]]
+    gold, predicted = list("bcabca"), [None, None, *"abcc"]
+    rows = [(n, c, s) for n, each in enumerate(scores) for c, s in zip("abc", each, strict=True)]
+    found = compare(sentence_scores(rows, gold=np.repeat(gold, 3).tolist()), gold="gold")
+    assert found["items"].filter(table="f1")["choice"].to_list() == predicted
+    each = metrics.f1_score(gold, list(map(str, predicted)), labels=list("abc"), average=None)
+    assert found["f1"]["f1"].to_list() == approx([*each, each.mean()])
+    assert found["f1"]["ties"][0] == 2

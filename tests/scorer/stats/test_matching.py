@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
+from scipy.stats import linregress, spearmanr
 
 from pairscore import PairscoreError
 from pairscore.reports import report
@@ -37,6 +38,72 @@ def test_ratings_are_matched_on_text_beside_item(scores):
     assert rho(scores, human=human) == (24, approx(1))
     with pytest.raises(PairscoreError, match="no row matches"):
         rho(scores, human=human.with_columns(pl.col("item") + 1))
+
+
+def test_ratings_are_not_averaged_across_a_column_of_conditions(scores):
+    with pytest.raises(PairscoreError, match="'cond' holds the conditions"):
+        rho(scores, human=scores.select("item", "rating", cond="condition"))
+
+
+def test_a_condition_matches_whatever_its_case(scores):
+    human = scores.select("item", pl.col("condition").str.to_titlecase(), "rating")
+    assert rho(scores, human=human) == (24, approx(1))
+
+
+def test_names_that_differ_only_in_case_stay_apart(scores):
+    named = scores[:8].with_columns(item=pl.Series(list("aaAAbbBB")))
+    assert rho(named, human=named.select("item", "condition", "rating")) == (8, approx(1))
+
+
+@pytest.mark.parametrize("theirs", [range(12), range(1, 13), range(1, 12)])
+def test_row_numbers_match_no_ratings_until_they_are_named(scores, theirs):
+    numbered, human = scores.with_columns(item_named=False), {"item": theirs, "rating": theirs}
+    with pytest.raises(PairscoreError, match=r"only row numbers.*--item item"):
+        rho(numbered, human=human)
+    assert rho(numbered, human=human, item="item")[0] == len(set(theirs) & set(range(12)))
+
+
+def test_row_numbers_give_way_to_a_column_that_the_stimuli_have(scores):
+    numbered = scores.with_columns(item_named=False, pair=pl.col("item") + 100)
+    human = numbered.select(pl.col("item") + 1, "pair", "condition", "rating")
+    assert rho(numbered, human=human) == (24, approx(1))
+
+
+@pytest.fixture
+def stories():
+    """As `score --word-rows` gives them, with a `rating` of each word."""
+    rng = np.random.default_rng(0)
+    words = unit_scores(rng.gamma(8, size=(3, 1, 9)), [None], list("abcabcabc"), "word")
+    times = pl.col("surprisal") + rng.normal(size=27)
+    return words.drop("text").with_columns(zone=pl.col("index") + 1, rating=times, item_named=True)
+
+
+def test_reading_times_are_joined_on_every_shared_column(stories):
+    expected = (27, approx(spearmanr(stories["surprisal"], stories["rating"]).statistic))
+    readers = pl.concat(
+        stories.with_columns(pl.col("rating") + shift, reader=shift) for shift in (-1, 1)
+    )
+    human = readers.select("reader", "item", "zone", "word", "rating").reverse()
+    assert rho(stories.drop("rating"), human=human) == expected
+    assert rho(readers) == expected
+
+
+def test_times_that_do_not_say_which_word_are_refused(stories):
+    human = stories.select("item", "word", "rating", place="zone")
+    for options in ({"ratings": "rating"}, {"rt": "rating"}):
+        with pytest.raises(PairscoreError, match="does not tell their words apart"):
+            compare(stories, human=human, **options)
+    with pytest.raises(PairscoreError, match="must count from 0"):
+        rho(stories, human=stories.select("item", "rating", index="zone"))
+
+
+def test_a_regression_gets_every_readers_row(stories):
+    human = pl.concat(stories.select("item", "zone", rt="rating", reader=n) for n in (1, 2))
+    found = compare(stories, human=human, rt="rt", baseline="none")
+    assert list(found) == ["reading_times", "items"]
+    assert found["items"]["reader"].value_counts()["count"].to_list() == [27, 27]
+    slope = linregress(stories["surprisal"], stories["rating"]).slope
+    assert found["reading_times"].select("n", "slope").row(0) == (27, approx(slope))
 
 
 def test_a_setting_in_the_ratings_names_a_file(scores, tmp_path):
@@ -101,6 +168,28 @@ def test_a_place_with_several_names_is_refused():
         compare(pl.concat([first, second.with_columns(pl.col("item") + 1)]), region="1")
 
 
+def test_a_place_that_each_condition_names_differently_is_one_region():
+    bits = np.random.default_rng(0).gamma(8, size=(3, 2, 3))
+    scores = pl.concat(
+        unit_scores(bits[:, [n]], [PAIR[n]], ["subject", verb, "rest"])
+        for n, verb in enumerate(["verb_sg", "verb_pl"])
+    )
+    expected = ("verb_sg/verb_pl", 3, approx(np.mean(bits[:, 0, 1] - bits[:, 1, 1])))
+    for options in ({"region": "2"}, {}):
+        table = compare(scores, **options)["contrasts"].select("region", "n", "difference")
+        assert expected in table.rows() and table["n"].min() == 3
+
+
+def test_regions_that_change_places_are_matched_by_name_unless_a_place_is_given():
+    scores = pl.concat(
+        [unit_scores([[[1, 2]]], ["sv"], ["s", "v"]), unit_scores([[[8, 4]]], ["vs"], ["v", "s"])]
+    )
+    assert dict(compare(scores)["contrasts"].select("region", "difference").rows()) == approx(
+        {"s": -3, "v": -6}
+    )
+    assert compare(scores, region=1)["contrasts"]["difference"].item() == approx(-7)
+
+
 def test_two_models_as_settings():
     both = [pair_scores([0.0, 0.0], model="A"), pair_scores([400.0, 400.0], model="B")]
     found = compare(both, setting="model", delta="A,B")["delta"]
@@ -111,7 +200,7 @@ def test_groups_named_like_our_columns_keep_their_labels(tmp_path):
     scores = pair_scores([1.0, -1.0], table=list("xxyy"), tables=list("xxyy"))
     scores.write_csv(path := tmp_path / "scores.csv")
     printed = pl.read_csv(run("compare", path, "--by", "table", "--format", "csv").stdout_bytes)
-    assert printed["input_table"].to_list() == ["x", "y", "(all)"]
+    assert printed["input_table"].to_list() == ["x", "y", "(all)", "(macro)"]
     report(scores[:3], tmp_path / "report.html", by="tables")
     assert "input_tables" in (tmp_path / "report.html").read_text("utf-8").replace(" ", "_")
 

@@ -52,7 +52,11 @@ def test_the_critical_word_and_those_after_it(words, caplog):
     assert means() == approx(mean_bits(words, ["whistles", "creaks"]))
     assert "chose: whistles, creaks" in caplog.text
     assert means(at_base=0) == approx(mean_bits(words, ["every", "loudly."]))
-    assert means(spill=1) == approx(mean_bits(words, ["whistles", "every", "creaks", "loudly."]))
+    assert means(spill=1)[:2] == approx(means())
+    assert means(spill=1)[2:4] == approx(means(at_base=0))
+    assert means(spill=1)[4:] == approx(
+        mean_bits(words, ["whistles", "every", "creaks", "loudly."])
+    )
     whole = sentence_scores([(1, "AGREE", -1)], model=words["model"][0])
     assert means(
         [whole, words.sample(fraction=1, shuffle=True, seed=1)], conditions="AGREE,UNAGREE"
@@ -60,7 +64,14 @@ def test_the_critical_word_and_those_after_it(words, caplog):
 
 
 def test_a_sentence_that_ends_within_the_spill_is_left_out(words):
-    assert compare(words, at="place", spill=2)["contrasts"].select("n", "unpaired").row(0) == (1, 1)
+    assert compare(words, at="place", spill=2)["contrasts"].select(
+        "region", "n", "unpaired"
+    ).rows() == [
+        ("word at place", 2, 0),
+        ("spillover 1", 2, 0),
+        ("spillover 2", 1, 1),
+        ("word at place + 2 more", 1, 1),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -68,15 +79,47 @@ def test_a_sentence_that_ends_within_the_spill_is_left_out(words):
     [
         (0, {}, "data row 1: place is 0.*--at-base 0"),
         (2.5, {}, "no word's place"),
-        ("verb", {}, "Write a number"),
+        (1, {"at": "place_0idx"}, "--at-base 0 or --at-base 1"),
         (1, {"region": "x"}, "give one"),
         (1, {"spill": -1}, "whole number from 0"),
-        (1, {"at": None, "spill": 1}, "need --at"),
+        (1, {"at": None, "spill": 1}, "needs --at"),
     ],
 )
 def test_bad_places(words, place, options, message):
     with pytest.raises(PairscoreError, match=message):
-        compare(words.with_columns(place=pl.lit(place)), **{"at": "place", **options})
+        compare(words.with_columns(place=place, place_0idx=place), **{"at": "place", **options})
+
+
+@pytest.mark.parametrize(
+    "sentence, critical, places",
+    [
+        ("The twins taught themselves to juggle.", "themselves", [3]),
+        ("They blamed themselves, sadly.", "themselves", [2]),
+        ("We met the old man there.", "the old man", [2, 3, 4]),
+        ("The dog bit the man hard.", "the", [3]),
+        ("Owls hunt at night.", "owls", [0]),
+        ("When it ended , we left.", ",", [3]),
+        ("猫 が 魚 を 食べた 。", "魚を", [2, 3]),
+        ("He said that that was all.", "that", None),
+        ("They blamed themselves, sadly.", "them", None),
+        ("They left.", None, None),
+    ],
+)
+def test_the_column_may_spell_the_critical_words(sentence, critical, places):
+    def item(number, text, wanted):
+        bits = np.array([[1, 2]])[..., None] * 2.0 ** np.arange(len(text.split()))
+        words = unit_scores(bits, "ab", text.split(), "word")
+        return words.with_columns(item=number, critical=pl.lit(wanted, pl.String))
+
+    scores = pl.concat([item(1, sentence, critical), item(2, "It is so.", "is")])
+    found = compare(scores.reverse(), at="critical", spill=1, contrasts=["a", "b"])
+    first = found["items"].filter(item=1)
+    if places is None:
+        assert first["status"].to_list() == ["unpaired"] * 3
+        assert found["contrasts"].select("n", "unpaired").rows() == [(1, 1)] * 3
+    else:
+        own, following = sum(2**place for place in places), 2 ** (places[-1] + 1)
+        assert first["bits_a"].to_list() == approx([own, following, own + following])
 
 
 def test_a_critical_word_needs_word_scores():
@@ -185,3 +228,33 @@ def test_slor_of_sentences():
 def test_a_measure_names_what_it_lacks(measure, needs):
     with pytest.raises(PairscoreError, match=needs):
         compare(pair_scores([1]), measure=measure)
+
+
+def token_scores(*sentences):
+    """One item's tokens. Each has a surprisal of its own, a power of two."""
+    parts = (
+        unit_scores([[2.0 ** np.arange(len(text.split()))]], [name], text.split(), "token")
+        for name, text in zip(("more", "less"), sentences, strict=True)
+    )
+    return pl.concat(parts)
+
+
+@pytest.mark.parametrize(
+    "more, less, bits",
+    [
+        ("a b c d", "a x y c d", [1 + 4 + 8, 1 + 8 + 16]),
+        ("p b q d", "x b d", [2 + 8, 2 + 4]),
+        ("a b", "x y", [0, 0]),
+    ],
+)
+def test_shared_tokens_are_summed_in_each_sentence(more, less, bits):
+    found = compare(token_scores(more, less), measure="shared")
+    assert found["means"]["surprisal"].to_list() == approx(bits, abs=1e-3)
+    assert found["preference"]["ties"].item() == (bits[0] == bits[1])
+
+
+def test_tokens_are_shared_by_their_ids():
+    scores = token_scores("a a", "a a").with_columns(token_id=pl.Series([7, 8, 7, 9]))
+    assert compare(scores, measure="shared")["means"]["surprisal"][0] == approx(1, abs=1e-3)
+    with pytest.raises(PairscoreError, match="--level token"):
+        compare(pair_scores([1]), measure="shared")

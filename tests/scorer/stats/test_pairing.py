@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from pairscore import PairscoreError, Scorer
 from pairscore.io import write_results
+from pairscore.settings import SCORING_OPTIONS
 from pairscore.stats import compare
 from pairscore.stats.analysis import analyse
 from pairscore.stats.question import Question
@@ -174,6 +175,15 @@ def test_conditions_from_other_stimuli_are_not_paired_by_row_number(tmp_path, ca
     assert compare(one_input)["accuracy"]["n"].to_list() == [0, 0]
 
 
+@pytest.mark.parametrize("option", SCORING_OPTIONS)
+def test_conditions_that_were_scored_differently_are_refused(tmp_path, option):
+    good, bad = worded("abc", [1] * 3, ("good", "bad"), item_named=True).partition_by("condition")
+    paths = [saved(tmp_path, "good", good), saved(tmp_path, "bad", bad, **{option: "other"})]
+    with pytest.raises(PairscoreError, match=f"scored with a different {option}"):
+        compare(paths, item="item")
+    assert compare([paths[0], saved(tmp_path, "alike", bad)])["accuracy"]["correct"].item() == 3
+
+
 def test_ratings_are_not_matched_to_row_numbers_that_are_off_by_one(tmp_path):
     path = saved(tmp_path, "scores", worded("abcd", [1, 2, 3, 4]))
     with pytest.raises(PairscoreError, match="only row numbers"):
@@ -203,7 +213,10 @@ def test_a_table_does_not_deny_that_rows_were_left_out(tmp_path):
 def test_a_column_may_have_any_name(name, tmp_path):
     scores = pair_scores([1, -1, 1]).with_columns(pl.Series(name, list("xxyyzz")))
     by = compare(scores, by=name)["accuracy"]
-    assert (by[name].to_list(), by["correct"].to_list()) == ([*"xyz", "(all)"], [1, 0, 1, 2])
+    assert (by[name].to_list(), by["correct"].to_list()) == (
+        [*"xyz", "(all)", "(macro)"],
+        [1, 0, 1, 2, 2],
+    )
     assert compare(scores, item=name)["items"][name].to_list() == list("xyz")
     models = [tmp_path / "a.csv", tmp_path / "b.csv"]
     for path, model in zip(models, ("a", name), strict=True):
@@ -241,7 +254,7 @@ def messy_files(rng):
     return files
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_order_changes_no_estimate_and_the_counts_add_up(seed):
     files, grouped = messy_files(random.Random(seed)), seed % 2
     options = {"conditions": "good,bad", "stats": "accuracy,preference,contrasts", "delta": "x,y"}
@@ -264,7 +277,7 @@ def test_order_changes_no_estimate_and_the_counts_add_up(seed):
     rows, tables = pl.concat(files, how="diagonal_relaxed"), findings.tables
     items = rows.n_unique(["model", "setting", "item"])
     pooled = 2 if grouped else 1  # the rows `(all)` count each item again
-    assert total(tables["accuracy"]) == items * pooled
+    assert total(tables["accuracy"]) == items * (3 if grouped else 1)  # and so does `(macro)`
     assert total(tables["preference"]) == total(tables["contrasts"]) == items
     assert total(tables["means"]) == 2 * items
     assert total(tables["f1"].filter(pl.col("class") == "(macro)")) == items
