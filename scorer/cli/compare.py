@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pairscore.cli.help import GroupedCommand
-from pairscore.cli.options import input_dialect_options
+from pairscore.cli.options import input_dialect_options, plain_csv_option
 from pairscore.cli.questions import FILE, HEADINGS, question_options
 
 _PROSE = {".txt": "text", ".md": "md", ".tex": "tex"}
@@ -28,12 +28,14 @@ _PROSE = {".txt": "text", ".md": "md", ".tex": "tex"}
 @click.option("--items", type=FILE, help="Write every item's values and status to this table.")
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
 @input_dialect_options
+@plain_csv_option
 def compare(
     scores: tuple[Path, ...],
     form: str,
     out: Path | None,
     items: Path | None,
     overwrite: bool,
+    plain_csv: bool,
     **options: Any,
 ) -> None:
     """Statistics from stored scores; no model is needed.
@@ -47,6 +49,7 @@ def compare(
     from pairscore import __version__
     from pairscore.errors import PairscoreError
     from pairscore.io import check_output, write_results
+    from pairscore.io.write import csv_text
     from pairscore.reports.findings import tables
     from pairscore.reports.page import check_targets, mention_engine, write_file
     from pairscore.stats.analysis import analyse, item_table
@@ -73,7 +76,7 @@ def compare(
 
     def render(form: str) -> str:
         if form == "csv":
-            return stacked.write_csv()
+            return csv_text(stacked, plain_csv=plain_csv)
         return "\n".join(table.render(form) for table in tables(findings))
 
     provenance = {
@@ -84,9 +87,15 @@ def compare(
     if out and prose:
         write_file(out, render(prose).encode())
     elif out:
-        write_results(stacked, out, provenance, overwrite=overwrite)
+        write_results(stacked, out, provenance, overwrite=overwrite, plain_csv=plain_csv)
     if items:
-        write_results(as_given(item_table(findings)), items, provenance, overwrite=overwrite)
+        write_results(
+            as_given(item_table(findings)),
+            items,
+            provenance,
+            overwrite=overwrite,
+            plain_csv=plain_csv,
+        )
     if "tex" in (form, prose):
         mention_engine(render("tex"))
     # As bytes: a redirected stream on Windows cannot encode Japanese.

@@ -31,6 +31,7 @@ _MEASURES = {
     "shared": MeasureNames(
         "log probability of the shared tokens", "Shared surprisal in bits", "bits"
     ),
+    "sqrt": MeasureNames("log probability over √tokens", "Bits over √tokens", "bits over √tokens"),
     "slor": MeasureNames("SLOR", "Negated SLOR in bits per word", "bits per word, less unigram"),
     **{
         measure: MeasureNames(

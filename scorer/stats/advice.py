@@ -34,8 +34,8 @@ DOUBTS = {
     ),
     "truncated": (
         "--keep truncated",
-        "Items whose contrast was cut off with their context are left out as `truncated`. Use a "
-        "model with a longer limit, or count them as ties with --keep truncated.",
+        "Items whose contexts differ where they were cut are left out as `truncated`. Use a model "
+        "with a longer limit, or count them with --keep truncated.",
     ),
     "crossed": (
         "a wider --region, or `score --method cloze`",

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 import polars as pl
 
 from pairscore.errors import PairscoreError
+from pairscore.io import values
+from pairscore.io.values import is_missing as is_missing
 from pairscore.names import plain_name
+from pairscore.stimuli.headers import nested_column
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 ACCEPTABILITY = {
     **_TRUTHS,
@@ -18,12 +20,18 @@ _SHIELD = "\N{WORD JOINER}"
 
 
 def shielded(column: str) -> str:
-    """A name for a user's column that is none of our work columns, and no pattern to polars."""
+    """Prefix a name that begins with `_`, `*` or `^` with U+2060.
+
+    It then cannot clash with a work column, nor be read by polars as a pattern.
+    """
     return _SHIELD + column if column.startswith(("_", "*", "^")) else column
 
 
-def with_shields(frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([column.alias(shielded(column.name)) for column in frame])
+def with_shields(frame: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
+    """Shield a user's table, with a column for each `wanted` name `a.b` of a nested field."""
+    nested = (nested_column(frame, name) for name in set(wanted) - set(frame.columns))
+    columns = [*frame, *(column for column in nested if column is not None)]
+    return pl.DataFrame([column.alias(shielded(column.name)) for column in columns])
 
 
 def users(columns: Iterable[str]) -> list[str]:
@@ -87,32 +95,10 @@ def join_key(cells: pl.Series, source: str) -> pl.Series:
     return text.str.replace(r"^0*(\d+)(?:[.,]0+)?$", "${1}")
 
 
-def is_missing(text: pl.Series) -> pl.Series:
-    """Whether each trimmed cell is one of the usual ways to write "no value"."""
-    return text.str.to_lowercase().is_in(_MISSING).fill_null(True)
-
-
 def numbers(cells: pl.Series, source: str) -> pl.Series:
-    """Float64, null where missing or infinite. A cell that is no number is an error."""
-    if cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Boolean):
-        return _finite(cells.cast(pl.Float64))
-    text = _trimmed(cells, source).str.normalize("NFKC").str.replace("−", "-", literal=True)
-    text = text.set(is_missing(text), None)
-    commas = text.filter(text.str.contains(",", literal=True))
-    # 1,234 alone could be a thousand; 0,5 or 12,34 beside it settles that the commas are decimal.
-    if not commas.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$").all():
-        text = text.str.replace(",", ".", literal=True)
-    if text.drop_nulls().str.ends_with("%").all():
-        values = text.str.strip_chars_end("% ").cast(pl.Float64, strict=False) / 100
-    else:
-        values = text.cast(pl.Float64, strict=False)
-    unread = values.is_null() & text.is_not_null()
-    refuse(cells, unread, source, ". Write a number such as 1234.5, or leave the cell empty")
-    return _finite(values)
-
-
-def _finite(values: pl.Series) -> pl.Series:
-    return values.set(~values.is_finite().fill_null(True), None)
+    """Read Float64, null where missing or infinite. A cell that is no number is an error."""
+    read = values.numbers(cells, lambda row: f"{source}, data row {row + 1}")
+    return read.set(~read.is_finite().fill_null(True), None)
 
 
 def truths(cells: pl.Series, source: str) -> pl.Series:
@@ -130,6 +116,6 @@ def acceptability(cells: pl.Series, source: str) -> pl.Series:
 
 def _yes_or_no(cells: pl.Series, known: dict[str, bool], source: str, why: str) -> pl.Series:
     text = join_key(cells, source).str.to_lowercase()
-    values = text.replace_strict(known, default=None, return_dtype=pl.Boolean)
-    refuse(cells, values.is_null() & ~is_missing(text), source, why)
-    return values
+    read = text.replace_strict(known, default=None, return_dtype=pl.Boolean)
+    refuse(cells, read.is_null() & ~is_missing(text), source, why)
+    return read

@@ -4,7 +4,7 @@ Unknown tokens, a context that was cut, or a token across the tested span's edge
 comparison. `--keep` clears the work column of a reason, so that it finds nothing here.
 """
 
-from os.path import commonprefix
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -70,15 +70,31 @@ def _unknown(rows: pl.DataFrame, by_region: bool) -> pl.DataFrame:
     return sentences.filter(pl.col("count") > 0, ~pl.col("_id").is_in(harmless))
 
 
-def _characters_in_common(texts: list[str]) -> int:
+def _common_start(texts: Sequence[str]) -> str:
+    pairs = enumerate(zip(min(texts), max(texts), strict=False))
+    return min(texts)[: next((place for place, (a, b) in pairs if a != b), None)]
+
+
+def _characters_in_common(texts: Sequence[str]) -> int:
     """Count the characters with which the texts all begin or all end."""
-    start = len(commonprefix(texts))
-    return start + len(commonprefix([text[start:][::-1] for text in texts]))
+    start = len(_common_start(texts))
+    return start + len(_common_start([text[start:][::-1] for text in texts]))
 
 
 def _truncated(rows: pl.DataFrame) -> pl.DataFrame:
-    """Find the sentences that have the same tokens as another, now that a context was cut."""
-    return rows.filter("_same", pl.col("_cut").any().over("_id"))
+    """Find the items whose contexts differ where they may have been cut.
+
+    A word is at least one token. So the cut is harmless if the contexts begin with more words
+    in common than tokens were cut.
+    """
+    cut = rows.filter(pl.col("_cut").max().over("_id") > 0)
+    items = cut.group_by("_id").agg(pl.col("_context").fill_null("").unique(), pl.col("_cut").max())
+    doubted = [
+        item
+        for item, contexts, tokens in items.iter_rows()
+        if len(contexts) > 1 and len(_common_start(contexts).split()) <= tokens
+    ]
+    return cut.filter(pl.col("_id").is_in(doubted))
 
 
 def _crossed(rows: pl.DataFrame) -> pl.DataFrame:

@@ -101,7 +101,7 @@ def mean(values: ArrayLike, bootstrap: Bootstrap = DEFAULT, t: bool = True) -> E
     value = float(x.mean())
     if not t:
         return Estimate(value, *bootstrap.bounds(bootstrap.means(x)), len(x), note)
-    _, upper = stats.t.interval(bootstrap.confidence, len(x) - 1)
+    upper = special.stdtrit(len(x) - 1, (1 + bootstrap.confidence) / 2)
     half = float(upper * x.std(ddof=1) / len(x) ** 0.5)
     return Estimate(value, value - half, value + half, len(x), note)
 

@@ -74,7 +74,7 @@ def _read(question: Question) -> tuple[str, pl.DataFrame]:
         where, table = "the human table", as_frame(question.human)
     if table.is_empty():
         raise PairscoreError(f"{where} has no rows")
-    return where, cells.with_shields(table)
+    return where, cells.with_shields(table, question.columns)
 
 
 def _gold(

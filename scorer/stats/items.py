@@ -35,6 +35,7 @@ _PRECISION = 1e-3  # nats: how far two passes over the same tokens may differ
 # What the scores need for a measure that divides by a length.
 _NEEDS = {
     "mean": "scores per token need the column n_tokens",
+    "sqrt": "scores by the root of their tokens need the column n_tokens",
     "char": "scores per character need the column text",
     "byte": "scores per byte need the column text",
     "slor": "SLOR needs scores of sentences, regions or words, made with `score --frequencies`",
@@ -135,7 +136,8 @@ def _with_value(summed: pl.DataFrame, measure: str) -> pl.DataFrame:
         if usable.height and not usable["_measured"].sum():
             raise PairscoreError(f"{_NEEDS[measure]}; or use --measure sum")
         unmeasured = (pl.col("_length") == 0) | (pl.col("_measured") < pl.col("_scored"))
-        value, error = value / pl.col("_length"), error / pl.col("_length")
+        length = pl.col("_length").sqrt() if measure == "sqrt" else pl.col("_length")
+        value, error = value / length, error / length
         state = pl.when(state == OK, unmeasured).then(UNSCORED).otherwise(state)
     return summed.with_columns(_value=pl.when(state == OK).then(value), _error=error, _state=state)
 

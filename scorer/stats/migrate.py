@@ -9,7 +9,7 @@ _SENTENCE = ("model", "revision", "source_file", "item", "setting", "condition",
 
 
 def upgraded(frame: pl.DataFrame, level: str, provenance: dict[str, Any]) -> pl.DataFrame:
-    """Add `item_named`, `n_words`, `margin` and a word's `region_name` to a result that lacks them."""
+    """Add `item_named`, `n_words`, `margin` and a word's `region_name`, where they are missing."""
     columns, options = set(frame.columns), provenance.get("options") or {}
     ours = {"item", "logprob", "status"} <= columns and {"text", "word"} & columns
     if ours and "item_named" not in columns:

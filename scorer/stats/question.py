@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pairscore.stats.bootstrap import Bootstrap
 
 STATS = ("accuracy", "preference", "contrasts", "effects", "perplexity")
-MEASURES = ("sum", "mean", "char", "byte", "slor", "shared")
+MEASURES = ("sum", "mean", "sqrt", "char", "byte", "slor", "shared")
 DOUBTS = ("unknown", "truncated", "crossed", "close")
 MAX_SPILL = 100
 _NOT_WITH_RT = (
@@ -104,8 +104,8 @@ class Question(Options):
     )
     measure: str | None = option(
         None,
-        "Scores summed; per token, character or byte; SLOR; or summed over the tokens that a "
-        "pair shares. [default: sum, but mean for the preference between TOP and NOM]",
+        "Scores summed; per token, root of the tokens, character or byte; SLOR; or summed over the "
+        "tokens that a pair shares. [default: sum, but mean for a preference of TOP over NOM]",
         MEASURED,
         choices=MEASURES,
     )
@@ -234,6 +234,12 @@ class Question(Options):
     def judged(self) -> tuple[str, ...]:
         """List the columns of human data that are asked for."""
         return tuple(filter(None, (self.ratings, self.gold, self.labels, self.rt)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """List every column that an option names."""
+        single = filter(None, (self.at, self.setting))
+        return (*self.by, *self.item, *self.factors, *self.baseline, *single, *self.judged)
 
     @property
     def preference_measure(self) -> str:

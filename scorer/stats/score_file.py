@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,26 +94,28 @@ def read_files(sources: Any, question: Question) -> list[ScoreFile]:
     if len({path.resolve() for path in paths}) < len(paths):
         raise PairscoreError("a file of scores is given twice")
     stems_differ = len({path.stem for path in paths}) == len(paths)
-    files = []
+    files, checked = [], partial(_checked, wanted=question.columns)
     for place, source in enumerate(listed, 1):
         if isinstance(source, str | Path):
             name = Path(source).stem if stems_differ else str(source)
             tables = read_each_result(Path(source), question.dialect)
             if len(tables) == 1:
-                files.append(_checked(name, str(source), tables[0].frame, tables[0].provenance))
+                files.append(checked(name, str(source), tables[0].frame, tables[0].provenance))
             else:  # an archive
-                files += [_checked(t.name, t.name, t.frame, t.provenance) for t in tables]
+                files += [checked(t.name, t.name, t.frame, t.provenance) for t in tables]
         else:
-            files.append(_checked(f"table {place}", f"table {place}", as_frame(source), {}))
+            files.append(checked(f"table {place}", f"table {place}", as_frame(source), {}))
     return files
 
 
-def _checked(name: str, where: str, frame: pl.DataFrame, provenance: dict[str, Any]) -> ScoreFile:
-    frame = cells.with_shields(frame)
+def _checked(
+    name: str, where: str, frame: pl.DataFrame, provenance: dict[str, Any], wanted: Sequence[str]
+) -> ScoreFile:
+    frame = cells.with_shields(frame, wanted)
     # Our own columns are spelt exactly, so beside them a `Word` or `Region` is the user's.
     ours = {"logprob", "n_tokens", "status"} <= set(frame.columns)
     loose = _READ if ours else (*_READ, *RESULT_COLUMNS)
-    found = {cells.match(wanted, frame.columns): wanted for wanted in loose}
+    found = {cells.match(own, frame.columns): own for own in loose}
     frame = frame.rename({old: new for old, new in found.items() if old})
     if {"logprob", "surprisal"} & set(frame.columns):
         finer = [level for level in COARSE_FIRST[:0:-1] if level in frame.columns]
@@ -174,7 +177,7 @@ def _doubts(file: ScoreFile, keep: Sequence[str]) -> dict[str, pl.Series]:
     margin = read("close", "margin" if "arithmetic" in file.frame.columns else "_none")
     return {
         "_unknown": cells.numbers(read("unknown", "n_unknown"), file.where).fill_null(0),
-        "_cut": cells.numbers(read("truncated", "n_truncated"), file.where).fill_null(0) > 0,
+        "_cut": cells.numbers(read("truncated", "n_truncated"), file.where).fill_null(0),
         "_crosses": cells.truths(read("crossed", "crosses_boundary"), file.where).fill_null(False),
         "_error": cells.numbers(margin, file.where).fill_null(0),
     }

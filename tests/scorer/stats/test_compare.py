@@ -164,8 +164,8 @@ def test_a_tie_between_top_and_nom_is_a_choice_of_nom():
 @pytest.mark.parametrize(
     "human, options, message",
     [
-        ({"item": [0], "r": ["high"]}, {"ratings": "r"}, "data row 1: r is 'high'"),
-        ({"item": [0], "r": ["1,234"]}, {"ratings": "r"}, "r is '1,234'"),
+        ({"item": [0], "r": ["high"]}, {"ratings": "r"}, "data row 1: 'high' is not a number"),
+        ({"item": [0], "r": ["1,234"]}, {"ratings": "r"}, "'1,234' is ambiguous"),
         ({"item": [0], "r": [1]}, {"ratings": "x"}, "no column 'x'.*item, r"),
         ({"id": [0], "r": [1]}, {"ratings": "r"}, "needs a column 'item' or 'text'"),
         ({"item": [9], "r": [1]}, {"ratings": "r"}, "no row matches"),
@@ -262,6 +262,12 @@ def test_files_of_several_levels_count_each_item_once():
     for scores in (finer[:1], finer, [*finer, pair_scores([1, -1, 1])]):
         assert pick(compare(scores)["accuracy"], "n", "correct") == [(3, 2)]
     assert compare(finer)["contrasts"]["region"].to_list() == ["x", "y"]
+
+
+def test_a_dotted_name_reads_a_nested_field():
+    about = [{"kind": kind, "answer": "good"} for kind in "xxyy"]
+    found = compare(pair_scores([1, -1], about=about), by="about.kind", gold="about.answer")
+    assert pick(found["accuracy"], "about.kind", "correct")[:2] == [("x", 1), ("y", 0)]
 
 
 def test_a_group_may_be_named_like_a_statistic():

@@ -77,6 +77,23 @@ def test_command_reads_any_format_and_writes_tables(tmp_path, kind):
     assert pl.read_csv(io.StringIO(run("compare", scores, "--format", "csv").stdout))["n"][0] == 4
 
 
+@pytest.mark.parametrize("flags, mark", [([], "'"), (["--plain-csv"], "")])
+def test_a_label_stays_text_in_a_spreadsheet(tmp_path, flags, mark):
+    scores, out, items = (tmp_path / name for name in ("s.parquet", "t.csv", "i.csv"))
+    pair_scores([1, -1], kind=["=1+1", "=1+1", "+wh", "+wh"]).write_parquet(scores)
+    options = ["--by", "kind", "--format", "csv", "-o", out, "--items", items, *flags]
+    printed = run("compare", scores, *options).stdout_bytes
+    for table in (printed, out, items):
+        assert pl.read_csv(table)["kind"][:2].to_list() == [f"{mark}=1+1", f"{mark}+wh"]
+    assert read_results(out)[0]["kind"][:2].to_list() == ["=1+1", "+wh"]
+
+
+def test_a_list_may_be_given_in_parts(tmp_path):
+    pair_scores([1], x=1, y=2, z=3).write_csv(tmp_path / "s.csv")
+    printed = run("compare", tmp_path / "s.csv", "--by", "x", "--by", "y,z", "--format", "csv")
+    assert printed.stdout.startswith("table,x,y,z,")
+
+
 def test_models_stand_side_by_side(tmp_path):
     for model, margins in {"big": [1, 1], "small": [1, -1]}.items():
         scores = pair_scores(margins, model=model, field=["x", "x", "y", "y"])
@@ -127,12 +144,11 @@ def test_ratings_in_cp932_beside_our_own_scores(tmp_path):
     write_results(pair_scores([1, 2], text=texts), scores := tmp_path / "s.csv", {"model": "m"})
     lines = ["text,rating", *map("{},{}".format, texts, (5, 1, 7, 1))]
     (tmp_path / "r.csv").write_text("\n".join(lines), "cp932")
-    for flags in ([], ["--encoding", "cp932"]):
-        human = ["--human", tmp_path / "r.csv", "--ratings", "rating", *flags]
-        assert "1.000" in run("compare", scores, *human, "--stat", "contrasts").stdout
-        assert (
-            run("report", scores, *human, "-o", tmp_path / "r.html", "--overwrite").exit_code == 0
-        )
+    human = ["--human", tmp_path / "r.csv", "--ratings", "rating"]
+    assert "--encoding" in run("compare", scores, *human).stderr
+    human += ["--encoding", "cp932"]
+    assert "1.000" in run("compare", scores, *human, "--stat", "contrasts").stdout
+    assert run("report", scores, *human, "-o", tmp_path / "r.html").exit_code == 0
     found = compare(scores, human=tmp_path / "r.csv", ratings="rating", encoding="cp932")
     assert pick(found["correlation"], "n", "rho") == [(4, 1)]
 

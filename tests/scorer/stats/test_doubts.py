@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from pairscore import Scorer
 from pairscore.io import write_results
 from pairscore.stats import compare
 from tests.scores import pair_scores, row, run, unit_scores
@@ -41,14 +40,13 @@ def test_an_unknown_token_spoils_its_region_and_not_those_before(tmp_path):
     assert "No item was left out" not in run("compare", tmp_path / "s.csv").stdout
 
 
-def test_a_contrast_that_truncation_cuts_away(tiny_model):
-    long = "the cat sat . " * 400
-    contexts = [f"the {noun} {long}" for noun in ("cat", "owls")] + [long] * 2
-    stimuli = {"item": [1, 1, 2, 2], "condition": ["good", "bad"] * 2, "context": contexts}
-    stimuli["text"] = ["the cat"] * 3 + ["the owls"]
-    scores = Scorer(tiny_model, device="cpu").score(stimuli, truncate=True)
-    assert statuses(scores) == ["truncated", "ok"]
-    assert row(compare(scores, keep="truncated")["accuracy"])["ties"] == 1
+def test_a_contrast_that_truncation_cuts_away():
+    story = "It rained all day. " * 10
+    contexts = [f"Mia left. {story}", f"They left. {story}", story, story]
+    contexts += [f"{story}Mia left.", f"{story}They left.", "Mia left.", "They left."]
+    scores = pair_scores([1] * 4, context=contexts, n_truncated=[12] * 6 + [0] * 2)
+    assert statuses(scores) == ["truncated", "ok", "ok", "ok"]
+    assert statuses(scores, keep="truncated") == ["ok"] * 4
 
 
 @pytest.fixture

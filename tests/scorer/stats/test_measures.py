@@ -181,7 +181,9 @@ def test_ratings_of_words_are_correlated_word_by_word(words):
     assert found.select("n", "rho").row(0) == (len(words), approx(expected))
 
 
-@pytest.mark.parametrize("measure, margin", [("sum", -3), ("char", -3 + 1.5), ("byte", -1 + 1.5)])
+@pytest.mark.parametrize(
+    "measure, margin", [("sum", -3), ("sqrt", -3 / 2), ("char", -3 + 1.5), ("byte", -1 + 1.5)]
+)
 def test_scores_per_character_and_per_byte(measure, margin):
     scores = sentence_scores([(1, "good", -9), (1, "bad", -6)], text=["猫が来", "a ct"])
     assert compare(scores, measure=measure)["items"]["margin"].item() == approx(margin)

@@ -12,7 +12,7 @@ from pairscore import Scorer
 from pairscore.stats import compare
 from tests.scores import row, sentence_scores, unit_scores
 
-TEXTS = ["the cat sat down", "the owls hunt at night .", "a café"]
+TEXTS = ["the cat sat down", "the owls hunt at night too", "a café"]
 
 
 def perplexity(scores):
