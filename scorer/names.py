@@ -1,4 +1,4 @@
-"""The column names that pairscore knows. Readers find a header by them, and stimuli their parts."""
+"""Lists the column names by which readers find a header, and stimuli their parts."""
 
 import re
 import unicodedata

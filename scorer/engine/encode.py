@@ -84,7 +84,7 @@ def encode(work: pl.DataFrame, request: Request, rules: Rules) -> Encoded:
     return Encoded(
         rows=rows.with_columns(same_tokens=same_tokens),
         refused=refused.drop_nulls(),
-        text=_text_tokens(found, kept, whole, places, (rows["_text"] == "").to_numpy()),
+        text=_text_tokens(found, kept, whole, places, rules, (rows["_text"] == "").to_numpy()),
         words=None if words is None else words.select(kept),
         whole=whole,
         parts=parts,
@@ -149,14 +149,14 @@ def _refuse_unfit(
 
 
 def _text_tokens(
-    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray, is_bare: np.ndarray
+    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray, rules: Rules, is_bare: np.ndarray
 ) -> TextTokens:
     sources, bounds = whole.text_sources(), bounds_of(whole.n_text)
     if found.groups is not None:
         scored = found.groups[sources] >= 0
     else:
         scored = np.ones(len(sources), bool)
-        scored[bounds[:-1]] = whole.lengths > whole.n_text
+        scored[bounds[:-1]] = (whole.lengths > whole.n_text) | (not _first_is_unscored(rules))
     from_context = np.zeros(len(sources), bool)
     from_context[bounds[:-1]] = found.from_context[kept]
     is_end, is_stand_in = np.zeros((2, len(sources)), bool)

@@ -96,4 +96,4 @@ def _sums(
 
 
 def _bits(nats: str) -> pl.Expr:
-    return (0 - pl.col(nats)) / math.log(2)  # not `-`, which would turn 0 into -0
+    return pl.when(pl.col(nats) == 0).then(0.0).otherwise(pl.col(nats) / -math.log(2))  # never -0

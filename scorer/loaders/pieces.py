@@ -27,7 +27,7 @@ _TEMPLATE_FILE = "chat_template.jinja"
 def direct_tokenizer(
     source: Source, settings: ModelSettings, masked: bool
 ) -> PieceTokenizer | None:
-    """A tokenizer that needs no transformers, where the SentencePiece file is the whole of it."""
+    """Load a tokenizer without transformers, where the SentencePiece file is the whole of it."""
     segmenter = settings.segmenter or "none"
     file = next((name for name in _FILES if name in source.files), None)
     has_fast = "tokenizer.json" in source.files
@@ -78,7 +78,7 @@ def direct_tokenizer(
 
 
 def instead_of_rebuilt(source: Source, rebuilt: HubTokenizer, loaded: Any) -> PieceTokenizer | None:
-    """The SentencePiece file with transformers' ids, unless the rebuilt tokenizer is the same."""
+    """Use the SentencePiece file with transformers' ids, unless the rebuilt tokenizer is the same."""
     file = next((name for name in (*_FILES, "sentencepiece.bpe.model") if name in source.files), "")
     try:
         processor = read_processor(source.file(file))
@@ -170,7 +170,7 @@ def _is_colorfulscoop(family: str, processor: Any) -> bool:
 
 
 def _is_rinna(processor: Any) -> bool:
-    """rinna's GPT-2 and RoBERTa. Its later models have the same special pieces, but keep case."""
+    """Recognise rinna's GPT-2 and RoBERTa. Its later models have these pieces, but keep case."""
     specials = ("<unk>", "<s>", "</s>", "[PAD]", "[CLS]", "[SEP]", "[MASK]")
     return _begins_with(processor, *specials) and all(
         processor.piece_to_id(capital) == processor.unk_id() for capital in "AEIOT"

@@ -1,1 +1,1 @@
-"""Any table of stimuli to the one long table that the engine reads."""
+"""Turns any table of stimuli into the one long table that the engine reads."""

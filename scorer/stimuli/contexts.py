@@ -30,14 +30,16 @@ def contexts_of(cells: Cells, names: tuple[str, ...], separator: str | None) -> 
             why = f"a cell holds objects that are not messages of role and content: in {name!r}"
             status = status.fill_null(where(part.is_not_null() & dialogue.is_null(), why))
         else:
-            part = _as_one_text(cells, name, separator)
+            part, doubts = _as_one_text(cells.text(name), separator), nulls(count)
+            if not cells.verbatim:
+                part, doubts = tidy.read_contexts(part, separator)
+            part = where(part.str.contains(r"\S"), part)
             dialogue = _as_messages(part)
+            status = status.fill_null(where(dialogue.is_null(), doubts))
         context, messages = _joined(context, part, separator), messages.fill_null(dialogue)
         filled += part.is_not_null()
-    if context.count() and not cells.verbatim:
+    if not cells.verbatim:
         context = context.str.strip_chars_start()
-        doubts = tidy.doubts(where(messages.is_null(), context), tidy.CONTEXT_DOUBTS)
-        status = status.fill_null(doubts)
     mixed = where(messages.is_not_null() & (filled > 1), "messages cannot join another context")
     return pl.DataFrame(
         {
@@ -52,19 +54,14 @@ def _holds_objects(column: pl.Series) -> bool:
     return isinstance(column.dtype, pl.List) and isinstance(column.dtype.inner, pl.Struct)
 
 
-def _as_one_text(cells: Cells, name: str, separator: str | None) -> pl.Series:
-    """Join the lists in a column. A blank cell is null."""
-    texts = cells.text(name)
-    lists = as_lists(texts)
-    if is_list(texts):
-        texts = join_texts(lists, separator)
-    elif lists.count():
-        texts = join_texts(lists, separator).zip_with(lists.is_not_null(), texts)
-    if not cells.verbatim:
-        texts = tidy.plain_characters(texts)
-        if separator != "":  # else the cells' own spaces are the only ones
-            texts = tidy.without_outer_spaces(texts)
-    return where(texts.str.contains(r"\S"), texts)
+def _as_one_text(cells: pl.Series, separator: str | None) -> pl.Series:
+    """Join the lists in a column."""
+    lists = as_lists(cells)
+    if is_list(cells):
+        return join_texts(lists, separator)
+    if lists.count():
+        return join_texts(lists, separator).zip_with(lists.is_not_null(), cells)
+    return cells
 
 
 def _joined(left: pl.Series, right: pl.Series, separator: str | None) -> pl.Series:

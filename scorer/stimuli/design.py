@@ -1,4 +1,4 @@
-"""The parts that a table's columns play. Every layout comes down to one `Design`."""
+"""Describes the parts that a table's columns play. Every layout comes down to one `Design`."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -34,7 +34,7 @@ _DOUBTS = {
     _CONTROL: f"it has a control character: remove that, or {_AS_WRITTEN}",
     f"{_LIST}|{_OBJECT}": f"it looks like a list or an object: mend the cell, or {_AS_WRITTEN}",
 }
-CONTEXT_DOUBTS = _DOUBTS | {
+_CONTEXT_DOUBTS = _DOUBTS | {
     END_MARK: f"its context has <eos>: write the model's own end token, or {_AS_WRITTEN}"
 }
 TEXT_DOUBTS = _DOUBTS | {
@@ -63,7 +63,8 @@ def without_outer_spaces(cells: pl.Series) -> pl.Series:
 def plain_characters(cells: pl.Series) -> pl.Series:
     """Undo what a word processor adds and nobody sees, in strings or in lists of them."""
     strings = cells.explode() if is_list(cells) else cells
-    if not strings.str.contains(_TO_REWRITE).any():
+    is_ascii = strings.str.len_bytes().equals(strings.str.len_chars())  # then the search is quick
+    if not strings.str.contains("\r" if is_ascii else _TO_REWRITE).any():
         return cells
     text = pl.element() if is_list(cells) else pl.first()
     for pattern, replacement in _REWRITES:
@@ -78,6 +79,16 @@ def doubts(texts: pl.Series, patterns: dict[str, str]) -> pl.Series:
         return texts.clear(len(texts))
     found = (pl.when(texts.str.contains(each)).then(pl.lit(why)) for each, why in patterns.items())
     return pl.select(pl.coalesce(found)).to_series()
+
+
+def read_contexts(texts: pl.Series, separator: str | None) -> tuple[pl.Series, pl.Series]:
+    """Tidy the cells of a context's column, and give a status to those in doubt."""
+    status = texts.clear(len(texts))
+    if texts.str.contains("|".join([_TO_REWRITE, *_CONTEXT_DOUBTS])).any():  # in one pass
+        texts = plain_characters(texts)
+        status = doubts(texts, _CONTEXT_DOUBTS)
+    # Under an empty separator, the cells' own spaces are the only ones.
+    return texts if separator == "" else without_outer_spaces(texts), status
 
 
 def trim_texts(sentences: pl.DataFrame, separator: str | None) -> pl.DataFrame:

@@ -19,7 +19,7 @@ class Units:
     spans: np.ndarray  # [units, 2], code points of the row's text
 
     def rows(self) -> np.ndarray:
-        """Each unit's row."""
+        """Give each unit's row."""
         return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
     def select(self, rows: np.ndarray) -> "Units":
@@ -34,7 +34,7 @@ class Assignment(NamedTuple):
 
 
 def trim(spans: np.ndarray, bounds: np.ndarray, texts: pl.Series) -> np.ndarray:
-    """Token spans without their outer spaces. A blank token gets an empty span at its start."""
+    """Take the outer spaces from token spans. A blank token gets an empty span at its start."""
     characters = Characters.of(texts)
     return _trim(spans, bounds, characters.blank, characters.bounds)
 
@@ -57,7 +57,7 @@ def _trim(spans: Any, bounds: Any, blank: Any, origins: Any) -> Any:
 
 @kernel
 def context_tokens(spans: Any, bounds: Any, context_end: Any, text_start: Any) -> Any:
-    """How many tokens of each row are context, and where the next one begins.
+    """Count each row's tokens of context, and find where the next one begins.
 
     A token that reaches into the text is not context.
     """

@@ -1,4 +1,4 @@
-"""Columns of strings as flat arrays of bytes or code points, and back, with no Python strings."""
+"""Turns columns of strings into flat arrays of bytes or code points, and back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 
 
 
 def lengths_of(texts: pl.Series) -> np.ndarray:
-    """int64 [strings], in code points."""
+    """Count each string's code points: int64 [strings]."""
     return texts.str.len_chars().to_numpy().astype(np.int64)
 
 
 def flat_bytes(column: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """A String or Binary column without nulls, as uint8 [bytes] and bounds int64 [rows + 1]."""
+    """View a column without nulls as uint8 [bytes] and bounds int64 [rows + 1]."""
     array = column.to_arrow(compat_level=pl.CompatLevel.oldest())
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
@@ -28,7 +28,7 @@ def flat_bytes(column: pl.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def binary_column(data: np.ndarray, bounds: np.ndarray) -> pl.Series:
-    """A Binary column whose row i holds the bytes of `data[bounds[i]:bounds[i + 1]]`."""
+    """Make a Binary column whose row i holds the bytes of `data[bounds[i]:bounds[i + 1]]`."""
     buffers = [None, pa.py_buffer(bounds * data.itemsize), pa.py_buffer(data)]
     return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers))
 
@@ -77,18 +77,18 @@ class Characters:
 
     @property
     def blank(self) -> np.ndarray:
-        """bool [characters]: whitespace, as `str.isspace` has it."""
+        """Mark the whitespace, as `str.isspace` has it: bool [characters]."""
         return _IS_SPACE.take(self.codes, mode="clip")
 
     def utf8(self) -> tuple[np.ndarray, np.ndarray]:
-        """As `flat_bytes`."""
+        """Encode the strings, in the form that `flat_bytes` gives."""
         return _to_utf8(self.codes, self.bounds)
 
     def strings(self) -> pl.Series:
         return binary_column(*self.utf8()).cast(pl.String)
 
     def slices(self, strings: np.ndarray, spans: np.ndarray) -> pl.Series:
-        """The text of each span [n, 2], taken from the string with the index beside it."""
+        """Take the text of each span [n, 2] from the string with the index beside it."""
         origins, sizes = self.bounds[strings], np.diff(self.bounds)[strings]
         starts, ends = np.minimum(spans, sizes[:, None]).T
         codes = self.codes[ranges(origins + starts, ends - starts)]
@@ -96,7 +96,7 @@ class Characters:
 
 
 class CharacterMap:
-    """A function from one character to one, applied to arrays. Each is asked about only once."""
+    """Applies a function of one character to arrays, calling it once for each character."""
 
     def __init__(self, convert: Callable[[str], str]) -> None:
         self._convert = convert

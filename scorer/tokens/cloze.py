@@ -14,7 +14,7 @@ def _shared(texts: list[str]) -> int:
 
 
 def _slot(texts: list[str], letters: set[str]) -> tuple[int, int]:
-    """How many characters all texts share before and after the slot, which holds whole words."""
+    """Count the characters that all texts share before and after the slot, which holds whole words."""
     shortest = min(map(len, texts))
     before = _shared(texts)
     after = min(_shared([text[::-1] for text in texts]), shortest - before)
@@ -36,7 +36,7 @@ def _slot(texts: list[str], letters: set[str]) -> tuple[int, int]:
 
 
 def find_slots(rows: pl.DataFrame) -> np.ndarray:
-    """Each row's slot [rows, 2] in its `_text`; (0, 0) if nothing differs from it.
+    """Find each row's slot [rows, 2] in its `_text`, or (0, 0) if nothing differs from it.
 
     An item's variants are its rows with one context.
     """

@@ -1,4 +1,4 @@
-"""A fairseq dictionary over a SentencePiece model."""
+"""Tokenizes by a SentencePiece model, with the ids of a fairseq dictionary."""
 
 import hashlib
 import logging
@@ -19,7 +19,7 @@ _KURIBAYASHI_SHA256 = "17702baaea5b61d33a61ae732a6ffac43a0514dfb60a897a2e354411d
 
 
 def read_dictionary(path: Path) -> list[str]:
-    """The symbols by id."""
+    """List the symbols by id."""
     try:
         # Not `splitlines`: a symbol may be a character that it takes for a line's end.
         lines = path.read_text("utf-8-sig").rstrip("\n").split("\n")

@@ -1,4 +1,4 @@
-"""A faster way to the ids and offsets of the `tokenizers` library, used once a probe agrees.
+"""Finds the ids and offsets of the `tokenizers` library faster, once a probe agrees.
 
 The ids come from gigatoken, or else from the library's call that skips offsets, and the offsets
 from `Speller`. A string that its tokens do not spell goes to the library's full call.
@@ -24,7 +24,7 @@ _ASCII_WEIGHT = 1 / 16
 
 
 class Gigatoken:
-    """Ids by gigatoken, for the tokenizer that `definition` gives in the form of tokenizer.json."""
+    """Finds ids by gigatoken. `definition` gives the tokenizer, in the form of tokenizer.json."""
 
     def __init__(self, definition: str) -> None:
         import gigatoken
@@ -66,7 +66,7 @@ class FastEncoder:
         return tokens.replacing(others, self.reference(texts[others], spans))
 
     def attempt(self, texts: pl.Series) -> tuple[Tokens, np.ndarray]:
-        """Tokens with spans, and the strings for which they are the reference's."""
+        """Give tokens with spans, and mark the strings for which they are the reference's."""
         text, bounds = flat_bytes(texts)
         if self.gigatoken is None:
             return self.speller.spell(self.reference(texts, False), text, bounds)
@@ -76,7 +76,7 @@ class FastEncoder:
         return tokens, spelled
 
     def passes(self, probe: pl.Series) -> bool:
-        """Whether it gives the reference's tokens, and does so without handing everything over."""
+        """Tell whether it gives the reference's tokens, without handing everything over."""
         ours, theirs = self.encode(probe, True), self.reference(probe, True)
         assert ours.spans is not None and theirs.spans is not None
         pairs = ((ours.ids, theirs.ids), (ours.bounds, theirs.bounds), (ours.spans, theirs.spans))
@@ -87,7 +87,7 @@ class FastEncoder:
 def fastest_encoder(
     reference: Encode, speller: Speller, definition: str, probe: pl.Series
 ) -> FastEncoder | None:
-    """The fastest encoder that passes the probe."""
+    """Choose the fastest encoder that passes the probe."""
 
     def passing(gigatoken: Gigatoken | None) -> FastEncoder | None:
         encoder = FastEncoder(reference, speller, gigatoken)

@@ -5,6 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -129,6 +130,8 @@ def _from_wordfreq(language: str) -> Frequencies:
             f"{', '.join(languages)}"
         )
     try:
+        if language == "zh":
+            import_module("jieba").setLogLevel("WARNING")  # it reports each step of its loading
         wordfreq.word_frequency("a", language)
     except ImportError as error:  # Chinese, Japanese and Korean each need an analyser
         raise PairscoreError(f"--frequencies {language} needs {error.name}: {_INSTALL}") from None

@@ -1,4 +1,4 @@
-"""MeCab over a column of strings.
+"""Runs MeCab over a column of strings.
 
 fugashi parses one string a call, and holds the interpreter lock meanwhile. So where the C functions
 of its MeCab can be reached, a compiled loop calls them instead, on every core.
@@ -52,13 +52,13 @@ def _folder(dictionary: str) -> str:
 
 @functools.cache
 def tagger(dictionary: str) -> Any:
-    """fugashi with this dictionary. Raises, with the command to run, if it is not installed."""
+    """Load fugashi with this dictionary, or fail with the command that installs it."""
     folder = _folder(dictionary)
     return import_module("fugashi").GenericTagger(f'-r "{folder}/mecabrc" -d "{folder}" -Owakati')
 
 
 def parse(texts: pl.Series, dictionary: str) -> pl.Series:
-    """Each text's morphemes, with a space between them. A text has no NUL or line break."""
+    """Put a space between each text's morphemes. A text has no NUL or line break."""
     batch = _batch_tagger(dictionary) if len(texts) >= _STEP else None
     if batch is not None:
         is_long = texts.str.len_chars() > LONGEST
@@ -93,7 +93,7 @@ def _parse_rows(to_string: Any, handle: int, text: Any, bounds: Any) -> tuple[An
 
 
 class BatchTagger:
-    """One MeCab model, from which each step makes a tagger with its own lattice."""
+    """Holds one MeCab model, from which each step makes a tagger with its own lattice."""
 
     def __init__(self, dictionary: str) -> None:
         library = ctypes.CDLL(import_module("fugashi.fugashi").__file__)
@@ -128,7 +128,7 @@ class BatchTagger:
 
 @functools.cache
 def _batch_tagger(dictionary: str) -> BatchTagger | None:
-    """None unless it can be made, and parses a probe as fugashi does."""
+    """Make the parser, or give None unless it parses a probe as fugashi does."""
 
     def checked() -> BatchTagger | None:
         batch, probe = BatchTagger(dictionary), pl.Series([*PLAIN, ""])

@@ -1,4 +1,4 @@
-"""Japanese morphemes by MeCab, as spans of the text."""
+"""Finds Japanese morphemes by MeCab, as spans of the text."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def _parse_distinct(texts: pl.Series, dictionary: str) -> pl.Series:
 
 
 def _parse_by_sentence(texts: pl.Series, dictionary: str) -> pl.Series:
-    """As `parse`, but a sentence that several texts share, as in a context, is parsed once.
+    """Parse as `parse` does, but only once a sentence that several texts share.
 
     MeCab's cost of a path depends only on neighbouring morphemes. So the best path through a full
     stop is the best one up to it and then the best one from it, and each side is parsed with the
@@ -50,7 +50,7 @@ def _parse_by_sentence(texts: pl.Series, dictionary: str) -> pl.Series:
 
 
 def morpheme_spans(texts: pl.Series, dictionary: str) -> tuple[np.ndarray, np.ndarray]:
-    """Bounds int64 [texts + 1] and spans int32 [morphemes, 2], in code points.
+    """Find the morphemes: bounds int64 [texts + 1] and spans int32 [morphemes, 2].
 
     Every character but whitespace belongs to exactly one morpheme.
     """
@@ -93,7 +93,7 @@ def _spaced(codes: Any, text_bounds: Any, spans: Any, bounds: Any) -> tuple[Any,
 
 
 def spaced_morphemes(texts: pl.Series, dictionary: str) -> Traced:
-    """Each text as its morphemes, joined by single spaces.
+    """Write each text as its morphemes, joined by single spaces.
 
     A joining space stands for the user's own whitespace, or else for the character after it.
     """

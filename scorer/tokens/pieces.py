@@ -1,4 +1,4 @@
-"""SentencePiece, run directly, with offsets that survive whatever rewrites the text before it."""
+"""Runs SentencePiece directly, with offsets that survive whatever rewrites the text before it."""
 
 import copy
 import functools
@@ -37,7 +37,7 @@ def read_processor(path: Path) -> Any:
 
 
 def without_dummy_prefix(processor: Any) -> Any:
-    """The same model, but one that puts no space in front of a text."""
+    """Copy the model so that it puts no space in front of a text."""
     from sentencepiece import SentencePieceProcessor
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
@@ -47,7 +47,7 @@ def without_dummy_prefix(processor: Any) -> Any:
 
 
 class PieceEncoder:
-    """A SentencePiece model's own ids, and their spans."""
+    """Finds a SentencePiece model's own ids, and their spans."""
 
     def __init__(self, processor: Any) -> None:
         self._processor = processor
@@ -72,7 +72,7 @@ class PieceEncoder:
         return tokens.replacing(others, self.encode_by_library(texts[others]))
 
     def encode_by_library(self, texts: pl.Series) -> Tokens:
-        """With the library's own offsets, which cost several times as much as its ids."""
+        """Tokenize with the library's own offsets, which cost several times as much as its ids."""
         sizes, ids, offsets = [], [], []
         for step in _steps(texts):
             found = self._processor.encode(step.to_list(), out_type="offset_mapping")
@@ -98,7 +98,7 @@ class PieceEncoder:
         return Speller(marked_piece_bytes(pieces), self._processor.unk_id())
 
     def _normalise(self, character: str) -> str:
-        """The one character that the tokens will spell in this one's place."""
+        """Find the one character that the tokens will spell in this one's place."""
         processor = self._processor
         # Between two digits, so that it is neither stripped nor given the dummy prefix.
         result = processor.normalize(f"0{character}0").strip("▁")[1:-1]
@@ -126,7 +126,7 @@ def _widen(offsets: np.ndarray, is_byte: np.ndarray) -> None:
 
 
 class PieceTokenizer(Tokenizer):
-    """Text, then `rewrite`, then morphemes by `segmenter`, then SentencePiece.
+    """Applies `rewrite`, then splits into morphemes by `segmenter`, then runs SentencePiece.
 
     With `symbols`, a piece's id is its place in that list, and a piece not in it is unknown.
     """

@@ -1,4 +1,4 @@
-"""How a fast path is tried: strings to compare it on, and a call that survives its failure."""
+"""Tries a fast path: gives strings to compare it on, and a call that survives its failure."""
 
 import logging
 import random
@@ -27,7 +27,7 @@ AWKWARD = (
 
 
 def or_none(attempt: Callable[[], Result]) -> Result | None:
-    """The result of a fast path, or None if it failed in any way."""
+    """Run a fast path, and give None if it fails in any way."""
     try:
         return attempt()
     except (KeyboardInterrupt, SystemExit):
@@ -38,7 +38,7 @@ def or_none(attempt: Callable[[], Result]) -> Result | None:
 
 
 def recombined(words: Sequence[str], count: int = 200) -> list[str]:
-    """Strings of a vocabulary's own words, some run together, so that its merges are exercised."""
+    """Make strings of a vocabulary's own words, some run together, to exercise its merges."""
     draw = random.Random(0)
 
     def one() -> str:

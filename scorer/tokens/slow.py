@@ -1,5 +1,6 @@
-"""transformers' tokenizers in Python, which give no offsets: each piece is found in the text."""
+"""Runs transformers' tokenizers in Python. They give no offsets, so each piece is searched for."""
 
+import copy
 import functools
 import re
 import threading
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pairscore.errors import PairscoreError
 from pairscore.plan.sequences import bounds_of
 from pairscore.tokens.base import Frame, Tokenizer, Tokens, pieces_by_id
+from pairscore.tokens.probe import PLAIN
 
 Span = tuple[int, int]
 
@@ -22,13 +25,13 @@ _DROPPED = ("Mn", "Cc", "Cf", "Zs", "Zl", "Zp")  # accents, controls and spaces
 
 @functools.cache
 def _folded(character: str) -> str:
-    """A character without what tokenizers change or drop: width, case, accents and spaces."""
+    """Take from a character what tokenizers change or drop: width, case, accents and spaces."""
     plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     return "".join(c for c in plain if unicodedata.category(c) not in _DROPPED)
 
 
 def find_pieces(text: str, pieces: list[str | None]) -> list[Span] | None:
-    """The span of each piece, or None unless they spell the text, as `_folded` sees both.
+    """Find the span of each piece, or None unless they spell the text, as `_folded` sees both.
 
     A piece of None stands for unknown text. Several in a row all span the whole of it.
     """
@@ -61,9 +64,21 @@ def find_pieces(text: str, pieces: list[str | None]) -> list[Span] | None:
     return spans if at == len(folded) else None
 
 
+def _without_sampling(loaded: Any) -> Any:
+    """Turn off, in a copy, the random segmentation that training may have left on."""
+    if (getattr(loaded, "sp_model_kwargs", None) or {}).get("enable_sampling"):
+        loaded = copy.copy(loaded)
+        loaded.sp_model = type(loaded.sp_model)(model_proto=loaded.sp_model.serialized_model_proto())
+    if any(loaded.tokenize(text) != loaded.tokenize(text) for text in PLAIN * 3):
+        raise PairscoreError(
+            f"{type(loaded).__name__} gives other tokens each time. Turn off its sampling"
+        )
+    return loaded
+
+
 class SlowTokenizer(Tokenizer):
     def __init__(self, loaded: Any, name: str) -> None:
-        self.name, self._loaded = name, loaded
+        self.name, self._loaded = name, _without_sampling(loaded)
         self._pieces = pieces_by_id(loaded.get_vocab())
         self._lock = threading.Lock()  # it may hold a morphological analyser, which has one lattice
         own, framed = (loaded.encode("a", add_special_tokens=add) for add in (False, True))
@@ -91,7 +106,7 @@ class SlowTokenizer(Tokenizer):
 
     @functools.cached_property
     def _texts(self) -> list[str | None]:
-        """What each token writes, or None if that is not known."""
+        """List what each token writes, or None if that is not known."""
         unknown = str(self._loaded.unk_token)
         return [
             None if piece == unknown or _BYTE.fullmatch(piece) else _MARKS.sub("", piece)

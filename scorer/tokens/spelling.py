@@ -1,4 +1,4 @@
-"""Token offsets from the tokens' own bytes.
+"""Finds token offsets from the tokens' own bytes.
 
 Where a string's tokens spell it byte for byte, their lengths give their offsets. Where they do
 not, as after a normaliser has changed the string, the caller must ask the tokenizer's library.
@@ -18,13 +18,13 @@ _SPACE = ord(" ")
 
 
 def marked_piece_bytes(pieces: pl.Series) -> pl.Series:
-    """The bytes of pieces as SentencePiece writes them: `▁` for a space, `<0x0A>` for a byte."""
+    """Decode pieces as SentencePiece writes them: `▁` for a space, `<0x0A>` for a byte."""
     byte = pieces.str.extract(r"^<0x([0-9A-F]{2})>$").str.decode("hex")
     return byte.fill_null(pieces.str.replace_all("▁", " ", literal=True).cast(pl.Binary))
 
 
 def byte_level_piece_bytes(pieces: pl.Series) -> pl.Series:
-    """The bytes of pieces as GPT-2 writes them: a visible character for each byte."""
+    """Decode pieces as GPT-2 writes them: a visible character for each byte."""
     visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     hidden = sorted(set(range(0x100)).difference(visible))  # these are written from U+0100 on
     byte_of = np.array([*range(0x100), *hidden], np.uint8)
@@ -36,7 +36,7 @@ def byte_level_piece_bytes(pieces: pl.Series) -> pl.Series:
 def _spell_one(
     ids: Any, text: Any, piece_bytes: Any, piece_bounds: Any, unk_id: int, spans: Any
 ) -> bool:
-    """Whether the tokens spell the text. If so, `spans` is filled."""
+    """Tell whether the tokens spell the text, and if so fill `spans`."""
     at = begun = 0  # the next byte, and how many characters begin before it
     for token in range(len(ids)):
         if at == len(text):
@@ -87,7 +87,7 @@ class Speller:
     def spell(
         self, tokens: Tokens, text: np.ndarray, text_bounds: np.ndarray
     ) -> tuple[Tokens, np.ndarray]:
-        """The tokens with spans, and for which strings those hold. `text` is flat UTF-8."""
+        """Add spans to the tokens, and mark the strings where they hold. `text` is UTF-8."""
         if tokens.ids.view(np.uint32).max(initial=0) >= self._size:
             raise ValueError("a token is outside the vocabulary")
         ids, bounds = tokens.ids, tokens.bounds

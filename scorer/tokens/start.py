@@ -1,4 +1,4 @@
-"""Which token goes in front of plain text."""
+"""Decides which token goes in front of plain text."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _TURN_MARKER = re.compile(
 
 
 def is_turn_marker(piece: str, template: ChatTemplate | None) -> bool:
-    """Whether the token is named as one, or a template writes it and its name says nothing else."""
+    """Tell whether the token is named as one, or a template writes it under a neutral name."""
     if _TURN_MARKER.search(piece):
         return True
     if template is None or _DOCUMENT_MARKER.search(piece):
@@ -27,7 +27,7 @@ def is_turn_marker(piece: str, template: ChatTemplate | None) -> bool:
 def start_token(
     prepended: str | None, named: Iterable[str | None], template: ChatTemplate | None
 ) -> str | None:
-    """What the tokenizer prepends, else the first of the tokens `named`; never a turn marker."""
+    """Take what the tokenizer prepends, else the first token `named`, but no turn marker."""
     if prepended is not None and not is_turn_marker(prepended, None):
         return prepended
     return next((piece for piece in named if piece and not is_turn_marker(piece, template)), None)

@@ -1,4 +1,4 @@
-"""Rewriting text while remembering which of the user's characters each new one came from."""
+"""Rewrites text, and remembers which of the user's characters each new one came from."""
 
 import unicodedata
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class Traced:
     sources: np.ndarray | None
 
     def trace(self, bounds: np.ndarray, spans: np.ndarray) -> np.ndarray:
-        """Non-empty spans of `texts` (string i has `bounds[i]:bounds[i + 1]`), one step back."""
+        """Map non-empty spans of `texts` to the original. String i has those in `bounds`."""
         if self.sources is None:
             return spans
         base = np.repeat(bounds_of(lengths_of(self.texts))[:-1], np.diff(bounds))
@@ -68,7 +68,7 @@ def _is_mark(text: str) -> bool:
 
 
 def _clusters(text: str, rewrite: Callable[[str], str]) -> tuple[np.ndarray, np.ndarray]:
-    """At the first character of each run that is rewritten as one: its end and its new width."""
+    """Give the end and new width of each run that is rewritten as one, at its first character."""
     ends, widths = np.zeros((2, len(text)), np.int64)
     start = 0
     for i, character in enumerate(text):

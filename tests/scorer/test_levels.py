@@ -86,6 +86,7 @@ def test_each_region_gets_its_own_tokens(scorers, tiny_model):
         found.row(1, named=True).items()
         >= {"surprisal": 0, "n_tokens": 0, "mean_surprisal": None}.items()
     )
+    assert str(found["surprisal"][1]) == "0.0"
     assert not found["crosses_boundary"].any()
 
 

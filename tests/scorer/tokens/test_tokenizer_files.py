@@ -83,6 +83,20 @@ def test_dropout_that_training_left_on_is_turned_off(tiny_model, tmp_path, as_ob
     assert sampling.backend_tokenizer.model.dropout == 0.5
 
 
+def test_sentencepiece_and_unigram_do_not_sample(tmp_path):
+    (tmp_path / "spiece.model").write_bytes(piece_model())
+    own, config = SentencePieceProcessor(model_proto=piece_model()), transformers.GPT2Config()
+    sampling = {"enable_sampling": True, "alpha": 0.1, "nbest_size": -1}
+    slow = transformers.BertGenerationTokenizer(tmp_path / "spiece.model", sp_model_kwargs=sampling)
+    assert ids_of(tokenizer_of(slow, config, False), TEXTS) == own.encode(TEXTS)
+    assert slow(TEXTS, add_special_tokens=False).input_ids != own.encode(TEXTS)
+
+    fast = unigram([(own.id_to_piece(n), own.get_score(n)) for n in range(len(own))])
+    right = fast(TEXTS, add_special_tokens=False).input_ids
+    fast.backend_tokenizer.model.alpha = 0.1
+    assert ids_of(tokenizer_of(fast, config, False), TEXTS) == right
+
+
 def test_a_tokenizer_that_opens_with_several_tokens_needs_a_chosen_start(tmp_path):
     save_model("gpt2", tmp_path, byte_tokenizer("<s> </s> $A"))
     with pytest.raises(PairscoreError, match="--bos '<s>', and begin each context with '</s>'"):
