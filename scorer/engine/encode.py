@@ -149,7 +149,12 @@ def _refuse_unfit(
 
 
 def _text_tokens(
-    found: Tokenized, kept: np.ndarray, whole: Windows, places: np.ndarray, rules: Rules, is_bare: np.ndarray
+    found: Tokenized,
+    kept: np.ndarray,
+    whole: Windows,
+    places: np.ndarray,
+    rules: Rules,
+    is_bare: np.ndarray,
 ) -> TextTokens:
     sources, bounds = whole.text_sources(), bounds_of(whole.n_text)
     if found.groups is not None:

@@ -90,12 +90,13 @@ def _word_groups(
     # The tokenizer's own words also end at punctuation.
     begins = rules.tokenizer.word_starts(strings, tokens)
     if strings.str.contains(UNSPACED_LETTER).any():
-        # In these scripts it takes each character for a word, or a whole clause. So our words
-        # decide, and where a text's words are not known, each token is one.
-        firsts = Characters.of(strings).slices(row_of, cores[:, :1] + np.array([0, 1]))
-        unspaced = firsts.str.contains(UNSPACED_LETTER).to_numpy()
-        is_new_character = np.diff(cores[:, 0], prepend=-1) != 0
-        begins = np.where(unspaced, (word < 0) & is_new_character, begins)
+        around = (cores[:, :1] + np.array([-1, 1])).clip(0)  # a token's first character, and before
+        pairs = Characters.of(strings).slices(row_of, around)
+        # BERT takes each Chinese character for a word, and SentencePiece a whole clause.
+        begins &= ~pairs.str.contains(r"\p{Han}{2}").to_numpy()
+        # Where a text's words are not known, each token is one.
+        unspaced = pairs.str.contains(UNSPACED_LETTER + "$").to_numpy()
+        begins |= (word < 0) & unspaced & (np.diff(cores[:, 0], prepend=-1) != 0)
     return np.cumsum(begins | (np.diff(word, prepend=-1) != 0))
 
 

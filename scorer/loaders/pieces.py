@@ -78,7 +78,7 @@ def direct_tokenizer(
 
 
 def instead_of_rebuilt(source: Source, rebuilt: HubTokenizer, loaded: Any) -> PieceTokenizer | None:
-    """Use the SentencePiece file with transformers' ids, unless the rebuilt tokenizer is the same."""
+    """Use the SentencePiece file with transformers' ids, unless `rebuilt` is the same."""
     file = next((name for name in (*_FILES, "sentencepiece.bpe.model") if name in source.files), "")
     try:
         processor = read_processor(source.file(file))

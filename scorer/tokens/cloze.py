@@ -14,7 +14,7 @@ def _shared(texts: list[str]) -> int:
 
 
 def _slot(texts: list[str], letters: set[str]) -> tuple[int, int]:
-    """Count the characters that all texts share before and after the slot, which holds whole words."""
+    """Count the characters that all texts share before and after a slot of whole words."""
     shortest = min(map(len, texts))
     before = _shared(texts)
     after = min(_shared([text[::-1] for text in texts]), shortest - before)

@@ -68,7 +68,9 @@ def _without_sampling(loaded: Any) -> Any:
     """Turn off, in a copy, the random segmentation that training may have left on."""
     if (getattr(loaded, "sp_model_kwargs", None) or {}).get("enable_sampling"):
         loaded = copy.copy(loaded)
-        loaded.sp_model = type(loaded.sp_model)(model_proto=loaded.sp_model.serialized_model_proto())
+        loaded.sp_model = type(loaded.sp_model)(
+            model_proto=loaded.sp_model.serialized_model_proto()
+        )
     if any(loaded.tokenize(text) != loaded.tokenize(text) for text in PLAIN * 3):
         raise PairscoreError(
             f"{type(loaded).__name__} gives other tokens each time. Turn off its sampling"

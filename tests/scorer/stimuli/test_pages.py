@@ -1,17 +1,13 @@
 """Each layout of inputs.md reads its own example."""
 
-import json
 import re
 import shlex
-from pathlib import Path
 
-import polars as pl
 import pytest
 
 from pairscore.cli.score import score
-from tests.scorer.reports.test_tutorial import DOCS, blocks
+from tests.scorer.reports.test_tutorial import DOCS
 from tests.scorer.stimuli.reading import stimuli_of_files
-from tests.scores import run
 
 
 def layouts():

@@ -87,7 +87,9 @@ def test_sentencepiece_and_unigram_do_not_sample(tmp_path):
     (tmp_path / "spiece.model").write_bytes(piece_model())
     own, config = SentencePieceProcessor(model_proto=piece_model()), transformers.GPT2Config()
     sampling = {"enable_sampling": True, "alpha": 0.1, "nbest_size": -1}
-    slow = transformers.BertGenerationTokenizer(tmp_path / "spiece.model", sp_model_kwargs=sampling)
+    slow = transformers.BertGenerationTokenizer(
+        f"{tmp_path}/spiece.model", sp_model_kwargs=sampling
+    )
     assert ids_of(tokenizer_of(slow, config, False), TEXTS) == own.encode(TEXTS)
     assert slow(TEXTS, add_special_tokens=False).input_ids != own.encode(TEXTS)
 
