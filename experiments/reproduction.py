@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 from filelock import FileLock, Timeout
 
+from pairscore.benchmarks.sources import DataUnavailable
 from pairscore.errors import PairscoreError
 from pairscore.experiments import models, report, sources
 from pairscore.experiments.crowd import judgments
@@ -128,7 +129,7 @@ def _locked(out: Path) -> Iterator[None]:
 def _find(name: str, options: Options) -> sources.Copy | Gap:
     try:
         return sources.locate(name, offline=options.offline)
-    except sources.DataUnavailable as error:
+    except DataUnavailable as error:
         return Gap(f"needs {name}", str(error))
 
 

@@ -8,15 +8,17 @@ from pairscore.r_bridge import register_with_r
 
 if TYPE_CHECKING:
     from pairscore.api import Scorer
+    from pairscore.benchmarks.run import evaluate
     from pairscore.jobs.run import score_files
     from pairscore.training.job import train
 
 __version__ = "0.3.0"
-__all__ = ["PairscoreError", "Scorer", "score_files", "train"]
+__all__ = ["PairscoreError", "Scorer", "evaluate", "score_files", "train"]
 register_with_r()
 
 # Imported on first use, so that `pairscore --help` loads neither torch nor polars.
 _HOMES = {
+    "evaluate": "pairscore.benchmarks.run",
     "score_files": "pairscore.jobs.run",
     "Scorer": "pairscore.api",
     "train": "pairscore.training.job",

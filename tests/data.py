@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from pairscore.benchmarks.sources import DataUnavailable
 from pairscore.experiments import sources
 
 
@@ -15,5 +16,5 @@ def public_data(name):
         pytest.skip(f"needs the public data set {name}: set PAIRSCORE_DATA")
     try:
         return sources.fetch(name, offline=True)
-    except sources.DataUnavailable as error:
+    except DataUnavailable as error:
         pytest.skip(str(error))

@@ -13,7 +13,7 @@ from pairscore.cli.stopping import stopping
 from pairscore.errors import PairscoreError
 
 COMMANDS = (
-    *("score", "merge", "compare", "suite", "report", "lm-eval"),
+    *("score", "eval", "merge", "compare", "suite", "report", "lm-eval"),
     *("train", "bench", "reproduce", "demo"),
 )
 
@@ -47,7 +47,7 @@ def main() -> None:
 
 
 def run() -> None:
-    """The installed command."""
+    """Run the installed command."""
     # Importing torch and transformers makes a million lasting objects. Searching them for cycles
     # again and again while they load would take a good part of a short run.
     gc.set_threshold(200_000)

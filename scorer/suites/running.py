@@ -47,7 +47,7 @@ def run_suites(
     predictions: str = "all",
     progress: bool = False,
 ) -> pl.DataFrame:
-    """One row an item: `suite`, `item`, `correct`, `status` and `model`.
+    """Give each item a row: `suite`, `item`, `correct`, `status` and `model`.
 
     An item is correct if all its suite's predictions hold, or with `predictions="first"` the first.
     """
@@ -71,15 +71,24 @@ def read_suites(sources: Source | Iterable[Source], predictions: str) -> list[Su
 def score_suites(
     suites: Sequence[Suite], scorer: "Scorer", progress: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The verdict on each item, and the scores of each region."""
+    """Give the verdict on each item, and the scores of each region."""
+    score = partial(scorer.score, verbatim=True, progress=progress)
     separator = scorer.provenance["separator"]
     table = stimuli(suites, None if separator == "auto" else separator)
-    scores = _named(scorer.score(table, level="region", progress=progress), suites)
+    scores = _named(score(table, level="region"), suites)
     tokens: dict[tuple[Key, int], list[float]] = defaultdict(list)
     if by_token := [suite.name for suite in suites if suite.metric != "sum"]:
         wanted = table.filter(pl.col("suite").is_in(by_token))
-        tokens = _token_surprisals(scorer.score(wanted, level="token", progress=progress), scores)
+        tokens = _token_surprisals(score(wanted, level="token"), scores)
+    return judge(suites, scores, tokens), scores
 
+
+def judge(
+    suites: Sequence[Suite],
+    scores: pl.DataFrame,
+    tokens: Mapping[tuple[Key, int], list[float]] | None = None,
+) -> pl.DataFrame:
+    """Judge each item from its regions' scores. Metrics other than the sum need the `tokens`."""
     units: dict[Key, list[dict[str, Any]]] = defaultdict(list)
     for row in scores.drop("text").iter_rows(named=True):
         units[row["suite"], row["item"], row["condition"]].append(row)
@@ -90,11 +99,11 @@ def score_suites(
             suite.items[item].get(region.condition),
         )
         if sentence is None:
-            raise _Undefined(f"no condition {region.condition!r}")
+            raise _Undefined(f"missing condition: {region.condition!r}")
         if (status := units[key][0]["status"]) != "ok":
-            raise _Undefined(f"{region.condition}: {status}")
+            raise _Undefined(f"unscored condition: {region.condition}, {status}")
         if region.number is not None and region.number not in sentence:
-            raise _Undefined(f"{region.condition}: no region {region.number}")
+            raise _Undefined(f"missing region: {region.number} of {region.condition}")
         total = 0.0
         for index, number in enumerate(sentence):
             if region.number not in (None, number):
@@ -102,10 +111,10 @@ def score_suites(
             bits = units[key][index]["surprisal"]
             if suite.metric == "sum" and (bits is not None or region.number is None):
                 total += bits or 0.0  # without a start token, sums skip the first token
-            elif suite.metric != "sum" and tokens[key, index]:
+            elif suite.metric != "sum" and tokens and tokens[key, index]:
                 total += _METRICS[suite.metric](tokens[key, index])
             elif region.number is not None:
-                raise _Undefined(f"{region.condition}: region {number} has no scored token")
+                raise _Undefined(f"region without a scored token: {number} of {region.condition}")
         return total
 
     rows, model = [], scores["model"][0]
@@ -118,11 +127,11 @@ def score_suites(
             except _Undefined as reason:
                 correct, status = None, str(reason)
             rows.append((suite.name, item, correct, status, model))
-    return pl.DataFrame(rows, schema=_SCHEMA, orient="row"), scores
+    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
 def stimuli(suites: Sequence[Suite], separator: str | None) -> pl.DataFrame:
-    """A long table whose `regions` come out joined as SyntaxGym joins them."""
+    """Make a long table whose `regions` come out joined as SyntaxGym joins them."""
     rows = []
     for suite in suites:
         # The scorer's own rule would drop the space before a comma, but keeps a space it is given.
@@ -136,7 +145,7 @@ def stimuli(suites: Sequence[Suite], separator: str | None) -> pl.DataFrame:
 
 
 def _is_unspaced(suite: Suite) -> bool:
-    """Whether the suite is written in a script without spaces, loan words in Latin aside."""
+    """Tell whether the suite is written in a script without spaces, loan words in Latin aside."""
     texts = pl.Series(
         ["".join(sentence.values()) for item in suite.items.values() for sentence in item.values()]
     )
@@ -172,7 +181,7 @@ def _named(scores: pl.DataFrame, suites: Sequence[Suite]) -> pl.DataFrame:
 def _token_surprisals(
     tokens: pl.DataFrame, scores: pl.DataFrame
 ) -> dict[tuple[Key, int], list[float]]:
-    """Each region's token surprisals. Regions take the sentence's scored tokens in order."""
+    """List each region's token surprisals. Regions take the sentence's scored tokens in order."""
     keys = ["suite", "item", "condition"]
     scored = tokens.drop_nulls("surprisal").group_by(keys).agg("surprisal")
     spans = scores.drop_nulls(["index", "n_tokens"]).select(

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from pairscore import PairscoreError
+from pairscore.benchmarks import sources as downloader
 from pairscore.experiments import sources
 from tests.data import public_data
 
@@ -50,11 +51,11 @@ def upstream(tmp_path, monkeypatch):
 
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     server.body, server.requests = archive(FILES | {"README": b"not needed"}), []
-    digest = sources.content_digest(write_clone(tmp_path / "pin", FILES), ("data/*.txt",))
-    toy = sources.Repository("someone", "toy", "abc", ("data/*.txt",), digest, "")
+    digest = downloader.content_digest(write_clone(tmp_path / "pin", FILES), ("data/*.txt",))
+    toy = downloader.Repository("someone", "toy", "abc", ("data/*.txt",), digest, "")
     monkeypatch.setattr(sources, "REPOSITORIES", {"toy": toy})
     url = f"http://127.0.0.1:{server.server_port}/{{owner}}/{{name}}/{{commit}}"
-    monkeypatch.setattr(sources, "ARCHIVE_URL", url)
+    monkeypatch.setattr(downloader, "ARCHIVE_URL", url)
     monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in ("PAIRSCORE_DATA", "PAIRSCORE_OFFLINE"):
@@ -94,7 +95,7 @@ def test_the_pin_is_on_contents_not_on_the_archive(upstream):
 )
 def test_a_bad_download_leaves_nothing(upstream, tmp_path, body, cause):
     upstream.body = body
-    with pytest.raises(sources.DataUnavailable, match=f"{cause}.*PAIRSCORE_DATA"):
+    with pytest.raises(downloader.DataUnavailable, match=f"{cause}.*PAIRSCORE_DATA"):
         sources.fetch("toy")
     assert files_in(tmp_path / "cache") == {}
 
@@ -114,16 +115,16 @@ def test_only_regular_files_inside_the_folder_are_unpacked(upstream, tmp_path, m
 
 
 def test_an_oversized_archive_is_refused(upstream, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 5)
-    with pytest.raises(sources.DataUnavailable, match="more than 5 bytes"):
+    monkeypatch.setattr(downloader, "MAX_UNPACKED_BYTES", 5)
+    with pytest.raises(downloader.DataUnavailable, match="more than 5 bytes"):
         sources.fetch("toy")
 
 
 def test_offline_asks_nobody(upstream, monkeypatch):
-    with pytest.raises(sources.DataUnavailable, match="switched off"):
+    with pytest.raises(downloader.DataUnavailable, match="switched off"):
         sources.fetch("toy", offline=True)
     monkeypatch.setenv("PAIRSCORE_OFFLINE", "1")
-    with pytest.raises(sources.DataUnavailable, match="switched off"):
+    with pytest.raises(downloader.DataUnavailable, match="switched off"):
         sources.fetch("toy")
     assert upstream.requests == []
 
@@ -143,11 +144,11 @@ def test_supplied_data_comes_first(upstream, tmp_path, monkeypatch, caplog):
 
     write_clone(data / "toy", {"data/c.txt": b"a later commit"})
     assert not sources.locate("toy").pinned
-    assert "differs from commit abc" in caplog.text
+    assert "differs from abc" in caplog.text
     assert upstream.requests == []
 
 
 @pytest.mark.parametrize("name", sources.REPOSITORIES)
 def test_the_public_data_matches_its_pin(name):
     repository = sources.REPOSITORIES[name]
-    assert sources.content_digest(public_data(name), repository.files) == repository.digest
+    assert downloader.content_digest(public_data(name), repository.files) == repository.digest

@@ -1,0 +1,1 @@
+"""Run the field's benchmarks by name, each with its published statistic."""
