@@ -1,4 +1,4 @@
-"""The readers and writers alone, with no model.
+"""Measure the readers and writers alone, with no model.
 
 \b
 speed   pairs a second in each format, on the shape of `topic`
@@ -27,7 +27,7 @@ import psutil
 
 from pairscore.io.archive import MAX_BYTES, MAX_ENTRIES, MAX_TABLES
 from pairscore.io.block import MAX_COLUMNS, MAX_ROW
-from pairscore.io.header import header_hint
+from pairscore.stimuli.headers import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.io.record import sidecar
 from pairscore.io.workbook import MAX_STRINGS
@@ -41,7 +41,7 @@ PAIR = b'{"sentence_good":"Ants dig.","sentence_bad":"Ants digs."}\n'
 READ = """
 import logging, sys, time
 from pairscore.errors import PairscoreError
-from pairscore.io.header import header_hint
+from pairscore.stimuli.headers import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.settings import Dialect, Layout
 logging.disable()
@@ -57,7 +57,7 @@ Make = Callable[[Path, int], object]
 
 
 def topic_pairs(count: int) -> pl.DataFrame:
-    """Random words, in the mean lengths of `topic`: 30 in a sentence, and 56 in its context."""
+    """Draw random words, in the mean lengths of `topic`: 30 in a sentence, and 56 in its context."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (5000, 8), dtype=np.uint8)
     words = pl.Series([bytes(row[: 3 + n % 6]).decode() for n, row in enumerate(letters)])
@@ -85,7 +85,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 
 def speed(scratch: Path, pairs: int) -> Iterator[dict[str, Any]]:
-    """Pairs for each second of CPU time, summed over threads. Reading includes the SHA-256."""
+    """Count pairs for each CPU second, summed over threads. Reading includes the SHA-256."""
     table = topic_pairs(pairs)
     for kind in ("parquet", "arrow", "jsonl", "csv", "tsv"):
         path = scratch / f"pairs.{kind}"
@@ -93,7 +93,6 @@ def speed(scratch: Path, pairs: int) -> Iterator[dict[str, Any]]:
         read_all(path)
         writing = cpu_seconds(partial(write_frames, table.iter_slices(10_000), path, {}, True))
         sidecar(path).unlink(missing_ok=True)  # so that it is read as anyone's file is
-        time.sleep(2)  # a file that was saved just now is hashed twice
         reading = cpu_seconds(partial(read_all, path))
         yield {"format": kind, "read": round(pairs / reading), "written": round(pairs / writing)}
 
@@ -127,18 +126,18 @@ def zip_of(path: Path, count: int, ending: str) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("first.jsonl", PAIR)
         for number in range(1, count):
-            archive.writestr(f"{number}.{ending}", PAIR)
+            archive.writestr(f"{number}.{ending}", PAIR.replace(b"Ants", b"%d" % number))
 
 
 def tar_that_declares(path: Path, size: int) -> None:
-    """Only a header, which is all that is read of a member past the limit."""
+    """Write only a header, which is all that is read of a member past the limit."""
     member = tarfile.TarInfo("huge.csv")
     member.size = size
     path.write_bytes(member.tobuf())
 
 
 def workbook_of(path: Path, size: int) -> None:
-    """A workbook whose shared strings take this many bytes."""
+    """Write a workbook whose shared strings take this many bytes."""
     pl.DataFrame({"text": ["a"]}).write_excel(small := io.BytesIO())
     with (
         zipfile.ZipFile(small) as parts,
@@ -184,8 +183,9 @@ def tar_of(path: Path, count: int) -> None:
     with tarfile.open(path, "w:gz") as archive:
         for number in range(count):
             member = tarfile.TarInfo(f"{number}.jsonl")
-            member.size = 1000 * len(PAIR)
-            archive.addfile(member, io.BytesIO(1000 * PAIR))
+            content = 1000 * PAIR.replace(b"Ants", b"%04d" % number)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
 
 
 GROWTH: dict[str, tuple[Make, tuple[int, ...]]] = {

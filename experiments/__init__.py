@@ -1,4 +1,4 @@
-"""The two papers that `pairscore reproduce` reproduces.
+"""Reproduce two papers on Japanese, for `pairscore reproduce`.
 
 The command and its output files are stable. The modules here are not: they may change in any
 release.

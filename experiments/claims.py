@@ -1,4 +1,4 @@
-"""A paper's claim, our evidence on it, and the verdict that follows from the two."""
+"""Weigh our evidence on a paper's claim, and give the verdict."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def includes(value: float) -> Rule:
 
 
 def not_above(limit: float) -> Rule:
-    """For a claim that an effect is absent, which a paper draws from not finding it."""
+    """Judge a claim that an effect is absent, which a paper draws from not finding it."""
     return Rule(
         f"is not shown to exceed {limit:g}", lambda low, _: low <= limit, lambda low, _: low > limit
     )

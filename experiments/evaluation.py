@@ -1,4 +1,4 @@
-"""Runs one model over everything that the two papers ask of it."""
+"""Run one model over everything that the two papers ask of it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class Evaluation:
 
     @property
     def architecture(self) -> str | None:
-        """As a recipe names it. Known only of our own models and the island paper's GPT-2."""
+        """Name it as a recipe does. It is known only of our models and the island paper's GPT-2."""
         if self.training:
             return self.training.recipe.architecture
         return "transformer" if is_gpt2(self.provenance["model"]) else None
@@ -49,7 +49,7 @@ Results = Mapping[str, Sequence[Evaluation] | Gap]  # by the model's label, one 
 
 
 def is_gpt2(name: str) -> bool:
-    """Whether a hub name or a folder is called as the island paper's Transformer is."""
+    """Tell whether a hub name or a folder is called as the island paper's Transformer is."""
     return Path(name).name == Path(GPT2).name
 
 
@@ -82,7 +82,7 @@ def evaluate(
 
 
 def _unrelated_ratios(model: Subject, title: str, described: pl.DataFrame) -> pl.DataFrame:
-    """Ratios in C+S+A, each with the context of the instance half the data set away.
+    """Compute ratios in C+S+A, each with the context of the instance half the data set away.
 
     A control: a model may gain from having read any text, whatever it says.
     """
@@ -93,7 +93,7 @@ def _unrelated_ratios(model: Subject, title: str, described: pl.DataFrame) -> pl
 
 
 def _by_instance(scores: pl.DataFrame, described: pl.DataFrame) -> pl.DataFrame:
-    """The scores as `pairscore compare` wants them: one item in all settings, with its labels."""
+    """Arrange the scores for `pairscore compare`: one item in all settings, with its labels."""
     labels = described.select("item", "corpus", "original", "mentions")
     named = scores.with_columns(item="instance").drop("instance")
     return named.join(labels, on="item", how="left", maintain_order="left")
@@ -114,4 +114,5 @@ def _regions(model: Subject, items: ItemSet, frame: pl.DataFrame) -> Result:
         # Each scored token costs a masked model a pass, so only the critical ones are scored.
         frame = frame.with_columns(context=pl.concat_str(items.lead)).drop(items.lead)
         regions = items.critical
-    return model.score(items.title, frame, {}, level="region", regions=regions)
+    settings = {"method": "pll"} if model.masked else {}
+    return model.score(items.title, frame, settings, level="region", regions=regions)

@@ -1,4 +1,4 @@
-"""The models under test: training the paper's presets, and cached scoring."""
+"""Train the paper's presets, and score with each model through a cache."""
 
 import dataclasses
 import logging
@@ -74,12 +74,13 @@ class Subject:
     def score(
         self, task: str, stimuli: pl.DataFrame, settings: dict[str, Any], **request: Any
     ) -> steps.Result:
-        """Scores and provenance. `settings` go to `Scorer`, and `request` to its `score`."""
+        """Give scores and provenance. `settings` go to `Scorer`, and `request` to its `score`."""
 
         def run() -> steps.Result:
             log.info(f"scoring {task} with {self.label}: {stimuli.height:,} sentences")
             scorer = self._scorer(settings)
-            return scorer.score(stimuli, progress=True, **request), scorer.provenance
+            scores = scorer.score(stimuli, verbatim=True, progress=True, **request)
+            return scores, scorer.provenance
 
         inputs = (*self._identity, stimuli, settings, request)
         return steps.cached(self.cache, "scores", inputs, run)
@@ -107,7 +108,7 @@ def unavailable(name: str, error: PairscoreError) -> Gap:
 
 
 def find(name: str, cache: Path, device: str) -> Subject:
-    """A hub model or a folder."""
+    """Find a hub model or a folder."""
     return Subject(name, name, locate(ModelSettings(name)).revision, cache, device)
 
 

@@ -1,4 +1,4 @@
-"""How much `pairscore reproduce` computes."""
+"""Set how much `pairscore reproduce` computes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

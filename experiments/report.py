@@ -1,4 +1,4 @@
-"""Puts both papers' sections in order, and writes them as HTML, Markdown, CSV and LaTeX."""
+"""Put both papers' sections in order, and write them as HTML, Markdown, CSV and LaTeX."""
 
 import re
 import statistics
@@ -57,7 +57,7 @@ class Contents:
 
     @property
     def evaluated(self) -> dict[str, Sequence[Evaluation]]:
-        """The models that could be run."""
+        """List the models that could be run."""
         return {label: found for label, found in self.results.items() if not isinstance(found, Gap)}
 
     @property
@@ -66,7 +66,7 @@ class Contents:
 
 
 def write(out: Path, contents: Contents) -> tuple[Path, list[str]]:
-    """Returns the HTML page, and how to supply each thing that it lacks."""
+    """Write the report. Return the HTML page, and how to supply each thing that it lacks."""
     body = _sections(contents)
     tables = [block for section in body for block in section.blocks if isinstance(block, Table)]
     remedies = list(dict.fromkeys(gap.remedy for block in tables for gap in block.gaps))
@@ -125,7 +125,7 @@ def _by_model(
     key: str,
     paper: Callable[[Evaluation], Mapping[str, pl.DataFrame]],
 ) -> Mapping[str, Sequence[pl.DataFrame] | Gap]:
-    """Each model's results on some stimuli, or else what lacks: the stimuli, then the model."""
+    """Give each model's results on some stimuli, or else what lacks: the stimuli, then the model."""
     if isinstance(stimuli, Gap):
         return dict.fromkeys(results, stimuli)
     return {
@@ -210,7 +210,7 @@ def _data(found: Mapping[str, sources.Copy | Gap]) -> Table:
 
 
 def _write_scores(folder: Path, results: Results) -> list[Path]:
-    """Every score, in files that `pairscore compare` and `report` read."""
+    """Write every score, in files that `pairscore compare` and `report` read."""
     folder.mkdir(exist_ok=True)
     written = []
     for number, (label, found) in enumerate(results.items(), 1):

@@ -138,7 +138,7 @@ def _path(copy: sources.Copy | Gap) -> Path | Gap:
 
 
 def _open_corpora(found: Found) -> dict[str, sources.Copy] | Gap:
-    """Those of the two that are at hand."""
+    """Give those of the two open corpora that are at hand."""
     copies = {name: found[name] for name in corpora.OPEN_CORPORA}
     remedy = " ".join(copy.remedy for copy in copies.values() if isinstance(copy, Gap))
     at_hand = {name: copy for name, copy in copies.items() if not isinstance(copy, Gap)}
@@ -193,7 +193,7 @@ def _training_text(
 def _training_runs(
     names: Sequence[str], found: Found, datasets: Sequence[Dataset], options: Options
 ) -> list[models.TrainingRun] | Gap:
-    """A run for each seed of each preset among the named models."""
+    """Plan a run for each seed of each preset among the named models."""
     presets = [name for name in names if name in models.PRESETS]
     if not presets:
         return []
@@ -216,7 +216,7 @@ def _run_preset(
     item_sets: Sequence[items.ItemSet],
     options: Options,
 ) -> list[Evaluation] | Gap:
-    """A failure here is a fault in the corpus or the machine, so it ends the whole run."""
+    """Train the models. A failure is a fault in the corpus or the machine, and ends the run."""
     if isinstance(runs, Gap):
         return runs
     own = (run for run in runs if run.preset == preset)

@@ -11,7 +11,7 @@ Statistic = Callable[[np.ndarray], np.ndarray]
 
 
 def bootstrapped(statistic: Statistic, n: int) -> Estimate:
-    """The statistic of `n` items, with its interval."""
+    """Estimate the statistic of `n` items, with its interval."""
     if n < 2:
         return Estimate(None, n=n, note="too few items")
     bootstrap = Bootstrap()
@@ -24,7 +24,7 @@ def bootstrapped(statistic: Statistic, n: int) -> Estimate:
 
 
 def macro_f1(weights: np.ndarray, gold: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """In points, for two classes. `gold` and `chosen` are Boolean, an entry an item."""
+    """Compute macro F1 in points, for two classes. `gold` and `chosen` are Boolean, by item."""
     wrong = weights @ (gold != chosen)
     right_by_class = (weights @ (gold & chosen), weights @ (~gold & ~chosen))
     first, second = (2 * right / (2 * right + wrong) for right in right_by_class)
@@ -32,7 +32,7 @@ def macro_f1(weights: np.ndarray, gold: np.ndarray, chosen: np.ndarray) -> np.nd
 
 
 def f1_gain(gold: np.ndarray, chosen: np.ndarray, baseline: np.ndarray) -> Estimate:
-    """How much higher the macro F1 of `chosen` is than that of `baseline`, on the same items."""
+    """Estimate how far the macro F1 of `chosen` is above that of `baseline`, on the same items."""
     return bootstrapped(
         lambda weights: macro_f1(weights, gold, chosen) - macro_f1(weights, gold, baseline),
         len(gold),
@@ -40,7 +40,7 @@ def f1_gain(gold: np.ndarray, chosen: np.ndarray, baseline: np.ndarray) -> Estim
 
 
 def group_difference(values: np.ndarray, in_group: np.ndarray) -> Estimate:
-    """The mean of the items in the group, less that of the others."""
+    """Estimate the mean of the items in the group, less that of the others."""
 
     def mean_of(weights: np.ndarray, members: np.ndarray) -> np.ndarray:
         return (weights @ (values * members)) / (weights @ members)
@@ -49,7 +49,7 @@ def group_difference(values: np.ndarray, in_group: np.ndarray) -> Estimate:
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean of the seeds' values, with an interval that spans each of their intervals."""
+    """Take the mean of the seeds' values, with an interval that spans each of their intervals."""
     if undefined := [estimate for estimate in estimates if estimate.value is None]:
         return undefined[0]
     mean = float(np.mean([estimate.value for estimate in estimates if estimate.value is not None]))

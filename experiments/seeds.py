@@ -1,4 +1,4 @@
-"""How much the results of our own models owe to the seed that they were trained with."""
+"""Show how much the results of our own models owe to the seed that they were trained with."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ _GAINS = (
 def sections(
     models: Mapping[str, Sequence[Evaluation]], datasets: Sequence[Dataset], items: ItemSet
 ) -> list[Section]:
-    """One section, or none if no model has several seeds."""
+    """Make one section, or none if no model has several seeds."""
     data = next((data for data in datasets if not isinstance(data.instances, Gap)), None)
     rows: list[dict[str, Any]] = []
     for label, seeds in models.items():

@@ -1,4 +1,4 @@
-"""The public data sets that the reproductions, the timings and the tests read."""
+"""Pin the public data sets that the reproductions, the timings and the tests read."""
 
 import logging
 from pathlib import Path
@@ -74,5 +74,7 @@ def locate(name: str, *, offline: bool = False) -> Copy:
         raise PairscoreError(f"no data set {name!r}; there are {', '.join(REPOSITORIES)}")
     copy = sources.locate(REPOSITORIES[name], offline=offline)
     if not copy.pinned:
-        log.warning(f"the copy of {name} in PAIRSCORE_DATA differs from {REPOSITORIES[name].origin}")
+        log.warning(
+            f"the copy of {name} in PAIRSCORE_DATA differs from {REPOSITORIES[name].origin}"
+        )
     return copy

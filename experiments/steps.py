@@ -17,7 +17,7 @@ Result = tuple[pl.DataFrame, dict[str, Any]]
 
 
 def key(*inputs: object) -> str:
-    """A short hash of JSON values and frames."""
+    """Make a short hash of JSON values and frames."""
     digest = hashlib.sha256(FORMAT.encode())
     for value in inputs:
         text = value.write_ndjson() if isinstance(value, pl.DataFrame) else json.dumps(value)
@@ -28,7 +28,7 @@ def key(*inputs: object) -> str:
 def cached(
     folder: Path, name: str, inputs: tuple[object, ...], make: Callable[[], Result]
 ) -> Result:
-    """What `make` returns, a frame and facts about it, computed once for these inputs."""
+    """Call `make` once for these inputs, and keep its frame and the facts about it."""
     path = folder / f"{name}-{key(*inputs)}.parquet"
     try:
         return pl.read_parquet(path), json.loads(pl.read_parquet_metadata(path)["facts"])

@@ -1,4 +1,4 @@
-"""Tables in which a cell that could not be computed says what it needs."""
+"""Make tables in which a cell that could not be computed says what it needs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +48,7 @@ class Table(reports.Table):
 
 
 def _quoted(row: Mapping[str, Any], name: str) -> str | None:
-    """A paper's figure, without the further zeros that our own precision would give it."""
+    """Show a paper's figure, without the further zeros that our own precision would give it."""
     if row.get("source") != PAPER or not isinstance(value := row[name], float):
         return None
     return f"{value:.2f}" if abs(value) < 1 and value == round(value, 2) else str(value)
@@ -61,7 +61,7 @@ def table(
     note: str = "",
     digits: int | Mapping[str, int] = 2,
 ) -> Table:
-    """A table of rows whose values may be `Estimate`s or `Gap`s. An absent key is a blank cell."""
+    """Make a table of rows whose values may be `Estimate`s or `Gap`s. An absent key is a blank cell."""
     gaps, flat = [], []
     for row in rows:
         cells: dict[str, Any] = {}
@@ -91,7 +91,7 @@ def table(
 
 
 def cells_over_seeds(seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """One row from each seed's. Cells that are no `Estimate` do not depend on the seed."""
+    """Make one row from each seed's. Cells that are no `Estimate` do not depend on the seed."""
     return {
         name: over_seeds([row[name] for row in seeds]) if isinstance(cell, Estimate) else cell
         for name, cell in seeds[0].items()
@@ -106,5 +106,5 @@ def percent(estimate: Estimate) -> Estimate:
 
 
 def published(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-    """A paper's own figures, as rows labelled so."""
+    """List a paper's own figures, as rows labelled so."""
     return [{"source": PAPER, **dict(zip(columns, row, strict=True))} for row in rows]

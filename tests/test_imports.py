@@ -8,7 +8,17 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # Each may import only from those after it.
 LAYERS = [
-    *("__main__", "cli", "harness", "experiments", "benchmarks", "timing", "suites", "reports", "stats"),
+    *(
+        "__main__",
+        "cli",
+        "harness",
+        "experiments",
+        "benchmarks",
+        "timing",
+        "suites",
+        "reports",
+        "stats",
+    ),
     *("api", "jobs", "engine", "loaders", "training", "models", "networks", "tokens"),
     *("stimuli", "io", "plan", "kernels"),
     *(
@@ -25,7 +35,13 @@ LAYERS = [
     ),
 ]
 # These load the layer that defines them when they are first used.
-EXPORTS = {"evaluate": "benchmarks", "Scorer": "api", "score_files": "jobs", "train": "training", "PairscoreError": "errors"}
+EXPORTS = {
+    "evaluate": "benchmarks",
+    "Scorer": "api",
+    "score_files": "jobs",
+    "train": "training",
+    "PairscoreError": "errors",
+}
 
 
 def imported_layers(source):

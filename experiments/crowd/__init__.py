@@ -1,1 +1,1 @@
-"""Collecting は/が judgments from crowd workers."""
+"""Collect は/が judgments from crowd workers."""

@@ -1,4 +1,4 @@
-"""Krippendorff's α for ordered labels."""
+"""Compute Krippendorff's α for ordered labels."""
 
 import numpy as np
 

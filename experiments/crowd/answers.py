@@ -1,4 +1,4 @@
-"""From workers' answers to votes, by the steps of the topicalization paper's section 3.3."""
+"""Turn workers' answers into votes, as the topicalization paper's section 3.3 does."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ _SESSION = pl.when(pl.col("setting") == "A").then(pl.lit("A")).otherwise(pl.lit(
 
 
 def read(paths: Sequence[Path], key: Key, dialect: Dialect | None = None) -> pl.DataFrame:
-    """`worker`, `choice`, `session` and the key's columns, one row for each answer that counts."""
+    """Read each answer that counts: `worker`, `choice`, `session` and the key's columns."""
     columns = ("worker", "question", "answer")
     frame = pl.concat(read_columns(path, columns, (), dialect) for path in paths)
     refuse_blanks(frame, columns[:2])
@@ -71,7 +71,7 @@ def _without(frame: pl.DataFrame, wrong: pl.Expr, what: str) -> pl.DataFrame:
 def rate_workers(
     answers: pl.DataFrame, min_validation: float, drop: float, seed: int
 ) -> pl.DataFrame:
-    """A row for each worker and session, with `kept` and, if not, the `reason`.
+    """Make a row for each worker and session, with `kept` and, if not, the `reason`.
 
     Workers must answer a share `min_validation` of their validation questions correctly. Of those
     who do, the share `drop` with the lowest competence by MACE is dropped, rounding down.
@@ -121,7 +121,7 @@ def _competence(answers: pl.DataFrame, seed: int) -> pl.DataFrame:
 def count_votes(
     answers: pl.DataFrame, workers: pl.DataFrame, key: Key, min_votes: int
 ) -> pl.DataFrame:
-    """The kept workers' votes, for the instances with enough of them in every answered setting."""
+    """Count the kept workers' votes, for the instances with enough in every answered setting."""
     real = answers.drop_nulls("item")
     counts = (
         real.join(workers.filter("kept"), on=["session", "worker"], how="semi")

@@ -1,4 +1,4 @@
-"""Reading the user's tables of instances, answers and judgments, with the place of each row."""
+"""Read the user's tables of instances, answers and judgments, with the place of each row."""
 
 from collections.abc import Sequence
 from pathlib import Path

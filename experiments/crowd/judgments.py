@@ -1,4 +1,4 @@
-"""Files of instances, and of instances with the votes that were collected on them."""
+"""Read files of instances, and of instances with the votes that were collected on them."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def read_instances(path: Path, dialect: Dialect | None = None) -> pl.DataFrame:
 
 
 def read_dataset(path: Path, dialect: Dialect | None = None) -> Dataset:
-    """What `pairscore reproduce import` wrote: a row for each instance and setting."""
+    """Read what `pairscore reproduce import` wrote: a row for each instance and setting."""
     frame = read_columns(path, (*_REQUIRED, "context", "setting", *COUNTS), ["corpus"], dialect)
     frame = _instances(frame, path)
     refuse_blanks(frame, ("setting", *COUNTS))

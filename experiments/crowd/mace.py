@@ -25,7 +25,7 @@ class Fit:
 def fit(
     items: np.ndarray, workers: np.ndarray, labels: np.ndarray, n_labels: int, seed: int = 0
 ) -> Fit:
-    """The best of several restarts. The arrays hold one answer a row, each numbered from 0."""
+    """Keep the best of several restarts. The arrays hold one answer a row, each numbered from 0."""
     random = np.random.default_rng(seed)
     n_workers = int(workers.max()) + 1
     fits = []
@@ -39,7 +39,7 @@ def fit(
 def refine(
     items: np.ndarray, workers: np.ndarray, labels: np.ndarray, mix: np.ndarray, habit: np.ndarray
 ) -> Fit:
-    """One run from `mix` [workers, (guesses, knows)] and `habit` [workers, labels]."""
+    """Fit one run from `mix` [workers, (guesses, knows)] and `habit` [workers, labels]."""
     n_items, (n_workers, n_labels) = int(items.max()) + 1, habit.shape
     item_label, worker_label = items * n_labels + labels, workers * n_labels + labels
     for iteration in range(ITERATIONS + 1):

@@ -1,4 +1,4 @@
-"""The fill-in task: pages of questions for workers, and a private key to what each one is."""
+"""Make the fill-in task: pages of questions for workers, and a private key to what each one is."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ class Key:
 
 
 def read_validation(path: Path, dialect: Dialect | None = None) -> pl.DataFrame:
-    """Questions with one right answer. Only those with an `argument` serve the setting A."""
+    """Read questions with one right answer. Only those with an `argument` serve the setting A."""
     frame = read_columns(path, ("context", "sentence", "answer"), ["argument"], dialect)
     refuse_blanks(frame, ("context", "sentence", "answer"))
     blanks = pl.col("sentence").str.count_matches(BLANK)
@@ -51,7 +51,7 @@ def make_pages(
     page_size: int,
     seed: int,
 ) -> pl.DataFrame:
-    """Every instance once in each setting, on pages that each hide one validation question."""
+    """Place every instance once in each setting, on pages that each hide one validation question."""
     chance = random.Random(seed)
     real = [
         row | {"sentence": blanked(row["s_ha"], row["s_ga"], BLANK), "expected": None}

@@ -1,4 +1,4 @@
-"""The island paper's claims, on the author's released surprisals and on our own items."""
+"""Test the island paper's claims, on the author's released surprisals and on our own items."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,7 @@ def claims(
     models: Mapping[str, Sequence[Evaluation]],
     released: Mapping[str, pl.DataFrame] | Gap,
 ) -> list[Claim]:
-    """`items` have all three conditions. `models` are the left-to-right ones that could be run."""
+    """Test the claims on `items` in all three conditions, and on the left-to-right `models`."""
 
     def theirs(model: str, unit: str) -> tuple[Evidence | Gap, str]:
         if isinstance(released, Gap):
@@ -75,6 +75,6 @@ def claims(
 
 
 def difference(seed: Evaluation, items: ItemSet, higher: str, lower: str) -> stats.Estimate:
-    """Of two conditions' bits per token in the critical region, paired by item."""
+    """Subtract two conditions' bits per token in the critical region, paired by item."""
     means = critical_means(seed.islands[items.key], items.critical)
     return stats.mean(means[higher] - means[lower])

@@ -1,4 +1,4 @@
-"""The island sentences: our model-written items, and the author's released ones."""
+"""Read the island sentences: our model-written items, and the author's released ones."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -34,7 +34,7 @@ def bundled() -> ItemSet:
 
 
 def authors(release: Path | Gap) -> ItemSet:
-    """The author's pairs. The critical region, from the head noun on, is what a pair ends with."""
+    """Read the author's pairs. The critical region, from the head noun on, ends both sentences."""
     frame: pl.DataFrame | Gap = release if isinstance(release, Gap) else _authors_frame(release)
     return ItemSet("author", "the author's 16 sentences", frame, ("before",), ("critical",))
 
@@ -51,7 +51,7 @@ def _authors_frame(release: Path) -> pl.DataFrame:
 
 
 def released_tokens(release: Path) -> dict[str, pl.DataFrame]:
-    """For the paper's LSTM (nats) and GPT-2 (bits): `item`, `condition`, `token`, `critical`,
+    """Read, for the paper's LSTM (nats) and GPT-2 (bits): `item`, `condition`, `token`, `critical`,
     `surprisal`."""
     tokens = {}
     for model, name in _RELEASED_FILES.items():

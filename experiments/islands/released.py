@@ -1,4 +1,4 @@
-"""The author's released per-token surprisals: their statistics, and ours against them."""
+"""Summarise the author's released per-token surprisals, and set ours against them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +25,7 @@ def section(
 
 
 def critical_item_means(tokens: pl.DataFrame) -> pl.DataFrame:
-    """A row an item, and a column a condition."""
+    """Average into a row for each item, and a column for each condition."""
     critical = tokens.filter("critical")
     return critical.pivot("condition", index="item", values="surprisal", aggregate_function="mean")
 

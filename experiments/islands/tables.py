@@ -1,4 +1,4 @@
-"""The island paper's Table 1 and t-tests, for models that we run and for the author's release."""
+"""Make the island paper's Table 1 and t-tests, for our models and for the author's release."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,7 +45,7 @@ _LEGEND = (
 
 
 def critical_means(scores: pl.DataFrame, critical: tuple[str, ...]) -> pl.DataFrame:
-    """Bits per token in the critical region: a row an item, a column a condition."""
+    """Give bits per token in the critical region: a row an item, a column a condition."""
     return (
         scores.filter(pl.col("region_name").is_in(critical))
         .group_by("item", "condition", maintain_order=True)
@@ -55,7 +55,7 @@ def critical_means(scores: pl.DataFrame, critical: tuple[str, ...]) -> pl.DataFr
 
 
 def unevenly_tokenized(scores: pl.DataFrame, critical: tuple[str, ...]) -> int:
-    """Items whose critical region, the same text throughout, varies in its number of tokens."""
+    """Find items whose critical region, the same text throughout, varies in its number of tokens."""
     regions = scores.filter(pl.col("region_name").is_in(critical))
     sizes = regions.group_by("item", "condition").agg(pl.sum("n_tokens"))
     return sizes.filter(pl.col("n_tokens").n_unique().over("item") > 1)["item"].n_unique()
@@ -74,7 +74,7 @@ def contrasts(means: pl.DataFrame) -> list[dict[str, Any]]:
 
 
 def pattern(tests: list[dict[str, Any]]) -> str:
-    """Which of the paper's two predictions the three `contrasts` bear out."""
+    """Say which of the paper's two predictions the three `contrasts` bear out."""
     if len(tests) < len(CONTRASTS) or any(test["p_holm"] is None for test in tests):
         return "undefined: a t-test is undefined"
     ab, ac, bc = ("=" if t["p_holm"] >= ALPHA else "<" if t["t"] < 0 else ">" for t in tests)

@@ -1,4 +1,4 @@
-"""Why the argument alone (the setting A) gives the F1 that it does.
+"""Explore why the argument alone (the setting A) gives the F1 that it does.
 
 A model reads a bare argument as the opening of a sentence, where most subjects take は. The
 variants here change one thing about that at a time. They explain Table 7, and do not replace it.
@@ -33,7 +33,7 @@ FIXED_SENTENCE = "そう思った。"
 def variant_ratios(
     model: Subject, title: str, instances: pl.DataFrame, scores: pl.DataFrame
 ) -> pl.DataFrame:
-    """`item`, and a column of r for each variant. `scores` are those of the paper's settings."""
+    """Give `item`, and a column of r for each variant. `scores` are those of the paper's settings."""
 
     def ratios(
         variant: str, text: pl.Series, context: str | None, eos: bool = False, **settings: Any
@@ -77,7 +77,7 @@ def _up_to_the_particle(instances: pl.DataFrame) -> pl.Series:
 def section(
     data: Dataset, instances: pl.DataFrame, models: Mapping[str, Sequence[pl.DataFrame]]
 ) -> Section:
-    """`models` holds each seed's `variant_ratios`."""
+    """Compare the variants. `models` holds each seed's `variant_ratios`."""
     joined = {
         label: [instances.join(ratios, on="item", maintain_order="left") for ratios in seeds]
         for label, seeds in models.items()

@@ -1,4 +1,4 @@
-"""The topicalization paper's claims, each with the first data set that can test it."""
+"""Test the topicalization paper's claims, each with the first data set that can test it."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -19,14 +19,14 @@ _NEEDS_MODEL = Gap("needs a left-to-right model")
 
 
 def claims(datasets: Sequence[Dataset], models: Mapping[str, Sequence[Evaluation]]) -> list[Claim]:
-    """`models` are the left-to-right ones that could be run."""
+    """Test the claims. `models` are the left-to-right ones that could be run."""
     return [*_on_people(datasets), *_on_models(datasets, models)]
 
 
 def _first_with(
     datasets: Sequence[Dataset], select: Callable[[Dataset], pl.DataFrame | Gap]
 ) -> tuple[Dataset, pl.DataFrame | Gap]:
-    """The first data set that has what `select` takes from it, or else what the paper's lacks."""
+    """Find the first data set that has what `select` takes, or else say what the paper's lacks."""
     selected = [(data, select(data)) for data in datasets]
     return next((pair for pair in selected if not isinstance(pair[1], Gap)), selected[0])
 
@@ -110,7 +110,7 @@ def _on_models(
     def measured(
         select: Callable[[Dataset], pl.DataFrame | Gap], measure: Callable[[pl.DataFrame], Estimate]
     ) -> tuple[Evidence | Gap, str]:
-        """`measure` gets the selected instances, with one seed's ratio in each setting."""
+        """Apply `measure` to the selected instances, with one seed's ratio in each setting."""
         data, items = _first_with(datasets, select)
         if isinstance(items, Gap) or not models:
             return items if isinstance(items, Gap) else _NEEDS_MODEL, ""
@@ -198,7 +198,7 @@ def _all_instances(data: Dataset) -> pl.DataFrame | Gap:
 
 
 def _challenging(data: Dataset) -> pl.DataFrame | Gap:
-    """With people's `ratio` in C+S+A, and their `delta`."""
+    """Select the challenging instances, with people's `ratio` in C+S+A and their `delta`."""
     items, counts = model_tables.items_of(5, data), data.votes_in("C+S+A", "S+A")
     if isinstance(items, Gap) or isinstance(counts, Gap):
         return items if isinstance(items, Gap) else counts
@@ -206,7 +206,7 @@ def _challenging(data: Dataset) -> pl.DataFrame | Gap:
 
 
 def _judged_alone(data: Dataset) -> pl.DataFrame | Gap:
-    """With people's `ratio` in A."""
+    """Select the instances that have people's `ratio` in A."""
     items, counts = _all_instances(data), data.votes_in("A")
     if isinstance(items, Gap) or isinstance(counts, Gap):
         return NEEDS_VOTES

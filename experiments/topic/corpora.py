@@ -1,4 +1,4 @@
-"""The two open corpora, split by document, and training text without the evaluated sentences."""
+"""Split the two open corpora by document, and make training text without evaluated sentences."""
 
 import hashlib
 import logging
@@ -47,7 +47,7 @@ def open_instances(corpora: Mapping[str, Copy], buckets: range, cache: Path) -> 
 
 
 def folder_instances(folders: Sequence[Path]) -> pl.DataFrame:
-    """Every instance in the .knp and .ntc files below these folders. A document counts once."""
+    """Read every instance in the .knp and .ntc files below these folders. A document counts once."""
     found: list[instances.Instance] = []
     seen: dict[str, Path] = {}
     for folder in folders:
@@ -72,12 +72,12 @@ def folder_instances(folders: Sequence[Path]) -> pl.DataFrame:
 
 
 def open_text(corpora: Mapping[str, Copy], buckets: range) -> Iterator[str]:
-    """One document a line."""
+    """Write one document a line."""
     return ("".join(knp.plain_sentences(path)) for _, path in documents(corpora, buckets))
 
 
 def write_user_text(corpus: Path, evaluated: set[str], folder: Path) -> tuple[Path, int, int]:
-    """`write_text` of a file. It may take gigabytes, so an unchanged file is not read again."""
+    """Apply `write_text` to a file. It may be huge, so an unchanged one is not read again."""
 
     def write() -> steps.Result:
         log.info(f"copying {corpus} without the evaluated sentences")
@@ -102,7 +102,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def evaluated_sentences(frames: Iterable[pl.DataFrame]) -> set[str]:
-    """The sentences of these instances and their contexts, in the form that is compared."""
+    """List the sentences of these instances and their contexts, in the form that is compared."""
     return {
         sentence
         for frame in frames

@@ -1,4 +1,4 @@
-"""What the topicalization tables are computed from."""
+"""Gather what the topicalization tables are computed from."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +33,7 @@ class Dataset:
     mentioned: pl.DataFrame | None = None  # item and a flag, for votes without instances
 
     def votes_in(self, *settings: str) -> pl.DataFrame | Gap:
-        """The votes in these settings, if there are some in each."""
+        """Give the votes in these settings, if there are some in each."""
         if isinstance(self.votes, Gap):
             return self.votes
         chosen = self.votes.filter(pl.col("setting").is_in(settings))
@@ -49,7 +49,7 @@ class Dataset:
 
 
 def authors_dataset(release: Path | Gap, ntc_dir: Path | None) -> Dataset:
-    """The authors' votes, joined to NTC's text where the user has it."""
+    """Read the authors' votes, joined to NTC's text where the user has it."""
     title = "NTC with the authors' votes"
     if isinstance(release, Gap):
         return Dataset("ntc", title, release if ntc_dir else NEEDS_NTC, release)

@@ -1,4 +1,4 @@
-"""The paper's results on people: Tables 3, 4 and 8, Figure 2, α and the challenging set."""
+"""Make the paper's results on people: Tables 3, 4 and 8, Figure 2, α and the challenging set."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -39,7 +39,7 @@ def item_name(document: str, number: int, offset: int) -> str:
 def make_instance(
     corpus: str, document: str, sentences: Sequence[str], start: int, offset: int, mentions: int
 ) -> Instance:
-    """The instance in the last of `sentences`: its argument is [start, offset), then a particle."""
+    """Make the instance in the last of `sentences`, whose argument is [start, offset)."""
     *context, sentence = sentences
     before, after = sentence[:offset], sentence[offset + 1 :]
     argument = sentence[start:offset].strip()
@@ -59,7 +59,7 @@ def make_instance(
 
 
 def marker_index(morphemes: Sequence[tuple[str, str, str]]) -> int | None:
-    """Which of a phrase's (surface, POS, sub-POS) is its closing topic は or nominative が.
+    """Find which of a phrase's (surface, POS, sub-POS) is its closing topic は or nominative が.
 
     None for には, では and conjunctive が. Both JUMAN's and IPA's tags are understood.
     """
@@ -100,7 +100,7 @@ def stimuli(instances: pl.DataFrame) -> pl.DataFrame:
 
 
 def particle_place(s_ha: str, s_ga: str) -> int | None:
-    """Where one sentence has は and the other が; None unless the two differ in just that."""
+    """Find where one sentence has は and the other が; None unless the two differ in just that."""
     differing = [i for i, (a, b) in enumerate(zip(s_ha, s_ga, strict=False)) if a != b]
     if len(s_ha) != len(s_ga) or [s_ha[i] + s_ga[i] for i in differing] != ["はが"]:
         return None
@@ -108,6 +108,6 @@ def particle_place(s_ha: str, s_ga: str) -> int | None:
 
 
 def blanked(s_ha: str, s_ga: str, blank: str) -> str | None:
-    """The sentence with `blank` for its particle, if it has a `particle_place`."""
+    """Give the sentence with `blank` for its particle, if it has a `particle_place`."""
     place = particle_place(s_ha, s_ga)
     return None if place is None else s_ha[:place] + blank + s_ha[place + 1 :]

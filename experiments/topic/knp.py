@@ -1,4 +1,4 @@
-"""Instances from corpora in KNP format, such as KWDLC and the Wikipedia Annotated Corpus.
+"""Read instances from corpora in KNP format, such as KWDLC and the Wikipedia Annotated Corpus.
 
 These corpora cut parentheses out of a sentence and store them as blocks of their own. We leave
 them out of the text, but follow coreference links through them.
@@ -28,7 +28,7 @@ _PREDICATE_POS = ("動詞", "形容詞", "判定詞")
 
 
 def plain_sentences(path: Path) -> list[str]:
-    """A document's sentences. Many times faster than a full parse, for training text."""
+    """Read a document's sentences for training text, many times faster than a full parse."""
     sentences = []
     for block in _read(path).split("\nEOS")[:-1]:
         header, *lines = block.lstrip("\n").split("\n")
@@ -42,7 +42,7 @@ def plain_sentences(path: Path) -> list[str]:
 
 
 def read_instances(path: Path, corpus: str) -> list[Instance]:
-    """The instances of one document, by the three criteria of the paper's section 3.2."""
+    """Find the instances of one document, by the three criteria of the paper's section 3.2."""
     blocks = _parse(path)
     sentences = [block for block in blocks if _FRAGMENT not in block.misc_comment]
     texts = ["".join(m.text for m in sentence.morphemes) for sentence in sentences]
@@ -94,7 +94,7 @@ def _parse(path: Path) -> list["Sentence"]:
 
 
 def _nominatives(sentence: "Sentence") -> Iterator["BasePhrase"]:
-    """The sentence's own ガ arguments of its last predicate."""
+    """List the sentence's own ガ arguments of its last predicate."""
     phrases = sentence.base_phrases
     for phrase in reversed(phrases):
         relations = [tag for tag in phrase.rel_tags if tag.type == "ガ"]
@@ -109,7 +109,7 @@ def _certain(tag: "RelTag") -> bool:
 
 
 def _entities(blocks: list["Sentence"]) -> DisjointSet:
-    """Classes of coreferent (sentence id, base phrase index)."""
+    """Make classes of coreferent (sentence id, base phrase index)."""
     entities = DisjointSet((s.sid, phrase.index) for s in blocks for phrase in s.base_phrases)
     for sentence in blocks:
         for phrase in sentence.base_phrases:

@@ -1,4 +1,4 @@
-"""The paper's results on models: Tables 1, 5, 6 and 7, and the ratio by earlier mentions.
+"""Make the paper's Tables 1, 5, 6 and 7 on models, and the ratio by earlier mentions.
 
 A model's `ratios` are one row an instance: `item`, and a column of r for each setting.
 """
@@ -119,12 +119,12 @@ def _f1(original: pl.Series, ratio: pl.Series) -> dict[str, Any]:
 
 
 def macro_f1(rows: pl.DataFrame, setting: str) -> stats.Estimate:
-    """In points, of instances with their `original` particle and a model's ratios."""
+    """Compute it in points, from instances' `original` particle and a model's ratios."""
     return _f1(rows["original"], rows[setting])["macro F1"]
 
 
 def auc(rows: pl.DataFrame, setting: str) -> stats.Estimate:
-    """The chance that an original は has a higher ratio than an original が."""
+    """Estimate the chance that an original は has a higher ratio than an original が."""
     scored = rows.drop_nulls(setting)
     ratios = scored[setting].cast(pl.Float64).to_numpy()
     return stats.auc(ratios, (scored["original"] == "TOP").to_numpy())
@@ -156,7 +156,7 @@ def _model_cells(data: Dataset, items: pl.DataFrame, setting: str) -> dict[str, 
 
 
 def items_of(number: int, data: Dataset) -> pl.DataFrame | Gap:
-    """The instances of Table 5, 6 or 7, with their original particle."""
+    """Select the instances of Table 5, 6 or 7, with their original particle."""
     if isinstance(data.instances, Gap):
         return data.instances
     items = data.instances.select("item", "original")

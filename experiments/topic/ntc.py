@@ -1,4 +1,4 @@
-"""Instances from the NAIST Text Corpus 1.5, in its JUMAN (spaces) and IPA (tabs) layouts."""
+"""Read instances from the NAIST Text Corpus 1.5, in its JUMAN (spaces) and IPA (tabs) layouts."""
 
 import re
 from collections import defaultdict
@@ -55,7 +55,7 @@ class Joined:
 
 
 def article_files(folder: Path) -> dict[str, list[Path]]:
-    """The files of each article below `folder`: two where both layouts are there."""
+    """List the files of each article below `folder`: two where both layouts are there."""
     if not folder.is_dir():
         raise PairscoreError(f"the NTC folder {folder} does not exist")
     files = defaultdict(list)
@@ -90,7 +90,7 @@ def read_article(path: Path) -> list[Sentence]:
 
 
 def find_instances(article: str, sentences: list[Sentence]) -> list[Instance]:
-    """The instances of one article, by the three criteria of the paper's section 3.2."""
+    """Find the instances of one article, by the three criteria of the paper's section 3.2."""
     return [
         _instance(article, sentences[:number], particle)
         for number in SENTENCE_NUMBERS[: max(len(sentences) - 1, 0)]
@@ -160,7 +160,7 @@ def _particle_at(sentence: Sentence, offset: int) -> Morpheme | None:
 
 
 def _nominative_marker(sentence: Sentence) -> Morpheme | None:
-    """The は or が of the last predicate's nominative argument, if that is in this sentence."""
+    """Find the は or が of the last predicate's nominative argument, if that is in this sentence."""
     predicates = [
         m for m in sentence.morphemes if m.attributes.get("type") == "pred" and "ga" in m.attributes
     ]

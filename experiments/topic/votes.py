@@ -1,4 +1,4 @@
-"""People's votes: the ratio of Equation 1, its change Δ (Equation 2) and the challenging set.
+"""Compute the ratio of people's votes (Equation 1), its change Δ and the challenging set.
 
 Votes are counts, one row for each `item` and `setting`: `n_top`, `n_both`, `n_nom`.
 """
@@ -19,7 +19,7 @@ _RELEASED_SETTINGS = {"C+S+A": "ans_w", "S+A": "ans_wo"}
 
 
 def read_released(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The authors' release: each item's place in NTC with `mentioned`, and the votes."""
+    """Read the authors' release: each item's place in NTC with `mentioned`, and the votes."""
     path = folder / "metadata.jsonl"
     places, votes = [], []
     for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
@@ -48,13 +48,13 @@ def _fraction() -> tuple[pl.Expr, pl.Expr]:
 
 
 def ratios(votes: pl.DataFrame) -> pl.DataFrame:
-    """`item`, `setting`, `ratio`."""
+    """Give `item`, `setting`, `ratio`."""
     top, total = _fraction()
     return votes.select("item", "setting", ratio=top / total)
 
 
 def deltas(votes: pl.DataFrame) -> pl.DataFrame:
-    """`item`, `ratio` with context, and `delta`, for items with votes in C+S+A and S+A."""
+    """Give `item`, `ratio` with context, and `delta`, for items with votes in C+S+A and S+A."""
     top, total = _fraction()
     shown, hidden = (
         votes.filter(setting=setting).select("item", top=top, total=total)
@@ -71,7 +71,7 @@ def deltas(votes: pl.DataFrame) -> pl.DataFrame:
 
 
 def challenging_set(votes: pl.DataFrame, instances: pl.DataFrame | None) -> pl.DataFrame:
-    """`item` and `choice` (TOP or NOM) where context moved people furthest towards their choice.
+    """Give `item` and `choice` (TOP or NOM) where context moved people furthest towards it.
 
     The paper also requires that the original text made that choice, which takes `instances`.
     """

@@ -19,8 +19,8 @@ from pairscore.io.archive import split_path
 from pairscore.io.block import stack
 from pairscore.io.file import EXTENSIONS, extension
 from pairscore.io.header import HeaderHint
-from pairscore.settings import Dialect
 from pairscore.options import take
+from pairscore.settings import Dialect
 from pairscore.suites.reading import Suite
 from pairscore.suites.running import read_suites, stimuli
 
@@ -67,7 +67,11 @@ def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 def _in_copy(benchmark: Benchmark, path: Path) -> list[Path]:
     """Take a file as it is. Of a folder, take the source's files, or else all its tables."""
-    if path.is_file() and re.search(r"\.(tar(\.\w+)?|tgz)$", path.name) and isinstance(benchmark.source, sources.Repository):
+    if (
+        path.is_file()
+        and re.search(r"\.(tar(\.\w+)?|tgz)$", path.name)
+        and isinstance(benchmark.source, sources.Repository)
+    ):
         with contextlib.suppress(sources.DataUnavailable):  # unless it packs the whole repository
             path = sources.unpack(benchmark.source, path)
     if not path.is_dir():
@@ -84,7 +88,9 @@ def _in_copy(benchmark: Benchmark, path: Path) -> list[Path]:
     raise sources.DataUnavailable(f"{path} has no {' or '.join(benchmark.inputs)}.")
 
 
-def prepare(benchmark: Benchmark, files: list[Path], folder: Path, options: dict[str, Any]) -> Inputs:
+def prepare(
+    benchmark: Benchmark, files: list[Path], folder: Path, options: dict[str, Any]
+) -> Inputs:
     """Give a job its inputs and options. A reshaped table is written into `folder`."""
     options = {"verbatim": True} | benchmark.score | options
     if benchmark.shape is None:

@@ -96,6 +96,8 @@ def _breakdown(benchmark: Benchmark, rows: pl.DataFrame) -> list[Table | Figure]
     groups, models = last["group"].n_unique(), last["model"].n_unique()
     if not 1 < groups <= _MOST_DRAWN:
         return [table]
-    draw = partial(plot_estimates, frame=last, x="group", y="value", series="model", horizontal=True)
+    draw = partial(
+        plot_estimates, frame=last, x="group", y="value", series="model", horizontal=True
+    )
     size = (7.5, 1.2 + groups * (0.16 + 0.07 * models))
     return [Figure(name, title, partial(draw, label=benchmark.statistic), size=size), table]

@@ -1,10 +1,9 @@
 """Compute each benchmark's statistic from its stored scores."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,9 @@ def compare_options(benchmark: Benchmark) -> dict[str, Any]:
     return {"stats": "accuracy", "keep": "unknown,truncated,crossed"} | benchmark.compare
 
 
-def measure(benchmark: Benchmark, inputs: Inputs, runs: Sequence[Scored]) -> dict[str, pl.DataFrame]:
+def measure(
+    benchmark: Benchmark, inputs: Inputs, runs: Sequence[Scored]
+) -> dict[str, pl.DataFrame]:
     """Make the benchmark's rows of `summary`, `breakdown` and `versus`."""
     rows: dict[str, list[Row]] = {name: [] for name in SCHEMAS}
     for run in runs:
@@ -87,9 +88,14 @@ def _scores(inputs: Inputs, run: Scored) -> pl.DataFrame:
 def _short_names(files: list[str]) -> list[str]:
     """Name files by what tells them apart: `eng` for `data/eng/data.tsv`."""
     parts = [re.split(r"[/\\]|(?=\.\w+$)", file) for file in files]
-    start = len(os.path.commonprefix(parts))
-    end = len(os.path.commonprefix([each[start:][::-1] for each in parts]))
+    start = _shared_length(parts)
+    end = _shared_length([each[start:][::-1] for each in parts])
     return ["/".join(each[start : len(each) - end]) or "".join(each[-2:]) for each in parts]
+
+
+def _shared_length(lists: list[list[str]]) -> int:
+    places = zip(*lists, strict=False)
+    return len(list(takewhile(lambda entries: len(set(entries)) == 1, places)))
 
 
 def _estimates(benchmark: Benchmark, scores: pl.DataFrame) -> tuple[Row, list[Row]]:

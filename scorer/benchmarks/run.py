@@ -19,14 +19,14 @@ from pairscore.benchmarks.inputs import Inputs, find_files, prepare
 from pairscore.benchmarks.results import SCHEMAS, Scored, compare_options, measure
 from pairscore.benchmarks.sources import DataUnavailable
 from pairscore.errors import PairscoreError
-from pairscore.io import check_output, read_results, write_results
+from pairscore.io import check_output, write_results
 from pairscore.io.record import sidecar
 from pairscore.jobs.backends import Backends
-from pairscore.jobs.job import Job, Running, unfinished
+from pairscore.jobs.job import Job, unfinished
 from pairscore.jobs.run import is_done, run_job
 from pairscore.jobs.stage import open_sources
 from pairscore.names import SOURCE_COLUMN
-from pairscore.options import count, declared, take
+from pairscore.options import count, declared
 from pairscore.progress import Stopwatch
 from pairscore.reports import write_page
 from pairscore.settings import ModelSettings, take_models
@@ -84,7 +84,9 @@ class Evaluation:
 
     def run(self, names: Sequence[str], keep: bool = True) -> Outcome:
         """Check everything, score what is missing, and write the tables and the report."""
-        self.options = {k: v for k, v in self.options.items() if v is not None and v is not False and v != ()}
+        self.options = {
+            k: v for k, v in self.options.items() if v is not None and v is not False and v != ()
+        }
         if "limit" in self.options:
             self.options["limit"] = _limit(self.options["limit"])
         found = _find_all(names, self.options.pop("offline", False))
@@ -121,13 +123,20 @@ class Evaluation:
         if not (self.options.get("overwrite") or sidecar(self.folder / "summary.csv").exists()):
             for name in (REPORT, *(f"{table}.csv" for table in SCHEMAS)):
                 if (self.folder / name).exists():
-                    raise PairscoreError(f"{self.folder / name} exists; add --overwrite to replace it")
+                    raise PairscoreError(
+                        f"{self.folder / name} exists; add --overwrite to replace it"
+                    )
 
     def _check_benchmark(self, benchmark: Benchmark, files: list[Path]) -> None:
         Question.of(compare_options(benchmark))
+        users_own = {*declared(ModelSettings), *declared(Running)} - {"bos", "separator"}
+        if fixed := benchmark.score.keys() & users_own:
+            raise PairscoreError(f"a definition cannot set {min(fixed)}")
         separator = self.models[0].separator
         options = self.options | ({"separator": separator} if separator is not None else {})
-        self._inputs[benchmark.name] = prepare(benchmark, files, self.folder / benchmark.name, options)
+        self._inputs[benchmark.name] = prepare(
+            benchmark, files, self.folder / benchmark.name, options
+        )
         job = self._job(benchmark, self.models[0])
         check_output(job.output, job.files_read, overwrite=True)
         with contextlib.ExitStack() as stack:
@@ -145,8 +154,6 @@ class Evaluation:
         """Make the job. A definition's `bos` and `separator` apply unless the user chose others."""
         inputs, plain = self._inputs[benchmark.name], ModelSettings(settings.model)
         chosen = {name: v for name, v in vars(settings).items() if v != getattr(plain, name)}
-        if fixed := benchmark.score.keys() & declared(ModelSettings) - {"bos", "separator"}:
-            raise PairscoreError(f"a definition cannot set {min(fixed)}")
         output = self._scored(benchmark, settings).path
         job = Job.of(inputs.files, output, **inputs.options | chosen | {"model": settings.model})
         ours = replace(settings, bos=job.models[0].bos, separator=job.models[0].separator)

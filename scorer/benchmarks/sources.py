@@ -105,7 +105,9 @@ def locate_on_hub(dataset: HubDataset, *, offline: bool = False) -> Path:
             local_files_only=_is_offline(offline),
         )
     except Exception as error:  # the library also lets its HTTP client's own errors through
-        cause = "downloads are switched off" if _is_offline(offline) else str(error).partition("\n")[0]
+        cause = (
+            "downloads are switched off" if _is_offline(offline) else str(error).partition("\n")[0]
+        )
         raise DataUnavailable(
             f"{dataset.origin} is not at hand ({cause}). Download it into a folder {name}, inside "
             "the folder that PAIRSCORE_DATA names."

@@ -3,17 +3,14 @@
 import logging
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from pairscore.cli.options import dialect_options
 from pairscore.cli import judgments
-from pairscore.cli.help import Decorator, stacked
-from pairscore.errors import PairscoreError
+from pairscore.cli.options import dialect_options
 from pairscore.experiments.profiles import PROFILES
-from pairscore.settings import SETTINGS, Dialect
 
 log = logging.getLogger("pairscore")
 

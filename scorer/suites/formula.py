@@ -1,4 +1,4 @@
-"""SyntaxGym's prediction formulas: a grammar, a syntax tree and its evaluation."""
+"""Parse and evaluate SyntaxGym's prediction formulas."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -89,7 +89,7 @@ def _parser() -> lark.Lark:
 
 
 def parse(text: str) -> Formula:
-    """The tree of a formula that is true or false."""
+    """Make the tree of a formula that is true or false."""
     formula: Any
     try:
         formula = _parser().parse(text)
@@ -107,7 +107,7 @@ def parse(text: str) -> Formula:
 
 
 def regions(formula: Formula) -> Iterator[Region]:
-    """Every region that the formula mentions."""
+    """List every region that the formula mentions."""
     if isinstance(formula, Region):
         yield formula
     elif isinstance(formula, Operation):
@@ -116,7 +116,7 @@ def regions(formula: Formula) -> Iterator[Region]:
 
 
 def evaluate(formula: Formula, value: Callable[[Region], float]) -> Any:
-    """The formula's truth, given each region's value."""
+    """Give the formula's truth, given each region's value."""
     if isinstance(formula, Operation):
         sides = evaluate(formula.left, value), evaluate(formula.right, value)
         return _OPERATORS[formula.symbol](*sides)

@@ -1,4 +1,4 @@
-"""A SyntaxGym suite from its JSON file, checked in full before any model loads."""
+"""Read a SyntaxGym suite from its JSON file, checked in full before any model loads."""
 
 import contextlib
 import json
@@ -39,7 +39,7 @@ def read_suite(source: str | Path | Mapping[str, Any], first_only: bool = False)
 
 
 def read_each_suite(source: str | Path | Mapping[str, Any], first_only: bool) -> list[Suite]:
-    """As `read_suite`, for a file or for each suite in an archive."""
+    """Read a file, or each suite in an archive."""
     if isinstance(source, Mapping):
         return [_suite(source, "the suite", first_only)]
     with contextlib.ExitStack() as cleanup:
@@ -49,7 +49,7 @@ def read_each_suite(source: str | Path | Mapping[str, Any], first_only: bool) ->
 
 
 def _suites_among(contents: Contents, archive: InputFile) -> dict[str, Any]:
-    """The members that the user named, or else the JSON objects that have predictions."""
+    """Load the members that the user named, or else the JSON objects that have predictions."""
     found, skipped = {}, []
     for member, file in contents.tables.items():
         data = _load(file) if contents.named or extension(member) == "json" else None

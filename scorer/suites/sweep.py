@@ -1,4 +1,4 @@
-"""Suites under several models, one in memory at a time."""
+"""Run suites under several models, one in memory at a time."""
 
 import dataclasses
 import gc
@@ -17,7 +17,7 @@ from pairscore.suites.running import score_suites
 def sweep_suites(
     suites: Sequence[Suite], models: Sequence[ModelSettings], chat: bool, progress: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, Any]]:
-    """The verdicts and the regions' scores, stacked model by model, and their provenance."""
+    """Give the verdicts and the regions' scores, stacked model by model, and their provenance."""
     verdicts, regions, provenances = [], [], []
     for settings in models:
         scorer = Scorer(**dataclasses.asdict(settings), chat=chat)
