@@ -27,12 +27,12 @@ import psutil
 
 from pairscore.io.archive import MAX_BYTES, MAX_ENTRIES, MAX_TABLES
 from pairscore.io.block import MAX_COLUMNS, MAX_ROW
-from pairscore.stimuli.headers import header_hint
 from pairscore.io.read import open_inputs
 from pairscore.io.record import sidecar
 from pairscore.io.workbook import MAX_STRINGS
 from pairscore.io.write import write_frames
 from pairscore.settings import Dialect, Layout
+from pairscore.stimuli.headers import header_hint
 
 CAP_MB = 1024
 CAP_SECONDS = 60  # of CPU time
@@ -57,7 +57,7 @@ Make = Callable[[Path, int], object]
 
 
 def topic_pairs(count: int) -> pl.DataFrame:
-    """Draw random words, in the mean lengths of `topic`: 30 in a sentence, and 56 in its context."""
+    """Draw random words, at the mean lengths of `topic`: 30 in a sentence, 56 in its context."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (5000, 8), dtype=np.uint8)
     words = pl.Series([bytes(row[: 3 + n % 6]).decode() for n, row in enumerate(letters)])

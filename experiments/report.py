@@ -125,7 +125,7 @@ def _by_model(
     key: str,
     paper: Callable[[Evaluation], Mapping[str, pl.DataFrame]],
 ) -> Mapping[str, Sequence[pl.DataFrame] | Gap]:
-    """Give each model's results on some stimuli, or else what lacks: the stimuli, then the model."""
+    """Give each model's results on some stimuli, or what lacks: the stimuli, then the model."""
     if isinstance(stimuli, Gap):
         return dict.fromkeys(results, stimuli)
     return {

@@ -61,7 +61,7 @@ def table(
     note: str = "",
     digits: int | Mapping[str, int] = 2,
 ) -> Table:
-    """Make a table of rows whose values may be `Estimate`s or `Gap`s. An absent key is a blank cell."""
+    """Tabulate rows whose values may be `Estimate`s or `Gap`s. An absent key is a blank cell."""
     gaps, flat = [], []
     for row in rows:
         cells: dict[str, Any] = {}

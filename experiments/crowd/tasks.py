@@ -51,7 +51,7 @@ def make_pages(
     page_size: int,
     seed: int,
 ) -> pl.DataFrame:
-    """Place every instance once in each setting, on pages that each hide one validation question."""
+    """Put every instance once in each setting, on pages that each hide one validation question."""
     chance = random.Random(seed)
     real = [
         row | {"sentence": blanked(row["s_ha"], row["s_ga"], BLANK), "expected": None}

@@ -55,7 +55,7 @@ def critical_means(scores: pl.DataFrame, critical: tuple[str, ...]) -> pl.DataFr
 
 
 def unevenly_tokenized(scores: pl.DataFrame, critical: tuple[str, ...]) -> int:
-    """Find items whose critical region, the same text throughout, varies in its number of tokens."""
+    """Find items whose critical region, the same text throughout, varies in its token count."""
     regions = scores.filter(pl.col("region_name").is_in(critical))
     sizes = regions.group_by("item", "condition").agg(pl.sum("n_tokens"))
     return sizes.filter(pl.col("n_tokens").n_unique().over("item") > 1)["item"].n_unique()

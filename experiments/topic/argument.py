@@ -33,7 +33,7 @@ FIXED_SENTENCE = "そう思った。"
 def variant_ratios(
     model: Subject, title: str, instances: pl.DataFrame, scores: pl.DataFrame
 ) -> pl.DataFrame:
-    """Give `item`, and a column of r for each variant. `scores` are those of the paper's settings."""
+    """Give `item`, and a column of r for each variant. `scores` are of the paper's settings."""
 
     def ratios(
         variant: str, text: pl.Series, context: str | None, eos: bool = False, **settings: Any

@@ -47,7 +47,7 @@ def open_instances(corpora: Mapping[str, Copy], buckets: range, cache: Path) -> 
 
 
 def folder_instances(folders: Sequence[Path]) -> pl.DataFrame:
-    """Read every instance in the .knp and .ntc files below these folders. A document counts once."""
+    """Read the instances in the .knp and .ntc files below these folders. A document counts once."""
     found: list[instances.Instance] = []
     seen: dict[str, Path] = {}
     for folder in folders:

@@ -160,7 +160,7 @@ def _particle_at(sentence: Sentence, offset: int) -> Morpheme | None:
 
 
 def _nominative_marker(sentence: Sentence) -> Morpheme | None:
-    """Find the は or が of the last predicate's nominative argument, if that is in this sentence."""
+    """Find the は or が of the last predicate's nominative argument, if it is in this sentence."""
     predicates = [
         m for m in sentence.morphemes if m.attributes.get("type") == "pred" and "ga" in m.attributes
     ]

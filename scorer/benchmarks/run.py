@@ -22,7 +22,7 @@ from pairscore.errors import PairscoreError
 from pairscore.io import check_output, write_results
 from pairscore.io.record import sidecar
 from pairscore.jobs.backends import Backends
-from pairscore.jobs.job import Job, unfinished
+from pairscore.jobs.job import Job, Running, unfinished
 from pairscore.jobs.run import is_done, run_job
 from pairscore.jobs.stage import open_sources
 from pairscore.names import SOURCE_COLUMN

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from pairscore.io.block import check_width
-from pairscore.names import optional_columns, plain_name, sentence_columns
-from pairscore.settings import Layout
+from pairscore.names import plain_name
 
 HEAD_ROWS = 201  # the header must be among them
 _LONGEST_NAME = 200
@@ -41,10 +40,6 @@ class HeaderHint:
         """Count the cells that name a known column, or give 0 if no wanted group is whole."""
         found = {plain_name(cell) for cell in cells if len(cell) < _LONGEST_NAME}
         return len(found & self.known) if any(map(found.issuperset, self._groups)) else 0
-
-
-def header_hint(layout: Layout) -> HeaderHint:
-    return HeaderHint(sentence_columns(layout), optional_columns(layout), layout.columns)
 
 
 class Header(NamedTuple):

@@ -85,17 +85,25 @@ def test_each_benchmark_has_its_own_measure_and_average(tmp_path, tiny_model, lo
     summary = tables["summary"]
     assert summary["value"].to_list() == pytest.approx(expected)
     assert summary["n"].to_list() == [8, 8, 8]
-    assert ((summary["value_low"] < summary["value"]) & (summary["value"] < summary["value_high"])).all()
+    assert (
+        (summary["value_low"] < summary["value"]) & (summary["value"] < summary["value_high"])
+    ).all()
     groups = dict(tables["breakdown"].select("group", "value").rows())
     assert groups == pytest.approx({"short": share(summed[:2]), "long": share(summed[2:])})
 
 
 def test_comps_and_ewok_need_no_flags(tmp_path, tiny_model, logprobs):
-    rows = [(f"A {a}", f"One {b}", f"can {v}.", f"will {w}.") for a, b, v, w in zip(NOUNS, NOUNS[::-1], VERBS, VERBS[::-1], strict=True)]
+    rows = [
+        (f"A {a}", f"One {b}", f"can {v}.", f"will {w}.")
+        for a, b, v, w in zip(NOUNS, NOUNS[::-1], VERBS, VERBS[::-1], strict=True)
+    ]
     columns = ("prefix_acceptable", "prefix_unacceptable", "property_phrase")
     comps = write(tmp_path / "comps.jsonl", [dict(zip(columns, row, strict=False)) for row in rows])
     columns = ("Context1", "Context2", "Target1", "Target2")
-    ewok = write(tmp_path / "ewok.jsonl", [dict(zip(columns, row, strict=True)) | {"Domain": "a"} for row in rows])
+    ewok = write(
+        tmp_path / "ewok.jsonl",
+        [dict(zip(columns, row, strict=True)) | {"Domain": "a"} for row in rows],
+    )
 
     def prefers(context, other, target):
         return logprobs(f" {target}", context).sum() > logprobs(f" {target}", other).sum()
@@ -108,20 +116,31 @@ def test_comps_and_ewok_need_no_flags(tmp_path, tiny_model, logprobs):
 
 def test_winogrande_compares_the_words_after_the_blank(tmp_path, tiny_model, logprobs):
     rows = [
-        {"sentence": f"Then the _ will {verb}.", "option1": one, "option2": two, "answer": str(1 + n % 2)}
+        {
+            "sentence": f"Then the _ will {verb}.",
+            "option1": one,
+            "option2": two,
+            "answer": str(1 + n % 2),
+        }
         for n, (one, two, verb) in enumerate(zip(NOUNS, NOUNS[::-1], VERBS, strict=True))
     ]
     verdicts = []
     for row, verb in zip(rows, VERBS, strict=True):
-        one, two = (logprobs(f" will {verb}.", f"Then the {row[o]}").sum() for o in ("option1", "option2"))
+        one, two = (
+            logprobs(f" will {verb}.", f"Then the {row[o]}").sum() for o in ("option1", "option2")
+        )
         verdicts.append((one > two) == (row["answer"] == "1"))
     summary = evaluate(f"winogrande={write(tmp_path / 'w.jsonl', rows)}", tiny_model)["summary"]
     assert summary.select("value", "n").row(0) == (share(verdicts), 8)
 
 
-def test_lambada_gives_the_last_words_accuracy_and_perplexity(tmp_path, loaded, training_run, logprobs):
+def test_lambada_gives_the_last_words_accuracy_and_perplexity(
+    tmp_path, loaded, training_run, logprobs
+):
     model, tokenizer = loaded
-    path = write(tmp_path / "l.jsonl", [{"text": f"It rained.\nThe {noun} will go"} for noun in NOUNS])
+    path = write(
+        tmp_path / "l.jsonl", [{"text": f"It rained.\nThe {noun} will go"} for noun in NOUNS]
+    )
     tables = evaluate(f"lambada={path}", model, tokenizer=tokenizer)
     last = [logprobs(" go", f"It rained.\nThe {noun} will").sum() for noun in NOUNS]
     assert tables["breakdown"]["value"].item() == pytest.approx(math.exp(-sum(last) / 8), rel=1e-4)
@@ -146,7 +165,9 @@ def test_a_model_in_memory_is_scored_with_its_present_weights(tmp_path, tiny_mod
     assert before == 0 and after > 0.5
 
 
-def test_checkpoints_give_curves_and_models_a_paired_test(tmp_path, tiny_model, training_run, monkeypatch):
+def test_checkpoints_give_curves_and_models_a_paired_test(
+    tmp_path, tiny_model, training_run, monkeypatch
+):
     loads, load = [], engine.load_model
     monkeypatch.setattr(engine, "load_model", lambda *given: loads.append(1) or load(*given))
     path, out = pairs_file(tmp_path / "pairs.jsonl"), tmp_path / "out"
@@ -154,7 +175,7 @@ def test_checkpoints_give_curves_and_models_a_paired_test(tmp_path, tiny_model, 
     result = command(f"sling={path}", f"jblimp={path}", *models, "-o", out)
     assert result.exit_code == 0 and len(loads) == 3
     summary = pl.read_csv(out / "summary.csv")
-    assert summary.columns == "benchmark model revision statistic value value_low value_high n".split()
+    assert ",".join(summary.columns) == "benchmark,model,revision,statistic,value,value_low,value_high,n"
     expected = [("run", "checkpoint-20"), ("run", "checkpoint-100"), ("<b>tiny", None)]
     assert summary.select("model", "revision").rows() == expected * 2
 
