@@ -80,7 +80,6 @@ class Evaluation:
     options: dict[str, Any]  # of every job, and `offline`
     engine: Any = None  # of a model that is loaded already
     _inputs: dict[str, Inputs] = field(default_factory=dict)
-    _methods: dict[tuple[str, str | None], str] = field(default_factory=dict)  # by default
 
     def run(self, names: Sequence[str], keep: bool = True) -> Outcome:
         """Check everything, score what is missing, and write the tables and the report."""
@@ -94,8 +93,7 @@ class Evaluation:
         self._check(found)
         with Backends(self.engine) as backends:
             for settings in self.models:
-                # Those that change a masked LM's method come last, so that it changes once.
-                for benchmark in sorted(benchmarks, key=lambda each: each.masked_method == "pll"):
+                for benchmark in benchmarks:
                     self._score(benchmark, settings, backends)
         runs = {each.name: [self._scored(each, m) for m in self.models] for each in benchmarks}
         parts = [measure(each, self._inputs[each.name], runs[each.name]) for each in benchmarks]
@@ -180,16 +178,9 @@ class Evaluation:
     def _with_method(self, job: Job, benchmark: Benchmark, backends: Backends) -> Job:
         """Give a masked LM the method of the benchmark's paper."""
         settings = job.models[0]
-        key = (settings.model, settings.revision)
-        if key not in self._methods:
-            self._methods[key] = backends.open(job, settings, Stopwatch()).provenance["method"]
-        if {self._methods[key], benchmark.masked_method} != {"pll", "pll-word"}:
+        default = backends.open(job, settings, Stopwatch()).provenance["method"]
+        if {default, benchmark.masked_method} != {"pll", "pll-word"}:
             return job
-        if self.engine is not None:
-            raise PairscoreError(
-                f"{benchmark.name} scores a masked LM by {benchmark.masked_method}; give a model "
-                f"in memory method={benchmark.masked_method!r}"
-            )
         return replace(job, models=(replace(settings, method=str(benchmark.masked_method)),))
 
     def _write(self, benchmarks: list[Benchmark], tables: dict[str, pl.DataFrame]) -> None:
