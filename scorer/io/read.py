@@ -31,6 +31,7 @@ _SIGNATURES = {
     rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
     rb"PK\x03\x04": "xlsx",
 }
+_DIVIDER = re.compile(r"[,;](?![\s\"'”’]|\d{3}\b|$)")  # as no sentence has it
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"  # .xls, and any workbook with a password
 
 
@@ -220,7 +221,7 @@ class _Opener:
             if len(shape.header) == 1 and text.head[shape.header_line - 1].strip() == lines[0]:
                 return True
         tabs = any("\t" in line for line in lines)
-        if not (tabs or all(re.search(r"[,;][^\s\"'”’]", line) for line in lines)):
+        if not (tabs or all(map(_DIVIDER.search, lines))):
             return False
         if len(shape.header) > 1 and not has_data(shape.header):
             return True
