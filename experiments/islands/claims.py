@@ -24,7 +24,9 @@ def claims(
         if isinstance(released, Gap):
             return released, ""
         means = critical_item_means(released[model])
-        evidence = {f"the paper's {model}": [stats.mean(means["ext_isl"] - means["no_ext"])]}
+        evidence = {
+            f"the paper's {model}": [stats.mean(means["ext_isl"] - means["no_ext"], t=False)]
+        }
         return evidence, f"the author's surprisals of {2 * means.height} sentences, in {unit}"
 
     def ours(architecture: str | None, higher: str, lower: str) -> tuple[Evidence | Gap, str]:
@@ -77,4 +79,4 @@ def claims(
 def difference(seed: Evaluation, items: ItemSet, higher: str, lower: str) -> stats.Estimate:
     """Subtract two conditions' bits per token in the critical region, paired by item."""
     means = critical_means(seed.islands[items.key], items.critical)
-    return stats.mean(means[higher] - means[lower])
+    return stats.mean(means[higher] - means[lower], t=False)

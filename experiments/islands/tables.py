@@ -64,7 +64,7 @@ def unevenly_tokenized(scores: pl.DataFrame, critical: tuple[str, ...]) -> int:
 def contrasts(means: pl.DataFrame) -> list[dict[str, Any]]:
     """Paired t-tests by item, with Holm's correction over them."""
     pairs = [pair for pair in CONTRASTS if set(pair) <= set(means.columns)]
-    tests = [stats.paired_t(means[first], means[second]) for first, second in pairs]
+    tests = [stats.paired_t(means[first], means[second], t=False) for first, second in pairs]
     rows = []
     for pair, test, p_holm in zip(pairs, tests, stats.holm([t.p for t in tests]), strict=True):
         t = Gap(f"undefined: {test.note}") if test.t is None else test.t
@@ -85,7 +85,7 @@ def pattern(tests: list[dict[str, Any]]) -> str:
 
 def _mean_cells(items: ItemSet, scores: pl.DataFrame) -> dict[str, Any]:
     wide = critical_means(scores, items.critical)
-    cells = {c: stats.mean(wide[c]) if c in wide.columns else _NO_KOTO for c in CONDITIONS}
+    cells = {c: stats.mean(wide[c], t=False) if c in wide.columns else _NO_KOTO for c in CONDITIONS}
     uneven = unevenly_tokenized(scores, items.critical)
     return cells | {"items": wide.drop_nulls().height, "uneven": uneven}
 
@@ -141,7 +141,7 @@ def by_region(items: ItemSet, label: str, seeds: Sequence[pl.DataFrame]) -> Figu
     places = seeds[0].select("condition", "region_name").drop_nulls().unique(maintain_order=True)
     for condition, region in places.iter_rows():
         parts = [scores.filter(condition=condition, region_name=region) for scores in seeds]
-        bits = over_seeds([stats.mean(part["mean_surprisal"]) for part in parts])
+        bits = over_seeds([stats.mean(part["mean_surprisal"], t=False) for part in parts])
         name = f"{region} (critical)" if region in items.critical else region
         rows.append({"condition": condition, "region": name, **bits.columns("bits")})
     frame = pl.DataFrame(rows)

@@ -91,7 +91,7 @@ def _cells(rows: pl.DataFrame, variant: str) -> dict[str, Any]:
     ratio = scored[variant].cast(pl.Float64).to_numpy()
     return {
         "n": scored.height,
-        "は chosen %": percent(stats.mean(ratio > 0.5)),
+        "は chosen %": percent(stats.mean(ratio > 0.5, t=False)),
         "macro F1": macro_f1(scored, variant),
         "AUC": auc(scored, variant),
     }
@@ -122,7 +122,7 @@ def _by_position(
     rows = []
     for position, members in (("opens its sentence", opens), ("follows other words", ~opens)):
         original = np.asarray(instances.filter(members)["original"] == "TOP")
-        share = {"n": len(original), "は chosen %": percent(stats.mean(original))}
+        share = {"n": len(original), "は chosen %": percent(stats.mean(original, t=False))}
         rows.append({"model": "original text", "argument": position, **share})
         for label, seeds in models.items():
             cells = cells_over_seeds([_cells(seed.filter(members), AS_PUBLISHED) for seed in seeds])

@@ -96,7 +96,7 @@ def _mention_effect(data: Dataset, counts: pl.DataFrame) -> Estimate:
 
 
 def _share_changed(_data: Dataset, counts: pl.DataFrame) -> Estimate:
-    return percent(stats.mean(votes.deltas(counts)["delta"] != 0))
+    return percent(stats.mean(votes.deltas(counts)["delta"] != 0, t=False))
 
 
 def _share_undecided(_data: Dataset, counts: pl.DataFrame) -> Estimate:

@@ -87,7 +87,7 @@ def _ratio_row(mentions: str, ratios: pl.Series | Gap) -> dict[str, Any]:
     if isinstance(ratios, Gap):
         return row | dict.fromkeys(("instances", "mean r", "SD"), ratios)
     spread = ratios.std() if len(ratios) > 1 else Gap("undefined: too few items")
-    return row | {"instances": len(ratios), "mean r": stats.mean(ratios), "SD": spread}
+    return row | {"instances": len(ratios), "mean r": stats.mean(ratios, t=False), "SD": spread}
 
 
 def table_4(data: Dataset) -> Table:

@@ -221,7 +221,7 @@ def by_mentions(data: Dataset, instances: pl.DataFrame, models: Models) -> list[
     rows: list[dict[str, Any]] = []
     original = instances.select("mentions", top=pl.col("original") == "TOP")
     for name, group in MENTION_GROUPS.items():
-        share = stats.mean(original.filter(group)["top"])
+        share = stats.mean(original.filter(group)["top"], t=False)
         row = {"model": "original text (share of は)", "mentions": name, "n": share.n}
         rows.append(row | {"r C+S+A": share})
     for label, seeds in models.items():
@@ -254,8 +254,8 @@ def by_mentions(data: Dataset, instances: pl.DataFrame, models: Models) -> list[
 
 
 def _mean_ratios(rows: pl.DataFrame) -> dict[str, Any]:
-    delta = stats.mean(rows["C+S+A"] - rows["S+A"])
-    means = {f"r {setting}": stats.mean(rows[setting]) for setting in SETTINGS[:2]}
+    delta = stats.mean(rows["C+S+A"] - rows["S+A"], t=False)
+    means = {f"r {setting}": stats.mean(rows[setting], t=False) for setting in SETTINGS[:2]}
     return {"n": delta.n, **means, "Δ": delta}
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pairscore.cli.options import chat_option, sweep_options
+from pairscore.cli.options import chat_option, plain_csv_option, sweep_options
 from pairscore.cli.questions import FILE
 from pairscore.errors import PairscoreError
 from pairscore.settings import ModelSettings
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @click.option(
     "--scores", type=FILE, help="Also write each region's scores, for compare and report."
 )
+@plain_csv_option
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
 @click.option("-q", "--quiet", is_flag=True, help="Show neither progress nor the summary.")
 def suite(
@@ -39,6 +40,7 @@ def suite(
     out: Path | None,
     predictions: str,
     scores: Path | None,
+    plain_csv: bool,
     overwrite: bool,
     quiet: bool,
 ) -> None:
@@ -56,9 +58,9 @@ def suite(
 
     verdicts, regions, provenance = sweep_suites(suites, models, chat, progress=not quiet)
     provenance |= {"predictions": predictions}
-    write_results(verdicts, out, provenance, overwrite=overwrite)
+    write_results(verdicts, out, provenance, overwrite=overwrite, plain_csv=plain_csv)
     if scores:
-        write_results(regions, scores, provenance, overwrite=overwrite)
+        write_results(regions, scores, provenance, overwrite=overwrite, plain_csv=plain_csv)
 
     if not quiet:
         click.echo(_summary(verdicts), err=True, nl=False)
@@ -72,12 +74,4 @@ def _summary(verdicts: "pl.DataFrame") -> str:
     from pairscore.stats.analysis import analyse
     from pairscore.stats.question import Question
 
-    text = tables(analyse(verdicts, Question()))[0].render("text")
-    keys = [name for name in ("model", "revision") if name in verdicts.columns]
-    runs = verdicts.partition_by(keys, as_dict=True)
-    for labels, run in runs.items():
-        each = run.select("suite", "correct").group_by("suite").mean()["correct"].drop_nulls()
-        whose = f" for {' at '.join(labels)}" if len(runs) > 1 else ""
-        if len(each) > 1:
-            text += f"Mean over {len(each)} suites{whose}: {each.sum() / len(each):.3f}\n"
-    return text
+    return tables(analyse(verdicts, Question()))[0].render("text")

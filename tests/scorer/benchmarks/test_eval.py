@@ -175,7 +175,10 @@ def test_checkpoints_give_curves_and_models_a_paired_test(
     result = command(f"sling={path}", f"jblimp={path}", *models, "-o", out)
     assert result.exit_code == 0 and len(loads) == 3
     summary = pl.read_csv(out / "summary.csv")
-    assert ",".join(summary.columns) == "benchmark,model,revision,statistic,value,value_low,value_high,n"
+    assert (
+        ",".join(summary.columns)
+        == "benchmark,model,revision,statistic,value,value_low,value_high,n"
+    )
     expected = [("run", "checkpoint-20"), ("run", "checkpoint-100"), ("<b>tiny", None)]
     assert summary.select("model", "revision").rows() == expected * 2
 

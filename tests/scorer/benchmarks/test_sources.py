@@ -144,7 +144,7 @@ def test_supplied_data_comes_first(upstream, tmp_path, monkeypatch, caplog):
 
     write_clone(data / "toy", {"data/c.txt": b"a later commit"})
     assert not sources.locate("toy").pinned
-    assert "differs from abc" in caplog.text
+    assert "differs from github.com/someone/toy at abc" in caplog.text
     assert upstream.requests == []
 
 
