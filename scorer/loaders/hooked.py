@@ -5,7 +5,7 @@ the model's own results. Otherwise its own forward runs on plain batches.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Any
 
@@ -22,9 +22,8 @@ from pairscore.models.base import Model, ModelInfo
 from pairscore.models.budget import Budget, fit_budget
 from pairscore.models.hooks import Router
 from pairscore.models.linear import LiveRows
-from pairscore.models.plain import PlainModel, SplitModel
+from pairscore.models.plain import EVERY_LENGTH, PlainModel, SplitModel
 from pairscore.models.readout import Readout, agree
-from pairscore.models.recurrent_hooks import find_recurrences
 from pairscore.models.tree import TreeModel
 from pairscore.tokens.base import Tokenizer
 
@@ -58,7 +57,7 @@ def hooked_model(
 def plain_model(readout: Readout, info: ModelInfo, tokenizer: Tokenizer, budget: Budget) -> Model:
     """Score by the module's own forward, once it has shown itself to be causal."""
     _require_causal(readout, info.name)
-    return PlainModel(info, tokenizer, readout, budget, _just_past_a_switch(readout.module.config))
+    return PlainModel(info, tokenizer, readout, budget, _read_whole(readout.module.config))
 
 
 def _on_the_tree(
@@ -95,7 +94,7 @@ def _on_the_tree(
     tree = TreeModel(replace(info, path="hooks"), tokenizer, body, readout.head)
     if not limits:
         return tree
-    plain = PlainModel(info, tokenizer, readout, Budget(tokens), _just_past_a_switch(config))
+    plain = PlainModel(info, tokenizer, readout, Budget(tokens), _read_whole(config))
     return SplitModel(tree, plain, min(limits))
 
 
@@ -115,8 +114,6 @@ def _known_obstacle(module: Any) -> str:
     config = module.config.get_text_config()
     if unknown := sorted(set(getattr(config, "layer_types", None) or ()) - _KNOWN_LAYERS):
         return f"pairscore does not know its layers of the kind {unknown[0]}"
-    if getattr(module, "_is_stateful", False) and not find_recurrences(module):
-        return "pairscore does not know its kind of recurrent layer"
     if (
         not getattr(module, "_supports_attention_backend", False)
         and not module._can_set_attn_implementation()
@@ -139,9 +136,12 @@ def _rotation_switches(config: Any) -> list[int]:
     return [length for one in longropes if (length := one.get("original_max_position_embeddings"))]
 
 
-def _just_past_a_switch(config: Any) -> set[int]:
-    """Give the lengths of the sequences whose last token switches the rotation."""
-    return {length + 1 for length in _rotation_switches(config)}
+def _read_whole(config: Any) -> Container[int]:
+    """Give the lengths at which a sequence's last token changes the states before it."""
+    switches, selected = _rotation_switches(config), _keys_selected(config.get_text_config())
+    if selected:  # which of several equal keys are selected depends on how many there are in all
+        return range(min([selected, *switches]) + 1, EVERY_LENGTH.stop)
+    return {length + 1 for length in switches}
 
 
 def _keys_selected(config: Any) -> int | None:

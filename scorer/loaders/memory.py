@@ -57,6 +57,8 @@ class InMemoryModel:
         module, name = unwrapped(model), settings.model
         if settings.revision is not None:
             raise PairscoreError(f"{name} is in memory, so a revision does not apply to it")
+        if settings.max_memory is not None:
+            raise PairscoreError(f"{name} is in memory already, so max_memory does not apply to it")
         if user_code.is_library_class(type(module)) and module.get_output_embeddings() is None:
             raise PairscoreError(
                 f"{type(module).__name__} has no language-model head; load the model with "

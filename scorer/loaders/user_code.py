@@ -14,8 +14,8 @@ from torch.nn.modules import module as torch_module
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 # Their own hooks and wrappers treat every token alike.
-_LIBRARIES = {"torch", "transformers", "peft", "accelerate", "huggingface_hub", "typing_extensions"}
-_LIBRARIES |= sys.stdlib_module_names - {"unittest"}
+_LIBRARIES = {"torch", "transformers", "peft", "accelerate", "huggingface_hub", "kernels"}
+_LIBRARIES |= {"typing_extensions"} | (sys.stdlib_module_names - {"unittest"})
 
 
 def is_library_class(kind: type) -> bool:
