@@ -58,7 +58,8 @@ def launch(dtype: torch.dtype, size: int, value_size: int, capability: int) -> d
         "SIZE": size, "WIDE": _padded(size), "V_SIZE": value_size, "V_WIDE": _padded(value_size),
         "BLOCK": BLOCK, "PRECISION": precision,
         "QUERIES": tiles.queries, "OWN": tiles.own_keys, "KEYS": tiles.keys,
-        "num_warps": tiles.warps, "num_stages": 1, **FUSED,
+        # Unless it is told that it may have them all, ptxas spills a little to save registers.
+        "num_warps": tiles.warps, "num_stages": 1, "maxnreg": 255, **FUSED,
     }  # fmt: skip
 
 
@@ -85,10 +86,6 @@ def _absorb(
     keys = _load_heads(key_rows, SIZE, WIDE)
     if CENTRED:
         keys -= centre
-    # A value that overflowed spoils its key, for the reason given in `attention_reference`.
-    values = _load_heads(value_rows, V_SIZE, V_WIDE)
-    zero_or_nan = tl.sum(values.to(tl.float32) * 0.0, 1).to(values.dtype)[:, None]
-    keys, values = keys + zero_or_nan, tl.where(zero_or_nan == 0, values, tl.zeros_like(values))
     scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * scale
     if CAPPED:
         scores = cap * (2 * tl.sigmoid(2 * scores / cap) - 1)  # cap * tanh(scores / cap)
@@ -97,6 +94,12 @@ def _absorb(
     scores = tl.where(visible, scores, -1e30)  # finite, and forgotten once a visible key comes
     higher = tl.maximum(peak, tl.max(scores, 1))
     decay, terms = tl.exp2(peak - higher), tl.exp2(scores - higher[:, None])
+    # A value that overflowed is dropped, for the reason given in `attention_reference`, and
+    # spoils the weight of each query that sees it.
+    values = _load_heads(value_rows, V_SIZE, V_WIDE)
+    zero_or_nan = tl.sum(values.to(tl.float32) * 0.0, 1)
+    values = tl.where(zero_or_nan[:, None] == 0, values, tl.zeros_like(values))
+    terms += tl.where(visible, zero_or_nan[None, :], 0.0)
     result = tl.dot(
         terms.to(values.dtype), values, result * decay[:, None], input_precision=PRECISION
     )

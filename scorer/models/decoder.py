@@ -38,6 +38,7 @@ class Decoder(Generic[Operand, Prepared]):
         # In a 16-bit twin, for each node of the last tree: a number proportional to the variance
         # of its rounding error. It is infinite at and below a router's close call.
         self.noise: np.ndarray | None = None
+        self.long_texts = False  # whether the next tree's are past the limit of LongRoPE
         self._is_twin = False
         self._overflowed: Tree | None = None
 
@@ -84,13 +85,8 @@ class Decoder(Generic[Operand, Prepared]):
             ops, wider = wider, None
         # An overflow leaves NaN in every later state. The sum finds it with one sync a tree.
         checksum = torch.zeros((), device=ops.device)
-        noise = (
-            torch.zeros(len(tree), dtype=torch.float32, device=ops.device)
-            if self._is_twin
-            else None
-        )
-        all_packs = packs(tree, self.budget.tokens, ops.device, ops.kernels, noise)
-        for pack, states in self.final_states(ops, all_packs):
+        noise = checksum.new_zeros(len(tree), dtype=torch.float32) if self._is_twin else None
+        for pack, states in self.final_states(ops, self._packs(tree, noise)):
             if wider:
                 checksum += states.sum()
             yield pack.predicting, states[: len(pack.predicting)]
@@ -100,6 +96,13 @@ class Decoder(Generic[Operand, Prepared]):
             raise TryAgain
         if noise is not None:
             self.noise = _spread(noise.cpu().numpy(), tree)
+
+    def _packs(self, tree: Tree, noise: Tensor | None) -> Iterator[Pack]:
+        ops = self.arithmetic
+        for pack in packs(tree, self.budget.tokens, ops.device, ops.kernels):
+            pack.long_texts = self.long_texts
+            pack.noise = None if noise is None else noise[pack.nodes]
+            yield pack
 
     def converted(self, arithmetic: Arithmetic[Any, Any]) -> "Decoder[Any, Any]":
         """Make a twin in another arithmetic. It shares the embeddings and the norms."""

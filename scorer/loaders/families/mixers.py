@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from pairscore.kernels.attention_reference import Scoring
 from pairscore.loaders.families.source import Source, by_kind, eps_of, find, joined, small
@@ -105,7 +106,22 @@ def _rotation(source: Source, attention: Any) -> Rotation | None:
     if isinstance(rotary.rope_type, dict):  # local and global layers turn at different rates
         prefix = f"{find(attention, 'layer_type|attention_type')}_"
     frequencies = small(getattr(rotary, f"{prefix}inv_freq"))
-    return Rotation(frequencies, getattr(rotary, f"{prefix}attention_scaling"))
+    scale = getattr(rotary, f"{prefix}attention_scaling")
+    if (limit := long_rope_limit(source)) is None:
+        return Rotation(frequencies, scale)
+    # The module holds the frequencies of whatever text it last read.
+    short, long = (
+        ROPE_INIT_FUNCTIONS["longrope"](source.config, seq_len=length)[0].to(frequencies)
+        for length in (limit, limit + 1)
+    )
+    return Rotation(short, scale, limit, long)
+
+
+def long_rope_limit(source: Source) -> int | None:
+    """Give the length past which the model rotates a text in another way, if there is one."""
+    if find(find(source.stack, source.family.rotary), "rope_type") != "longrope":
+        return None
+    return int(source.config.rope_parameters["original_max_position_embeddings"])
 
 
 def _latent_attention(source: Source, module: Any) -> Mixer[Linear]:

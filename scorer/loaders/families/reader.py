@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from pairscore.loaders.families.feed_forward import ACTIVATIONS, read_feed_forward, read_layer_input
-from pairscore.loaders.families.mixers import read_mixer
+from pairscore.loaders.families.mixers import long_rope_limit, read_mixer
 from pairscore.loaders.families.source import Source, Tensors, find
 from pairscore.loaders.families.table import FAMILIES
 from pairscore.models.linear import is_patched
@@ -43,6 +43,7 @@ class Reader:
         self._family = FAMILIES[type(self._stack).__name__]
         self._source = Source(self._stack, self._family, tensors or Tensors())
         self._layers = find(self._stack, self._family.layers)
+        self.long_rope_limit = long_rope_limit(self._source)  # for `with_long_rope`
         self._refuse_changed_modules()
         self._refuse_variants()
 
@@ -64,7 +65,8 @@ class Reader:
         for setting in self._family.unsupported:
             if getattr(config, setting, None):
                 raise NotImplementedError(f"it sets {setting}")
-        if (rotary := find(stack, self._family.rotary)) is not None:
+        rotary = find(stack, self._family.rotary)
+        if rotary is not None and self.long_rope_limit is None:
             kinds = rotary.rope_type
             if not set(kinds.values() if isinstance(kinds, dict) else [kinds]) <= _FIXED_ROTATIONS:
                 raise NotImplementedError("its rotary positions change with a text's length")

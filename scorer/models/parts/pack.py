@@ -39,6 +39,7 @@ class Pack:
     device: torch.device
     kernels: str  # numba, triton or torch
     shared: dict[str, Any] = field(default_factory=dict)  # what a layer leaves for later layers
+    long_texts: bool = False  # see `Decoder.long_texts`
     live: Tensor | None = None  # the rows that are left, once the last layer has dropped the rest
     noise: Tensor | None = None  # [nodes], in a 16-bit twin: see `Decoder.noise`
     _windows: dict[int, tuple[Tensor, Carry]] = field(default_factory=dict)
@@ -130,9 +131,6 @@ class Pack:
         return Carry(*(upload(part, self.device) for part in rows))
 
 
-def packs(
-    tree: Tree, tokens: int, device: torch.device, kernels: str, noise: Tensor | None = None
-) -> Iterator[Pack]:
+def packs(tree: Tree, tokens: int, device: torch.device, kernels: str) -> Iterator[Pack]:
     """Cut a tree into packs of at most `tokens` nodes. A layer must be given them in order."""
-    for nodes in tree_packs(tree, tokens):
-        yield Pack(tree, nodes, device, kernels, noise=None if noise is None else noise[nodes])
+    return (Pack(tree, nodes, device, kernels) for nodes in tree_packs(tree, tokens))

@@ -24,12 +24,20 @@ class Rotation:
 
     frequencies: Tensor  # float32, in radians a position
     scale: float = 1.0
+    # With LongRoPE: the length of the longest short text, and the frequencies for longer ones.
+    limit: int | None = None
+    long_frequencies: Tensor | None = None
 
     def table(self, pack: Pack, state: State) -> tuple[Tensor, Tensor]:
         """Give the cosines and the sines of the tree's depths, each [depths, frequencies]."""
         if "rotation" not in state:
             depths = torch.arange(int(pack.tree.depth.max()) + 1, device=pack.device)
-            angles = depths[:, None] * self.frequencies
+            frequencies = self.frequencies
+            if self.long_frequencies is not None and pack.long_texts:
+                frequencies = self.long_frequencies
+            elif self.limit and len(depths) > self.limit + 1:
+                raise RuntimeError("a long text was given LongRoPE's rotation for short ones")
+            angles = depths[:, None] * frequencies
             state["rotation"] = angles.cos() * self.scale, angles.sin() * self.scale
         cos, sin = state["rotation"]
         return cos, sin

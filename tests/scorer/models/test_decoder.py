@@ -24,9 +24,12 @@ from pairscore.models.attention import AttentionBody
 from pairscore.models.base import ModelInfo, NoLowPrecision, Wanted
 from pairscore.models.budget import Budget
 from pairscore.models.decoder import Decoder
+from pairscore.models.long_rope import with_long_rope
 from pairscore.models.parts.pack import packs
 from pairscore.models.parts.router import Router
 from pairscore.models.plain import PlainModel
+from pairscore.models.readout import Readout
+from pairscore.models.tree import TreeModel
 from pairscore.networks.transformer import Transformer, TransformerShape
 from pairscore.plan.tree import build_tree
 from tests.tiny import DECODER_FAMILIES, MORE_DECODER_FAMILIES, random_model
@@ -209,6 +212,28 @@ def test_the_loader_proves_a_family_with_new_parts(family):
     model = load(module)
     assert model.info.path == "decoder"
     assert_scores_as_its_forward(model, module)
+
+
+def test_long_rope_rotates_each_text_as_its_length_asks():
+    module, lists = tiny("phi3"), [list(range(5, 5 + length)) for length in (20, 21, 30, 4)]
+    with torch.no_grad():
+        own = [module(torch.tensor([ids])).logits[0].log_softmax(1) for ids in lists]
+    expected = torch.cat(
+        [p[range(len(ids) - 1), ids[1:]] for p, ids in zip(own, lists, strict=True)]
+    )
+    body, head = decoder_of(module, Float32Arithmetic()), Readout(borrow(module)).head
+    one_rotation = TreeModel(INFO, None, body, head)
+
+    def scores(model):
+        found = model.run(model.plan(sequences_of(lists), Wanted()), lambda _: None).logprob
+        return found[~np.isnan(found)]
+
+    model = with_long_rope(one_rotation, Reader(module).long_rope_limit)
+    assert scores(model) == pytest.approx(expected.numpy(), abs=1e-4)
+    if INSTRUCTIONS:
+        assert scores(model.low_precision()) == pytest.approx(expected.numpy(), abs=2e-2)
+    with pytest.raises(RuntimeError, match="LongRoPE"):
+        scores(one_rotation)
 
 
 @pytest.mark.parametrize("kernels", ["numba", "triton"])
