@@ -20,11 +20,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
+from bench.workloads import sample_pack
 from pairscore.kernels import attention_triton, head_triton, rows_triton
+from pairscore.kernels.attention_reference import Scoring
 from pairscore.kernels.rows_triton import Format
 from pairscore.kernels.scores import Wanted
-from pairscore.models import device as devices
-from pairscore.models.attention import sample_blocks
 from pairscore.models.output_gpu import GpuOutput
 
 _SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}  # the most that a block may have
@@ -92,7 +92,8 @@ def _launch_layer(shape: Shape, dtype: torch.dtype, form: Format) -> None:
     rows_triton.add_norm(stream, stream.to(dtype), gain, None if shape.gated else gain, 1e-5, form)
     sums = torch.zeros(_ROWS, shape.ffn * (2 if shape.gated else 1), dtype=dtype)
     rows_triton.activation(sums, shape.activation, shape.gated, form)
-    blocks, counts = sample_blocks(1, stream.device), [shape.heads, shape.kv_heads, shape.kv_heads]
+    blocks, _ = sample_pack(1, stream.device, "triton").blocks
+    counts = [shape.heads, shape.kv_heads, shape.kv_heads]
     qkv = torch.zeros(len(blocks.depth), sum(counts), shape.size, dtype=dtype)
     if shape.rotated:
         cos = torch.ones(_ROWS, shape.rotated // 2)
@@ -101,17 +102,18 @@ def _launch_layer(shape: Shape, dtype: torch.dtype, form: Format) -> None:
             qkv.flatten(1), blocks.depth, (cos, cos), shape.heads, shape.kv_heads, norm, norm, 1e-6
         )
     q, k, v = qkv.split(counts, 1)
-    attention_triton.attend(q, k, v, blocks, 0.125, shape.window, shape.softcap, form)
+    attention_triton.tree_attention(q, k, v, blocks, Scoring(0.125, shape.window, shape.softcap))
 
 
 def _launch_head(dtype: torch.dtype, request: str) -> None:
     shape = (128_256, 2048) if dtype == torch.bfloat16 else (_VOCABULARY, 768)  # Llama's, GPT-2's
-    weight = torch.empty(shape, dtype=dtype)
+    weight = torch.full(shape, 1 / 3, dtype=dtype)
     bias = torch.ones(_VOCABULARY) if request == "subsets" else None
-    with mock.patch.object(devices, "backend", return_value="triton"):
-        output = GpuOutput.of(weight, bias, 1.0, 30.0 if request == "soft cap" else None)
-    run, rows = output.chunked if request == "chunks" else output.fused, torch.arange(_ROWS)
-    run(weight[:_ROWS], rows, rows, _REQUESTS[request])
+    output, rows = GpuOutput(weight, bias, dtype, centre=False), torch.arange(_ROWS)
+    run = output.chunked if request == "chunks" else output.fused
+    run(
+        weight[:_ROWS], rows, rows, _REQUESTS[request], 1.0, 30.0 if request == "soft cap" else None
+    )
 
 
 def _recorded(work: Callable[[], None], arch: int) -> list[Launch]:
@@ -143,7 +145,7 @@ def _cases() -> Iterator[tuple[str, str, Callable[[], None]]]:
 
 
 def _source(launch: Launch) -> ASTSource:
-    """The kernel, specialised on its arguments as a real launch would be."""
+    """Specialise the kernel on its arguments as a real launch would be."""
     signature, constants, aligned = {}, {}, {}
     for place, parameter in enumerate(launch.kernel.params):
         value = launch.arguments[parameter.name]

@@ -26,7 +26,7 @@ from bench.kernel_times import time_kernels
 from bench.workloads import topic_ids
 from pairscore.loaders.borrow import borrow
 from pairscore.loaders.causal import causal_model
-from pairscore.models.base import ModelInfo, Wanted
+from pairscore.models.base import Model, ModelInfo, Wanted
 from pairscore.models.decoder import Decoder
 from pairscore.models.device import choose_device, upload
 from pairscore.models.kernel_choice import elapsed
@@ -36,7 +36,11 @@ from pairscore.timing import figures, machine
 from pairscore.tokens.base import Tokenizer
 
 OUT = Path("out/bench/gpu.json")
+_PARTS = ("paths", "models", "jobs", "streaming", "kernels")
 _LOOP_PAIRS, _LOOP_BATCHES = 2_000, (64, 256)
+_REAL_MODELS = ("openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
+_WIDE = {"vocab_size": 50_257, "hidden_size": 2048, "num_hidden_layers": 8, "head_dim": 128}
+_WIDE |= {"num_attention_heads": 16, "num_key_value_heads": 4}
 _CONFIGS: dict[str, dict[str, Any]] = {
     "GPT-2": {"model_type": "gpt2"},
     "Llama-3.2-1B": {
@@ -49,8 +53,15 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "num_key_value_heads": 8,
         "tie_word_embeddings": True,
     },
+    "experts": _WIDE | {"model_type": "qwen3_moe", "num_experts": 64, "moe_intermediate_size": 768},
+    "hybrid": _WIDE | {"model_type": "qwen3_5_text", "intermediate_size": 6144},
 }
-_TINY = {"vocab_size": 2000, "hidden_size": 64, "num_hidden_layers": 1, "initializer_range": 0.1}
+_TINY = {"vocab_size": 2000, "hidden_size": 64, "initializer_range": 0.1, "intermediate_size": 64}
+_TINY |= {"num_hidden_layers": 1, "num_attention_heads": 8, "head_dim": 8}
+_TINY_PARTS = {
+    "experts": {"num_experts": 12, "moe_intermediate_size": 16},
+    "hybrid": {"num_hidden_layers": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 8},
+}
 
 
 @dataclass(frozen=True)
@@ -65,14 +76,15 @@ _MODEL_STAGES = (
     Case("GPT-2", "float16", 24_000),
     Case("GPT-2", "float32", 8_000),
     Case("Llama-3.2-1B", "bfloat16", 4_000),
+    Case("experts", "bfloat16", 4_000),  # Qwen3-MoE's layers, with 8 of 64 experts
+    Case("hybrid", "bfloat16", 4_000),  # Qwen3.5's, with three Gated DeltaNets to one attention
 )
 _JOBS = (Case("GPT-2", "float16", 10**6), Case("GPT-2", "float32", 10**6))
 
 
 def random_model(shape: str, device: torch.device, tiny: bool) -> Any:
-    config = transformers.AutoConfig.for_model(**_CONFIGS[shape])
-    if tiny:
-        config.update(_TINY | {"num_attention_heads": 8, "head_dim": 8, "intermediate_size": 64})
+    smaller = _TINY | _TINY_PARTS.get(shape, {}) if tiny else {}
+    config = transformers.AutoConfig.for_model(**_CONFIGS[shape] | smaller)
     config.bos_token_id = config.eos_token_id = 0
     torch.manual_seed(0)
     with device:
@@ -80,7 +92,7 @@ def random_model(shape: str, device: torch.device, tiny: bool) -> Any:
 
 
 def _pairs(vocabulary: int, count: int) -> Sequences:
-    """`topic` pairs with their contexts, after a start token."""
+    """Draw `topic` pairs with their contexts, after a start token."""
     rows = [(context, text) for context, text in topic_ids(vocabulary, count) if context]
     ids = np.concatenate([[0, *context, *text] for context, text in rows]).astype(np.int32)
     first = np.array([1 + len(context) for context, _ in rows])
@@ -89,7 +101,7 @@ def _pairs(vocabulary: int, count: int) -> Sequences:
 
 @torch.inference_mode()
 def tuned_loop(module: Any, sequences: Sequences, batch: int) -> np.ndarray:
-    """Each sentence's score by transformers: sorted batches, logits where needed, one sync."""
+    """Score each sentence by transformers: sorted batches, logits where needed, one sync."""
     order = np.argsort(sequences.lengths, kind="stable")
     sums = torch.zeros(len(order), dtype=torch.float64, device=module.device)
     for start in range(0, len(order), batch):
@@ -109,8 +121,34 @@ def tuned_loop(module: Any, sequences: Sequences, batch: int) -> np.ndarray:
     return sums.cpu().numpy()
 
 
+def _path(model: Model) -> str:
+    if isinstance(model, TreeModel) and isinstance(model.body, Decoder):
+        return f"{model.body.arithmetic.name} decoder"
+    return f"{model.info.path} path"
+
+
+def real_paths(device: torch.device) -> dict[str, dict[str, str]]:
+    """Find the path that each cached model takes, in each dtype. Random weights hide rounding."""
+    found: dict[str, dict[str, str]] = {}
+    for name in _REAL_MODELS:
+        try:
+            exact = transformers.AutoModelForCausalLM.from_pretrained(
+                name, dtype=torch.float32, local_files_only=True
+            )
+        except OSError:
+            print(f"\n{name} is not cached, so its path is not checked.")
+            continue
+        info = ModelInfo(name, name, 0, 1024, vocabulary=exact.config.vocab_size)
+        for dtype in ("float32", "float16", "bfloat16"):
+            fresh = functools.partial(borrow, exact, device, getattr(torch, dtype))
+            model = causal_model(fresh(), fresh, info, cast(Tokenizer, None), None)
+            found.setdefault(name, {})[dtype] = _path(model)
+        print(f"\n{name}: " + "; ".join(f"{d} on the {path}" for d, path in found[name].items()))
+    return found
+
+
 def time_model_stage(exact: Any, dtype: torch.dtype, pairs: int) -> dict[str, Any]:
-    """From token ids to scores. In a job, tokenizing and planning overlap with this stage."""
+    """Time the way from token ids to scores. In a job, the other stages overlap with it."""
     device, vocabulary = exact.device, exact.config.vocab_size
 
     def fresh() -> Any:
@@ -118,9 +156,6 @@ def time_model_stage(exact: Any, dtype: torch.dtype, pairs: int) -> dict[str, An
 
     info = ModelInfo("the random model", "random", 0, 1024, vocabulary=vocabulary)
     model = causal_model(fresh(), fresh, info, cast(Tokenizer, None), None)
-    path = "fallback"
-    if isinstance(model, TreeModel) and isinstance(model.body, Decoder):
-        path = f"{model.body.arithmetic.name} decoder"
     sequences = _pairs(vocabulary, pairs)
     plan = model.plan(sequences, Wanted())
     seconds = elapsed(lambda: model.run(plan, lambda share: None), device, 3)
@@ -135,7 +170,7 @@ def time_model_stage(exact: Any, dtype: torch.dtype, pairs: int) -> dict[str, An
     loops = [functools.partial(tuned_loop, peer, fewer, batch) for batch in _LOOP_BATCHES]
     loop_seconds = min(elapsed(loop, device, 1) for loop in loops)
     return {
-        "path": path,
+        "path": _path(model),
         "pairs_per_s": pairs / seconds,
         "loop_pairs_per_s": len(fewer) / 2 / loop_seconds,
         "largest_difference": float(np.abs(ours - right).max()),
@@ -143,7 +178,7 @@ def time_model_stage(exact: Any, dtype: torch.dtype, pairs: int) -> dict[str, An
 
 
 def save_job(folder: Path, module: Any, pairs: int) -> None:
-    """A model, a byte-level BPE in which made-up words are one token each, and two inputs."""
+    """Save a model, a byte-level BPE in which made-up words are one token each, and two inputs."""
     import polars as pl
 
     from bench import scale
@@ -173,7 +208,7 @@ print(json.dumps([done.seconds, done.phases, done.waited, done.unscored]))
 
 
 def time_job(folder: Path, name: str, dtype: str) -> dict[str, Any]:
-    """Parquet to Parquet in a new process, start-up included."""
+    """Time a job from Parquet to Parquet in a new process, start-up included."""
     paths = [folder / f"{name}.parquet", folder / "scores.parquet", folder / "model"]
     began = time.perf_counter()
     printed = subprocess.check_output([sys.executable, "-c", _JOB, *map(str, paths), dtype])
@@ -226,16 +261,18 @@ def time_jobs(tiny: bool) -> list[Any]:
 
 
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["models", "jobs", "kernels"]))
+@click.argument("parts", nargs=-1, type=click.Choice(_PARTS))
 @click.option("--tiny", is_flag=True, help="Only try the benchmark. Nothing is saved.")
 def main(parts: tuple[str, ...], tiny: bool) -> None:
-    device, parts = choose_device("auto"), parts or ("models", "jobs", "kernels")
+    device, parts = choose_device("auto"), parts or _PARTS
     if device.type != "cuda" and not tiny:
         print("There is no GPU here, so the GPU timings are not measured.")
         return
     transformers.logging.disable_progress_bar()
     peak = None if tiny else machine.peak_gflops(device, torch.float16)
     report = {**machine.describe(device), "peak_gflops": peak}
+    if "paths" in parts and not tiny:
+        report["real_paths"] = real_paths(device)
     if "models" in parts:
         report["model_stages"] = time_model_stages(device, tiny)
     if "jobs" in parts and not importlib.util.find_spec("polars"):

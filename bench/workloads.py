@@ -1,10 +1,15 @@
-"""The three workloads, as (context, text) pairs in which neighbours form a minimal pair."""
+"""Makes the three workloads, as (context, text) pairs in which neighbours form a minimal pair."""
 
 import json
 import re
 from typing import Any
 
 import numpy as np
+import torch
+
+from pairscore.models.parts.pack import Pack
+from pairscore.plan.sequences import Sequences
+from pairscore.plan.tree import build_tree
 
 Rows = list[tuple[str, str]]
 Ids = list[tuple[list[int], list[int]]]
@@ -12,7 +17,7 @@ NAMES = ("topic", "blimp", "long")
 
 
 def topic_ids(vocabulary: int, items: int = 40, seed: int = 0) -> Ids:
-    """The topicalization paper's shape, in its settings C+S+A, S+A and A.
+    """Draw ids in the topicalization paper's shape, in its settings C+S+A, S+A and A.
 
     Contexts have 56 ± 32 tokens and sentences 30 ± 14. The particle lies about half-way, after
     an argument of three tokens.
@@ -31,7 +36,7 @@ def topic_ids(vocabulary: int, items: int = 40, seed: int = 0) -> Ids:
 
 
 def long_ids(vocabulary: int, contexts: int = 5) -> Ids:
-    """Contexts of 400 tokens, each with four texts of 12."""
+    """Draw contexts of 400 tokens, each with four texts of 12."""
     random = np.random.default_rng(0)
     shared = random.integers(vocabulary, size=(contexts, 400)).tolist()
     return [
@@ -39,8 +44,17 @@ def long_ids(vocabulary: int, contexts: int = 5) -> Ids:
     ]
 
 
+def sample_pack(items: int, device: torch.device, kernels: str) -> Pack:
+    """Build a pack like real stimuli: pairs that share 70 tokens, then run on for 15 each."""
+    ids = np.repeat(np.arange(items, dtype=np.int32), 2)[:, None].repeat(86, 1)
+    ids[1::2, 70:] += 1
+    bounds, first = np.arange(len(ids) + 1) * 86, np.ones(len(ids), np.int64)
+    tree = build_tree(Sequences(ids.ravel(), bounds, first))
+    return Pack(tree, slice(0, len(tree)), device, kernels)
+
+
 def blimp(pairs: int, paradigms: str = "wh_island") -> Rows:
-    """The first `pairs` of each paradigm whose name matches the pattern."""
+    """Read the first `pairs` of each paradigm whose name matches the pattern."""
     from pairscore.experiments.sources import fetch
 
     files = sorted((fetch("blimp") / "data").glob(f"{paradigms}.jsonl"))
@@ -50,14 +64,14 @@ def blimp(pairs: int, paradigms: str = "wh_island") -> Rows:
 
 
 def one_token_words(tokenizer: Any) -> list[str]:
-    """Words that are one token, with or without a space before them."""
+    """List the words that are one token, with or without a space before them."""
     pieces = tokenizer.get_vocab()
     words = sorted(piece for piece in pieces if re.fullmatch("[a-z]{3,}", piece))
     return [word for word in words if len(tokenizer.tokenize(f"{word} {word}")) == 2]
 
 
 def workload(name: str, tokenizer: Any, share: float = 1.0) -> Rows:
-    """`share` scales the number of items."""
+    """Make a workload. `share` scales the number of items."""
     if name == "blimp":
         return blimp(round(500 * share))
     words = np.array(one_token_words(tokenizer))
@@ -69,7 +83,7 @@ def workload(name: str, tokenizer: Any, share: float = 1.0) -> Rows:
 
 
 def as_table(rows: Rows) -> dict[str, list[Any]]:
-    """Each pair is an item, so `--fast` must keep its order."""
+    """Make each pair an item, so that `--fast` must keep its order."""
     contexts, texts = zip(*rows, strict=True)
     items = [number // 2 for number in range(len(rows))]
     return {"item": items, "context": list(contexts), "text": list(texts)}

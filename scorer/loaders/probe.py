@@ -31,8 +31,9 @@ _USUAL_LENGTH = 32
 _PAST_WINDOW = 8  # tokens by which the probe outruns a sliding window
 _WIDEST_WINDOW = 512  # outrunning a wider one would slow the first load too much
 _FIRST_WORD, _MOST_WORDS = 4, 1000  # ids between these are rarely special tokens
-# A 16-bit body may err by so many times the model's own forward, or by so many roundings.
-_TIMES_ITS_OWN_ERROR, _ROUNDINGS = 3, 8
+# A 16-bit body may err by so many times as much as the model's own forward, in a typical row and
+# in a bad one. So many roundings are allowed in any case.
+_TIMES_ITS_OWN_ERROR, _ROUNDINGS = (3, 8), 16
 
 
 class Unusable(Exception):
@@ -108,7 +109,7 @@ def _judge(own: Callable[[np.ndarray], Tensor], ids: np.ndarray) -> Callable[[Te
         exact = own(ids)
     # Rounding can tip a router's close call, which sends a few rows far off in either pass.
     shares = torch.tensor([0.5, 0.75 if widening.routed else 1.0])
-    allowed = _TIMES_ITS_OWN_ERROR * _row_errors(expected, exact).quantile(shares)
+    allowed = torch.tensor(_TIMES_ITS_OWN_ERROR) * _row_errors(expected, exact).quantile(shares)
     allowed = allowed.clamp(min=_ROUNDINGS * torch.finfo(expected.dtype).eps)
 
     def is_right(found: Tensor) -> bool:

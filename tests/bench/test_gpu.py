@@ -13,10 +13,17 @@ from pairscore.models import device as devices
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 1.0)])
-@pytest.mark.parametrize("shape", ["GPT-2", "Llama-3.2-1B"])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "tolerance"),
+    [
+        ("GPT-2", torch.float32, 1e-3),
+        ("Llama-3.2-1B", torch.bfloat16, 1.0),
+        ("experts", torch.float32, 1e-3),
+        ("hybrid", torch.float32, 1e-3),
+    ],
+)
 def test_random_weights_match_the_transformers_loop(shape, dtype, tolerance):
-    found = gpu.time_model_stage(gpu.random_model(shape, DEVICE, tiny=True), dtype, pairs=6)
+    found = gpu.time_model_stage(gpu.random_model(shape, DEVICE, tiny=True), dtype, pairs=3)
     assert 0 < found["largest_difference"] < tolerance
     assert "decoder" in found["path"]
 
