@@ -1,1 +1,1 @@
-"""Benchmarks: `make bench`, `make bench-scale` and `make bench-gpu`."""
+"""Holds the benchmarks that `docs/performance.md` describes."""

@@ -1,4 +1,4 @@
-"""What each idea is worth, added one at a time, on the `topic` workload."""
+"""Measures what each idea is worth, by adding one at a time on the `topic` workload."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ def only_the_head(device: torch.device, part: str = "layers") -> bool:
 
 
 def _hooked(settings: ModelSettings, fused_head: bool, packed_layers: bool) -> Ours:
-    """pairscore on transformers' own modules, perhaps with torch's head and linear layers."""
+    """Load pairscore on transformers' own modules, perhaps with torch's head and layers."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("pairscore.loaders.causal.arithmetics", return_value=[]))
         if not packed_layers:

@@ -1,4 +1,4 @@
-"""`pairscore compare` on random scores, with no model.
+"""Time `pairscore compare` on random scores, with no model.
 
 \b
 pairs       the whole command on a Parquet file of a million pairs

@@ -1,5 +1,6 @@
-"""How far float32 results lie from each other, and from the same model in float64."""
+"""Measures how far results lie from each other, and from the same model in float64."""
 
+from dataclasses import replace
 from typing import Any
 
 import transformers
@@ -22,9 +23,9 @@ def measure_exactness(model: str) -> dict[str, Any]:
     settings = ModelSettings(model, device="cpu")
     long_rows = workloads.workload("topic", transformers.AutoTokenizer.from_pretrained(model), 0.08)
     rows = workloads.blimp(20) + _JAPANESE + long_rows
-    ours, reference = Ours(settings), Reference(settings)
-    sequences = list(ours.sequences(as_table(rows)).values())
-    found, plain = ours.score(as_table(rows)), reference.score(sequences)
+    ours, reference, table = Ours(settings), Reference(settings), as_table(rows)
+    sequences = list(ours.sequences(table).values())
+    found, plain = ours.score(table), reference.score(sequences)
     exact = reference.score_in_float64(sequences)
     reference.model.set_attn_implementation("eager")
     compared: dict[str, Any] = {
@@ -33,6 +34,9 @@ def measure_exactness(model: str) -> dict[str, Any]:
         "transformers from float64": (plain, exact),
         "transformers, eager from sdpa": (reference.score(sequences), plain),
     }
+    for dtype in ("float16", "bfloat16"):
+        narrow = Ours(replace(settings, dtype=dtype)).score(table)
+        compared[f"pairscore in {dtype} from float64"] = (narrow, exact)
     results = [
         {"contender": name, "largest_difference": largest_difference(*pair)}
         for name, pair in compared.items()

@@ -1,4 +1,4 @@
-"""lm-eval on our back end and on its own `hf`: `python -m bench.harness`.
+"""Times lm-eval on our back end and on its own `hf`: `python -m bench.harness`.
 
 Two local tasks, both from BLiMP's sentences: one paradigm under lm-eval's own template, and a
 choice among four sentences after a passage of three. A time covers lm-eval's whole `evaluate`,
@@ -53,7 +53,7 @@ def write_tasks(folder: Path, pairs: list[tuple[str, str]], questions: list[Ques
 
 
 def _questions(pairs: list[tuple[str, str]]) -> list[Question]:
-    """Each takes seven pairs: three good sentences, then one more among three bad ones."""
+    """Make questions of seven pairs: three good sentences, then one more among three bad ones."""
     questions = []
     for number in range(len(pairs) // 7):
         good, bad = zip(*pairs[7 * number : 7 * number + 7], strict=True)

@@ -1,4 +1,4 @@
-"""The host on Japanese text, beside the bare rate of SentencePiece, and of MeCab before it.
+"""Times the host on Japanese text, beside the bare rates of SentencePiece and MeCab.
 
 A job runs from Parquet to Parquet with the model left out. An item is a は/が pair with up to two
 sentences of context, from KWDLC and the Wikipedia Annotated Corpus (Kyoto University).
@@ -34,7 +34,7 @@ def read_sentences() -> list[str]:
 
 
 def pairs_of(sentences: list[str], count: int) -> pl.DataFrame:
-    """No sentence is used twice until all have been, since a repeated one is segmented once."""
+    """Make pairs, with no sentence twice until all are used: a repeat is segmented only once."""
     random, rounds = np.random.default_rng(0), -(-3 * count // len(sentences))
     order = np.concatenate([random.permutation(len(sentences)) for _ in range(rounds)])
     first, second, text = (pl.Series(sentences)[order[at::3][:count]] for at in range(3))
@@ -61,7 +61,7 @@ def train(lines: list[str]) -> SentencePieceProcessor:
 
 
 def bare_seconds(table: pl.DataFrame, tokenize: Callable[[list[str]], Any]) -> float:
-    """The libraries' own calls on strings in memory: no offsets, and the results left unread."""
+    """Time the libraries' own calls on strings in memory, with no offsets and results unread."""
     joined = table.select(pl.concat_list(pl.col("context") + pl.col(c) for c in ("s_ha", "s_ga")))
     strings = joined.to_series().explode().to_list()
     began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The LSTM on the prefix tree, against padded batches through torch.nn.LSTM.
+"""Times the LSTM on the prefix tree, against padded batches through torch.nn.LSTM.
 
 The sizes are the paper's and the weights are random. Run as `python -m bench.lstm`.
 """
@@ -46,7 +46,7 @@ def on_tree(model: TreeModel, rows: Rows) -> np.ndarray:
 
 @torch.inference_mode()
 def padded(network: Lstm, rows: Rows, size: int, scored_only: bool) -> np.ndarray:
-    """Length-sorted batches, with logits at every position or only where a token is scored."""
+    """Score length-sorted batches, with logits everywhere or only where a token is scored."""
     sums = np.zeros(len(rows))
     order = sorted(range(len(rows)), key=lambda i: len(rows[i][0]))
     for chosen in (order[start : start + size] for start in range(0, len(rows), size)):

@@ -1,4 +1,4 @@
-"""Pseudo-log-likelihood against batched masked copies through transformers."""
+"""Times pseudo-log-likelihood against batched masked copies through transformers."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ MODEL = "google-bert/bert-base-cased"
 
 
 class MaskedCopies:
-    """Batches hold copies of one length, so this baseline wastes nothing on padding."""
+    """Batches copies of one length, so that this baseline wastes nothing on padding."""
 
     def __init__(self) -> None:
         transformers.logging.set_verbosity_error()

@@ -1,4 +1,4 @@
-"""Costs other than throughput: start-up, predictors, and memory under a very large vocabulary."""
+"""Measures start-up, the cost of predictors, and memory under a very large vocabulary."""
 
 import functools
 import subprocess
@@ -53,7 +53,7 @@ def _beside_ours(
 
 
 def time_startup(model: str, repeats: int) -> dict[str, Any]:
-    """Whole commands on the ten demo pairs, after a first run of each."""
+    """Time whole commands on the ten demo pairs, after a first run of each."""
     pairs = str(resources.files("pairscore") / "data" / "demo.csv")
     commands = {
         "pairscore": [
@@ -75,7 +75,7 @@ def time_startup(model: str, repeats: int) -> dict[str, Any]:
 
 
 def time_predictors(model: str, repeats: int) -> dict[str, Any]:
-    """Token scores of `blimp`, alone and with what the head can add to them."""
+    """Time token scores of `blimp`, alone and with what the head can add to them."""
     scorer = Ours(ModelSettings(model, device="cpu")).scorer
 
     def run(pairs: int, options: dict[str, Any]) -> tuple[float, None]:
@@ -96,14 +96,14 @@ def time_predictors(model: str, repeats: int) -> dict[str, Any]:
 
 class _Growth(Ours):
     def added_mb(self, texts: list[str]) -> float:
-        """An upper bound: it also counts any excess of the peak while loading."""
+        """Return an upper bound, which also counts any excess of the peak while loading."""
         before = psutil.Process().memory_info().rss / 2**20
         self.score(texts)
         return machine.peak_memory_mb() - before
 
 
 def measure_memory(model: str) -> dict[str, Any]:
-    """4,000 tokens through a tiny model with 256,000 words, which borrows `model`'s tokenizer."""
+    """Score 4,000 tokens on a tiny model with 256,000 words, and with `model`'s tokenizer."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     config = transformers.GPT2Config(vocab_size=256_000, n_embd=32, n_layer=2, n_head=2)
     texts = [f"{number}" + " word" * 39 for number in range(100)]

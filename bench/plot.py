@@ -1,4 +1,4 @@
-"""One picture of the throughput and ablation results."""
+"""Draws one picture of the throughput and ablation results."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Whether `--fast` gives float32's verdict on every pair of BLiMP's 67 paradigms."""
+"""Checks that `--fast` gives float32's verdict on every pair of BLiMP's 67 paradigms."""
 
 import time
 from typing import Any
@@ -11,7 +11,7 @@ from pairscore.timing.figures import flipped_verdicts
 
 
 def check_verdicts(model: str, pairs: int) -> dict[str, Any]:
-    """On the first `pairs` of each paradigm. The seconds are those of single runs."""
+    """Score the first `pairs` of each paradigm. The seconds are those of single runs."""
     table = workloads.as_table(workloads.blimp(pairs, paradigms="*"))
     scorer = Scorer(model, device="cpu")
 

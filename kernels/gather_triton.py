@@ -1,4 +1,4 @@
-"""Log-softmax-gather over rows of logits, in Triton, with any number of targets a row."""
+"""Scores any number of targets in each row of logits, in Triton."""
 
 import torch
 import triton
@@ -12,7 +12,7 @@ LAUNCH = {"COLUMNS": 2048, "num_warps": 8, **FUSED}
 
 @triton.jit
 def capped(logits: tl.tensor, cap: tl.tensor) -> tl.tensor:
-    """cap * tanh(logits / cap), or the logits where cap is 0."""
+    """Return cap * tanh(logits / cap), or the logits where cap is 0."""
     if cap > 0:
         logits = cap * (2 * tl.sigmoid(2 * logits / cap) - 1)
     return logits
@@ -20,7 +20,7 @@ def capped(logits: tl.tensor, cap: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def finite(peak: tl.tensor) -> tl.tensor:
-    """A shift for exp. Subtracting a maximum of -inf would give NaN."""
+    """Return a shift for exp. Subtracting a maximum of -inf would give NaN."""
     return tl.where(peak == float("-inf"), 0.0, peak)
 
 
@@ -57,7 +57,7 @@ def gather_kernel(
 
 
 def member_bits(subsets: torch.Tensor, vocabulary: int) -> torch.Tensor:
-    """One byte a word, whose bit s says that it is in subset s."""
+    """Give each word a byte, whose bit s says that it is in subset s."""
     bits = subsets[0].to(torch.uint8) + 2 * subsets[1].to(torch.uint8)
     return torch.nn.functional.pad(bits, (0, vocabulary - len(bits)))
 
@@ -70,7 +70,7 @@ def log_softmax_gather(
     scale: float = 1.0,
     softcap: float | None = None,
 ) -> Scores[torch.Tensor]:
-    """As `reference.log_softmax_gather`. Edges of rows outside `logits` are left as zeros.
+    """Do as `reference.log_softmax_gather`. Edges of rows outside `logits` are left as zeros.
 
     Each row of `logits` must be contiguous, but there may be gaps between rows.
     """

@@ -1,4 +1,4 @@
-"""The head on CPUs: matrix product, log-sum-exp and gather, one cache-sized tile at a time.
+"""Fuses the head's product, log-sum-exp and gather on CPUs, one cache-sized tile at a time.
 
 The vocabulary is cut into splits, which threads sweep on their own. Each tile of logits is folded
 into its split's running results while it is still in cache, and is then overwritten.
@@ -69,7 +69,7 @@ class _Results(NamedTuple):
 
 
 def _strip(out: Any, x: Any, layer: Any, panels: Any, k: int, top: int, rows: int) -> None:
-    """The `strip` of the layer's own arithmetic. It exists only inside kernels."""
+    """Run the `strip` of the layer's own arithmetic. It exists only inside kernels."""
 
 
 @overload(_strip, jit_options={"forceinline": True})
@@ -157,7 +157,7 @@ def _keep_largest(best: Any, ids: Any, row: int, logits: Any, line: Any) -> None
 
 @kernel
 def _sweep(results: _Results, x: Any, layer: Any, task: _Task, split: int) -> None:
-    """One split of the vocabulary, for all rows."""
+    """Sweep one split of the vocabulary, for all rows."""
     bounds, targets, members, scale, cap, entropy, group, depth = task
     picked, sums, larger = results.picked, results.sums[split], results.larger[split]
     best, best_ids = results.top_logits[split], results.top_ids[split]
@@ -215,7 +215,7 @@ def _sweep_all(results: _Results, x: Any, layer: Any, task: _Task, taken: Any) -
 
 @kernel
 def _pick_one(x: Any, layer: Any, task: _Task, row: int, target: int) -> float:
-    """A target's logit from the same tile as the sweep's, so that the two agree to the last bit."""
+    """Find a target's logit by the same tile as the sweep, so that the two agree to the bit."""
     logits, panel = np.empty(WIDTH, np.float32), target // WIDTH
     for k in range(0, layer.inputs, task.depth):
         _strip((logits, 0, WIDTH), x, layer, (panel, panel + 1, panel), k, row, 1)
@@ -264,7 +264,7 @@ def fused_head(
     scale: float = 1.0,
     softcap: float | None = None,
 ) -> Scores[torch.Tensor]:
-    """`reference.log_softmax_gather` of `hidden @ weight.T + bias`, without those logits."""
+    """Do as `reference.log_softmax_gather` on `hidden @ weight.T + bias`, holding no logits."""
     if hidden.shape[1] != layer.inputs:
         raise ValueError(f"expected [rows, {layer.inputs}], got {tuple(hidden.shape)}")
     hidden, n, splits = hidden.float().contiguous(), len(hidden), max(_SPLITS, 2 * threads())

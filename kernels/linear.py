@@ -1,4 +1,4 @@
-"""A float32 linear layer for CPUs: weights packed once, bias and activation fused."""
+"""Runs a float32 linear layer on CPUs, with packed weights and a fused bias and activation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,7 @@ _BAND = _TURNS * ROWS
 
 @dataclass(frozen=True)
 class Packed:
-    """A weight matrix in panels of WIDTH outputs, so that the tile reads it in order."""
+    """Holds a weight matrix in panels of WIDTH outputs, so that the tile reads it in order."""
 
     weight: np.ndarray  # flat [panels, inputs, WIDTH]
     bias: np.ndarray  # [panels * WIDTH]
@@ -141,7 +141,7 @@ def strip(out: Any, x: Any, layer: Any, panels: Any, k: int, rows: int, turn: in
 
 @njit(forceinline=True)
 def activate(x: Any, activation: int) -> Any:
-    """A vector's activation, by its place in ACTIVATIONS."""
+    """Activate a vector. The function is named by its place in ACTIVATIONS."""
     one = splat(1.0)
     if activation == _RELU:
         return maximum(splat(0.0), x)
@@ -179,7 +179,7 @@ def _plain_task(out: Any, x: Any, layer: Any, activation: int, panels: Any, band
 def _gated_task(
     out: Any, x: Any, layer: Any, activation: int, panels: Any, band: Any, sums: Any
 ) -> None:
-    """Gates and values are summed in `sums` [_BAND, GROUP * WIDTH], and never reach memory."""
+    """Sum gates and values in `sums` [_BAND, GROUP * WIDTH], so that they never reach memory."""
     _, bias, inputs = layer
     first_panel, end_panel, _ = panels
     top, bottom = band
@@ -226,7 +226,7 @@ def _linear(
 
 
 def linear(x: torch.Tensor, layer: Packed, activation: str | None = None) -> torch.Tensor:
-    """`activation(x @ weight.T + bias)` for float32 x [..., inputs], or its gated form."""
+    """Compute `activation(x @ weight.T + bias)` for float32 x [..., inputs], or its gated form."""
     if x.shape[-1] != layer.inputs or x.dtype != torch.float32:
         raise ValueError(f"expected float32 [..., {layer.inputs}], got {x.dtype} {tuple(x.shape)}")
     if layer.gated and activation is None:

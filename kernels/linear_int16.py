@@ -1,4 +1,4 @@
-"""An int16 linear layer for x86 CPUs. Its activation quantizes its own result for the next one."""
+"""Runs an int16 linear layer on x86 CPUs. Its activation quantizes its result for the next."""
 
 import functools
 from collections.abc import Callable
@@ -40,7 +40,7 @@ _WEIGHTS_AT_ONCE = 2**20  # that are converted together
 
 
 class Int16Layer(NamedTuple):
-    """A weight matrix in panels of WIDTH outputs, so that the tile reads it in order."""
+    """Holds a weight matrix in panels of WIDTH outputs, so that the tile reads it in order."""
 
     weight: np.ndarray  # int32, flat [panels, padded(inputs) / 2, WIDTH]
     scales: np.ndarray  # float32, flat [panels, spans(inputs), WIDTH]
@@ -139,7 +139,7 @@ def strip(
 def _activate_band(
     out: Int16Rows, sums: Any, span: int, band: Any, activation: int, gated: bool
 ) -> None:
-    """From `sums` [gates or outputs, then values][_BAND, SPAN] to one span of `out`."""
+    """Activate `sums` [gates or outputs, then values][_BAND, SPAN] into one span of `out`."""
     top, bottom = band
     columns = min(SPAN, padded(out.width) - span * SPAN)
     for row in range(top, bottom):
@@ -201,7 +201,7 @@ def _run(sums: torch.Tensor, out: Int16Rows, x: Int16Rows, layer: Int16Layer, co
 
 
 def product(x: Int16Rows, layer: Int16Layer) -> torch.Tensor:
-    """`x @ weight.T + bias`, in float32."""
+    """Compute `x @ weight.T + bias`, in float32."""
     if layer.gated:
         raise ValueError("a gated layer needs an activation")
     sums = torch.empty(x.rows, padded(layer.outputs), dtype=torch.float32)
@@ -210,7 +210,7 @@ def product(x: Int16Rows, layer: Int16Layer) -> torch.Tensor:
 
 
 def activated(x: Int16Rows, layer: Int16Layer, activation: str) -> Int16Rows:
-    """`activation(x @ weight.T + bias)`, or its gated form, ready for the next product."""
+    """Compute `activation(x @ weight.T + bias)`, or its gated form, for the next product."""
     out = empty_rows(x.rows, layer.outputs)
     sums = torch.empty(threads(), 2 * _BAND * SPAN, dtype=torch.float32)
     _run(sums, out, x, layer, ACTIVATIONS.index(activation))

@@ -1,4 +1,4 @@
-"""The steps between matrix products on CPUs: residual sums, norms and rotations, row by row."""
+"""Runs the steps between matrix products on CPUs: residual sums, norms and rotations."""
 
 from typing import Any
 

@@ -103,7 +103,7 @@ def quantize(
     shift: torch.Tensor | None = None,
     eps: float = 0.0,
 ) -> Int16Rows:
-    """As `norm_cpu.add_norm`, with its result in int16. By default, the rows as they are."""
+    """Do as `norm_cpu.add_norm`, with the result in int16. By default, only quantize the rows."""
     if stream.dtype != torch.float32 or not stream.is_contiguous():
         raise ValueError("expected contiguous rows of float32")
     if delta is not None and delta.shape != stream.shape:

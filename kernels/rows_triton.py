@@ -1,4 +1,4 @@
-"""The steps between matrix products, in Triton: residual sums, norms, activations and rotations.
+"""Runs the steps between matrix products in Triton: sums, norms, activations and rotations.
 
 An *operand* is what a product reads: rows [n, width] of one dtype, or with `split`, float16 rows
 [n, 3 * width] holding (low, high, high), where high + low is the float32 value. Against weights
@@ -16,7 +16,7 @@ _ACTIVATION_COLUMNS = 1024
 
 
 class Format(NamedTuple):
-    """Of an operand."""
+    """Describes an operand."""
 
     dtype: torch.dtype
     split: bool = False
@@ -83,7 +83,7 @@ def add_norm(
     eps: float,
     form: Format,
 ) -> torch.Tensor:
-    """As `norm_cpu.add_norm`, but the result is an operand."""
+    """Do as `norm_cpu.add_norm`, but return an operand."""
     rows, width = stream.shape
     out = form.empty(stream, rows, width)
     add, norm, centre = (part is not None for part in (delta, gain, shift))
@@ -191,7 +191,7 @@ def rotate(
     key_gain: torch.Tensor | None = None,
     eps: float = 0.0,
 ) -> None:
-    """As `norm_cpu.rotate`."""
+    """Do as `norm_cpu.rotate`."""
     cos, sin = table
     size, pairs, norm = qkv.shape[1] // (heads + 2 * kv_heads), cos.shape[1], "none"
     if query_gain is not None:

@@ -1,4 +1,4 @@
-"""The int16 register tile for x86, beside the float32 one of `simd`.
+"""Gives numba the int16 register tile for x86, beside the float32 one of `simd`.
 
 One instruction multiplies pairs of int16 and adds each pair's products into an int32 lane. So an
 array of int16 is handled here as int32 *pairs*, and offsets count pairs.
@@ -59,7 +59,7 @@ class _TileWriter:
         ]
 
     def _read(self, base: Any, row: Any, kind: Any) -> list[Any]:
-        """The registers of one row of an array [rows, WIDTH]."""
+        """Load the registers of one row of an array [rows, WIDTH]."""
         start = self._builder.gep(base, [self._builder.mul(row, _I64(WIDTH))])
         return [self._builder.load(place, align=4) for place in self._places(start, kind)]
 
@@ -136,7 +136,7 @@ def make_tile(instruction: Instruction) -> Any:
         rows: Any,
         pairs: Any,
     ) -> Any:
-        """out = start + x @ weight, for up to ROWS rows, WIDTH columns and a multiple of 4 pairs.
+        """Set out = start + x @ weight, for up to ROWS rows, WIDTH columns and 4n pairs.
 
         The first four operands are (array, offset, row stride). The two of the weight are (array,
         offset), with rows of WIDTH. Scales have one entry for each SPAN of terms.

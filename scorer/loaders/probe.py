@@ -37,7 +37,7 @@ _TIMES_ITS_OWN_ERROR, _ROUNDINGS = (3, 8), 16
 
 
 class Unusable(Exception):
-    """A fast path does not work for this model here. The message says why."""
+    """Says that a fast path does not work for this model here, and why."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pairscore.models.head import LinearHead
 
 
 class AdaptiveHead:
-    """`head` has a row for each frequent token, then one for each tail.
+    """Scores by clusters. `head` has a row for each frequent token, then one for each tail.
 
     A tail is a projection [narrow, d] and an output layer [its tokens, narrow].
     """

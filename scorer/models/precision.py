@@ -38,7 +38,7 @@ def full_precision() -> Iterator[None]:
 
 
 def _restore_precision(library: Any, precision: str) -> None:
-    """A library that inherited its setting from torch's general one goes on inheriting it."""
+    """Put a setting back. One that was inherited from torch's general one is inherited again."""
     library.fp32_precision = "none"
     if library.fp32_precision != precision:
         library.fp32_precision = precision

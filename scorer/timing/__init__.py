@@ -1,1 +1,1 @@
-"""Timing scorers against each other and against the hardware: `pairscore bench`."""
+"""Times scorers against each other and against the hardware: `pairscore bench`."""

@@ -1,4 +1,4 @@
-"""pairscore itself, and the plain reference, in the form that a `ContenderProcess` runs."""
+"""Wraps pairscore, and the plain reference, in the form that a `ContenderProcess` runs."""
 
 import contextlib
 from typing import Any
@@ -46,7 +46,7 @@ class Ours:
         return in_body + 2 * model.head.size * model.head.vocabulary * int(plan.tree.predicts.sum())
 
     def work(self, table: Any) -> dict[str, Any]:
-        """How much there is to do."""
+        """Count the sentences, tokens, nodes and operations."""
         batch = self._prepare(table)
         return {
             "sentences": len(batch.encoded.sequences),
@@ -56,7 +56,7 @@ class Ours:
         }
 
     def sequences(self, table: Any) -> dict[int, Sequence]:
-        """The token ids of each row that is scored."""
+        """Return the token ids of each row that is scored."""
         encoded = self._prepare(table).encoded
         ids, bounds = encoded.sequences.ids, encoded.sequences.bounds
         return {
@@ -65,7 +65,7 @@ class Ours:
         }
 
     def alone(self, table: pl.DataFrame) -> list[float | None]:
-        """Each item's scores when it is scored by itself."""
+        """Score each item by itself."""
         return [score for item in table.partition_by("item") for score in self.score(item)]
 
     def is_masked(self) -> bool:
@@ -73,7 +73,7 @@ class Ours:
 
 
 class Fast(Ours):
-    """With `--fast`. Making the 16-bit weights is start-up; sampling and rescoring are timed."""
+    """Runs `--fast`. Making the 16-bit weights is start-up; sampling and rescoring are timed."""
 
     def __init__(self, settings: ModelSettings, chat: bool = False) -> None:
         super().__init__(settings, chat)
@@ -84,12 +84,12 @@ class Fast(Ours):
         return self.scorer.score(table, fast=True)["logprob"].to_list()
 
     def record(self) -> dict[str, Any]:
-        """What the provenance of the last call says of the mode."""
+        """Return what the provenance of the last call says of the mode."""
         return self.scorer.provenance["fast"]
 
 
 class Reference:
-    """For each sentence, one unpadded, uncached float32 pass of the model's own forward."""
+    """Scores each sentence by one unpadded, uncached float32 pass of the model's own forward."""
 
     def __init__(self, settings: ModelSettings) -> None:
         transformers.logging.disable_progress_bar()
@@ -114,7 +114,7 @@ class Reference:
         return scores
 
     def score_in_float64(self, sequences: list[Sequence]) -> list[float]:
-        """The same with far less rounding, which shows the reference's own error."""
+        """Score with far less rounding, which shows the reference's own error."""
         self.model.double()
         try:
             return self.score(sequences)

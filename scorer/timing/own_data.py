@@ -28,7 +28,7 @@ def first_items(
     separator: str | None,
     count: int,
 ) -> pl.DataFrame:
-    """The first items of a file, as plain long input."""
+    """Read the first items of a file, as plain long input."""
     if layout.word_rows:
         raise PairscoreError("`bench` times whole sentences, so it does not take --word-rows")
     reader = StimulusReader(replace(layout, limit=layout.limit or count), request, separator)
@@ -49,7 +49,7 @@ def _has_own_forward(settings: ModelSettings, ours: ContenderProcess) -> bool:
 
 
 def _scored_alone(ours: ContenderProcess, table: pl.DataFrame) -> dict[int, float | None]:
-    """The rows of some items, each item scored by itself."""
+    """Score the rows of some items, each item by itself."""
     items = table["item"].unique(maintain_order=True)
     some = items.gather(list(evenly(len(items)))).implode()
     rows = table.with_row_index().filter(pl.col("item").is_in(some))
