@@ -11,6 +11,7 @@ import transformers
 
 from bench import (
     ablation,
+    census,
     exactness,
     kernel_times,
     lstm,
@@ -35,6 +36,7 @@ SHARES = {"gpt2": 1.0, "smollm2": 0.32, "pythia": 0.32}
 # Each takes the number of repeats.
 OTHER_PARTS: dict[str, Callable[[int], list[dict[str, Any]]]] = {
     "ablation": lambda n: [ablation.ablate(GPT2, 0.32, n)],
+    "census": lambda n: [census.run()],
     "kernels": lambda n: [kernel_times.time_kernels(CPU, torch.float32, n)],
     "masked": lambda n: [masked.time_masked(n)],
     "predictors": lambda n: [overheads.time_predictors(GPT2, n)],

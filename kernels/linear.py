@@ -21,7 +21,7 @@ from pairscore.kernels.simd import (
     store,
     tile,
 )
-from pairscore.kernels.tasks import new_counters, next_task, threads  # noqa: F401 MOVED
+from pairscore.kernels.tasks import new_counters, next_task
 
 ACTIVATIONS = (None, "gelu", "gelu_tanh", "silu", "relu")
 _GELU, _GELU_TANH, _RELU = (ACTIVATIONS.index(name) for name in ("gelu", "gelu_tanh", "relu"))

@@ -21,7 +21,6 @@ _CPU_NAME = config.CPU_NAME or binding.get_host_cpu_name()
 # Every 64-bit ARM CPU has NEON, though on some systems LLVM lists none of its features.
 IS_NEON = binding.get_process_triple().startswith(("aarch64", "arm64"))
 HAS_TILE = IS_NEON or {"+avx2", "+fma"} <= CPU_FEATURES  # elsewhere it is right, but slow
-HAS_AVX2 = HAS_TILE  # MOVED
 # A tile is ROWS vectors of WIDTH sums, and must leave some registers for its operands.
 # - AVX2: six rows take 12 of 16 registers.
 # - AVX-512 has room for twelve, which read the weights half as often. But all of a tile's rows can

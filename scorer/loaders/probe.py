@@ -3,12 +3,13 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from pairscore.cache import cached_answer
 from pairscore.loaders.source import brief
@@ -44,6 +45,13 @@ class Unusable(Exception):
 class Probe:
     checked: np.ndarray  # [3, length]: a sequence, and two that branch from it, late and early
     filler: list[np.ndarray]  # sequences that come before those in the tree
+
+    def with_other_tokens(self) -> "Probe":
+        """Return a probe of the same shape, in which each later token takes the next one's id."""
+        later = self.checked[:, 1:]
+        ids, places = np.unique(later, return_inverse=True)
+        others = np.roll(ids, -1)[places].reshape(later.shape)
+        return replace(self, checked=np.hstack([self.checked[:, :1], others]))
 
     def states(self, body: Body) -> Tensor:
         """Return the body's hidden state for each token of `checked`."""
@@ -94,30 +102,42 @@ def _row_errors(found: Tensor, exact: Tensor) -> Tensor:
     return (found - exact).norm(dim=-1) / exact.norm(dim=-1)
 
 
-def _judge(own: Callable[[np.ndarray], Tensor], ids: np.ndarray) -> Callable[[Tensor], bool]:
-    """Run the model's own forward, and return a test of whether other states are as right."""
-    expected = own(ids)
-    if not expected.isfinite().all():
-        raise Unusable("its own forward gives values that are not finite")
-    if expected.dtype.itemsize > 2:
-        return lambda found: (
-            found.shape == expected.shape and agree(found, expected, expected.dtype)
-        )
+class _RouterWatch(TorchFunctionMode):
+    """Notices if a forward takes the top few of something, as a router of experts does."""
 
-    # In 16 bits the forward is itself noisy, so both are compared with the same pass in float32.
-    with InFloat32() as widening:
-        exact = own(ids)
-    # Rounding can tip a router's close call, which sends a few rows far off in either pass.
-    shares = torch.tensor([0.5, 0.75 if widening.routed else 1.0])
-    allowed = torch.tensor(_TIMES_ITS_OWN_ERROR) * _row_errors(expected, exact).quantile(shares)
-    allowed = allowed.clamp(min=_ROUNDINGS * torch.finfo(expected.dtype).eps)
+    routed = False
 
-    def is_right(found: Tensor) -> bool:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.routed |= func in (torch.topk, Tensor.topk)
+        return func(*args, **(kwargs or {}))
+
+
+class _Judge:
+    """Runs the model's own forward on a probe, and then tells whether a body is as right."""
+
+    def __init__(self, own: Callable[[np.ndarray], Tensor], probe: Probe) -> None:
+        with _RouterWatch() as watch:
+            self._own = self._exact = own(probe.checked)
+        if not self._own.isfinite().all():
+            raise Unusable("its own forward gives values that are not finite")
+        self._probe, self.routed, self.in_16_bits = probe, watch.routed, self._own.itemsize == 2
+        if self.in_16_bits:  # the forward is itself noisy, so both are compared with float32
+            with InFloat32():
+                self._exact = own(probe.checked)
+
+    def accepts(self, body: Body) -> bool:
+        found, exact = self._probe.states(body), self._exact
         if found.shape != exact.shape or not found.isfinite().all():
             return False
+        if not self.in_16_bits:
+            return agree(found, exact, exact.dtype)
+        # Rounding tips some of a router's close calls, which sends a few rows far off in each pass.
+        shares = torch.tensor([0.5, 0.75 if self.routed else 1.0])
+        allowed = torch.tensor(_TIMES_ITS_OWN_ERROR) * _row_errors(self._own, exact).quantile(
+            shares
+        )
+        allowed = allowed.clamp(min=_ROUNDINGS * torch.finfo(self._own.dtype).eps)
         return bool((_row_errors(found, exact).quantile(shares) <= allowed).all())
-
-    return is_right
 
 
 def proven(
@@ -143,13 +163,16 @@ def proven(
 
     def obstacle() -> str:
         nonlocal body
-        is_right = _judge(own, probe.checked)
+        judges = [_Judge(own, probe)]
+        if judges[0].routed and not judges[0].in_16_bits:
+            # Even float32 tips a router's tie now and then. A real fault shows on other tokens too.
+            judges.append(_Judge(own, probe.with_other_tokens()))
         try:
             body = built()
-            found = probe.states(body)
+            is_right = any(judge.accepts(body) for judge in judges)
         except NotImplementedError as error:
             return brief(error)
-        return "" if is_right(found) else "its results on a prefix tree differ from its own"
+        return "" if is_right else "its results on a prefix tree differ from its own"
 
     try:
         with torch.inference_mode():

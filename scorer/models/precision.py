@@ -60,10 +60,7 @@ class InFloat32(TorchDispatchMode):
     Each weight is widened only for its own operation, so no whole copy of the model is made.
     """
 
-    routed = False  # whether the forward took the top few of something, as a router does
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.routed |= func.overloadpacket is torch.ops.aten.topk
         looks_up = func.overloadpacket in _LOOK_UPS
         args, kwargs = tree_map(_wide_dtype if looks_up or func.is_view else _wide, (args, kwargs))
         result = func(*args, **(kwargs or {}))

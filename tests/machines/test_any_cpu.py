@@ -17,10 +17,10 @@ from pairscore.models.arithmetic_cpu import BlasArithmetic
 from pairscore.models.base import low_precision
 from pairscore.models.weights import Linear
 from tests.machines.runs import largest_error, load, tiny
-from tests.tiny import DECODER_FAMILIES
+from tests.tiny import DECODER_FAMILIES, MORE_DECODER_FAMILIES
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("family", ["gpt2", "gpt_oss", "qwen3_5_text", "granitemoehybrid"])
 def test_a_tiny_model_takes_the_decoder(family):
     model = load(module := tiny(family))
     assert model.info.path == "decoder"
@@ -38,7 +38,7 @@ def without_avx2():
     return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | settings))
 
 
-@pytest.mark.parametrize("family", DECODER_FAMILIES)
+@pytest.mark.parametrize("family", DECODER_FAMILIES | MORE_DECODER_FAMILIES)
 def test_without_avx2_a_family_matches_its_forward_on_the_decoder(family, without_avx2):
     path, error = without_avx2["families"][family]
     assert path == "decoder"

@@ -9,6 +9,7 @@ from pairscore.loaders import probe
 from pairscore.loaders.load import load_model
 from pairscore.models import kernel_choice
 from pairscore.models.base import low_precision
+from pairscore.models.output_gpu import GpuOutput
 from pairscore.settings import ModelSettings
 from tests.machines.pretend_cuda import Misuse, pretend_cuda
 from tests.machines.runs import PACK, scores
@@ -104,6 +105,25 @@ def test_the_other_paths_run_on_a_card(family, path, tmp_path, monkeypatch):
     with pretend_cuda(monkeypatch):
         assert_close(scores(model := load(folder)), expected)
     assert model.info.path == path
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [
+        ("deepseek_v3", "float32"),
+        ("gpt_oss", "float16"),
+        ("qwen3_5_text", "float32"),
+        ("granitemoehybrid", "float16"),
+        ("lfm2", "float32"),
+    ],
+)
+def test_experts_and_recurrences_run_on_a_card(family, dtype, tmp_path, monkeypatch):
+    folder = save_model(family, tmp_path)
+    expected = scores(load(folder, "cpu"))
+    monkeypatch.setattr(GpuOutput, "fusing_pays", lambda *_: False)  # its check is slow
+    with pretend_cuda(monkeypatch):
+        assert_close(scores(model := load(folder, dtype=dtype)), expected, dtype)
+    assert model.body.arithmetic.kernels == "triton"
 
 
 @pytest.mark.parametrize("capability", [H100, T4])

@@ -7,8 +7,11 @@ import torch
 
 from pairscore.loaders import probe
 from pairscore.loaders.borrow import borrow
+from pairscore.loaders.load import load_model
 from pairscore.models.precision import InFloat32
 from pairscore.plan.tree import build_tree
+from pairscore.settings import ModelSettings
+from tests.hub import hub_model
 from tests.machines.runs import load, tiny
 from tests.tiny_trees import sequences_of
 
@@ -30,10 +33,9 @@ def test_the_probe_straddles_two_packs(pack):
 @torch.inference_mode()
 def test_a_16_bit_forward_can_be_run_in_float32(family):
     narrow, ids = borrow(tiny(family), dtype=torch.bfloat16), torch.arange(5, 25)[None]
-    with InFloat32() as widening:
+    with InFloat32():
         found = narrow(ids, use_cache=False).logits
     assert {weight.dtype for weight in narrow.parameters()} == {torch.bfloat16}
-    assert widening.routed == (family in ("mixtral", "gpt_oss"))
     expected = borrow(narrow, dtype=torch.float32)(ids, use_cache=False).logits
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
@@ -73,6 +75,27 @@ def test_only_a_router_excuses_a_few_rows():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("family", ["mixtral"])
-def test_experts_keep_their_prefix_reuse_in_16_bits(family, dtype):
-    assert load(tiny(family), dtype).info.path != "plain"
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
+def test_experts_keep_the_decoder_in_16_bits(family, dtype):
+    assert load(tiny(family), dtype).info.path == "decoder"
+
+
+@pytest.mark.parametrize(("wrong_walks", "path"), [(1, "decoder"), (2, "hooks")])
+def test_in_float32_a_router_gets_a_second_probe(wrong_walks, path, monkeypatch):
+    states, asked = probe.Probe.states, []
+
+    def one_row_off(sample, body):
+        asked.append(sample.checked)
+        found = states(sample, body)
+        found[5] += len(asked) <= wrong_walks
+        return found
+
+    monkeypatch.setattr(probe.Probe, "states", one_row_off)
+    assert load(tiny("mixtral")).info.path == path
+    assert (asked[0] != asked[1])[:, 1:].all()
+
+
+def test_real_weights_that_are_noisy_in_16_bits_keep_the_decoder():
+    name = hub_model("EleutherAI/pythia-70m")
+    settings = ModelSettings(name, device="cpu", dtype="float16", batch_tokens=32)
+    assert load_model(settings).info.path == "decoder"

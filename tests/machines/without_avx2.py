@@ -9,10 +9,10 @@ import torch
 from pairscore.models.base import NoLowPrecision, low_precision
 from pairscore.models.kernel_choice import choices
 from tests.machines.runs import largest_error, load, scores, tiny
-from tests.tiny import DECODER_FAMILIES
+from tests.tiny import DECODER_FAMILIES, MORE_DECODER_FAMILIES
 
 found = {"families": {}, "kernels": choices(torch.device("cpu"), torch.float32)}
-for family in DECODER_FAMILIES:
+for family in DECODER_FAMILIES | MORE_DECODER_FAMILIES:
     model = load(module := tiny(family))
     found["families"][family] = (model.info.path, largest_error(model, module))
 try:
