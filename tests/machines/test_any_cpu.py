@@ -81,8 +81,8 @@ def test_reusing_a_layers_memory_leaves_the_models_own_weight_alone():
     assert not earlier.weight.any()
 
 
-@pytest.mark.parametrize("family", DECODER_FAMILIES)
-def test_in_plain_torch_a_family_matches_its_forward_on_the_decoder(family, monkeypatch):
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_device_with_no_kernels_of_ours_takes_the_decoder(family, monkeypatch):
     for home in (devices, kernel_choice):
         monkeypatch.setattr(home, "backend", lambda _device: "torch")
     model = load(module := tiny(family))
