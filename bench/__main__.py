@@ -11,6 +11,7 @@ import transformers
 
 from bench import (
     ablation,
+    architectures,
     census,
     exactness,
     kernel_times,
@@ -36,6 +37,7 @@ SHARES = {"gpt2": 1.0, "smollm2": 0.32, "pythia": 0.32}
 # Each takes the number of repeats.
 OTHER_PARTS: dict[str, Callable[[int], list[dict[str, Any]]]] = {
     "ablation": lambda n: [ablation.ablate(GPT2, 0.32, n)],
+    "architectures": lambda n: [architectures.time_architectures(n)],
     "census": lambda n: [census.run()],
     "kernels": lambda n: [kernel_times.time_kernels(CPU, torch.float32, n)],
     "masked": lambda n: [masked.time_masked(n)],

@@ -21,8 +21,9 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from bench.workloads import sample_pack
-from pairscore.kernels import attention_triton, head_triton, rows_triton
+from pairscore.kernels import attention_triton, head_triton, recurrence_triton, rows_triton
 from pairscore.kernels.attention_reference import Scoring
+from pairscore.kernels.recurrence_reference import Inputs, Runs
 from pairscore.kernels.rows_triton import Format
 from pairscore.kernels.scores import Wanted
 from pairscore.models.output_gpu import GpuOutput
@@ -63,6 +64,15 @@ _SHAPES = {
     "OLMo-2-1B": Shape(2048, 8192, 16, 16, 128, rotated=128, head_norm=2048),
     "Gemma-2-2b": Shape(2304, 9216, 8, 4, 256, "gelu_tanh", rotated=256, window=4096, softcap=50.0),
 }
+# Heads, heads of keys, their size, the size of values, and the scoring.
+_ATTENTIONS = {
+    "gpt-oss": (64, 8, 64, 64, Scoring(0.125, 128, sinks=torch.ones(64))),
+    "BLOOM": (16, 16, 128, 128, Scoring(0.125, slopes=torch.ones(16))),
+    "DeepSeek-V3": (16, 16, 192, 128, Scoring(0.125)),
+    "Gemma-3": (8, 4, 256, 256, Scoring(0.125, 1024)),
+}
+# Heads of keys, heads, the size of keys and of values, and whether it is the delta rule.
+_RECURRENCES = {"Qwen3.5": (16, 32, 128, 128, True), "Granite-4": (1, 48, 128, 64, False)}
 _VOCABULARY = 50_257  # GPT-2's
 _SUBSETS = Wanted(torch.ones(2, _VOCABULARY, dtype=torch.bool))
 _REQUESTS = {
@@ -105,6 +115,23 @@ def _launch_layer(shape: Shape, dtype: torch.dtype, form: Format) -> None:
     attention_triton.tree_attention(q, k, v, blocks, Scoring(0.125, shape.window, shape.softcap))
 
 
+def _launch_attention(name: str, dtype: torch.dtype) -> None:
+    heads, kv_heads, size, value_size, scoring = _ATTENTIONS[name]
+    blocks, _ = sample_pack(1, torch.device("cpu"), "triton").blocks
+    shapes = [(heads, size), (kv_heads, size), (kv_heads, value_size)]
+    q, k, v = (torch.zeros(len(blocks.depth), *shape, dtype=dtype) for shape in shapes)
+    attention_triton.tree_attention(q, k, v, blocks, scoring)
+
+
+def _launch_recurrence(name: str, dtype: torch.dtype) -> None:
+    key_heads, heads, size, value_size, corrects = _RECURRENCES[name]
+    keys = torch.zeros(_ROWS, key_heads, size, dtype=dtype)
+    values, rates = torch.zeros(_ROWS, heads, value_size, dtype=dtype), torch.zeros(_ROWS, heads)
+    states, zeros = torch.zeros(1, heads, size, value_size), torch.zeros(4, dtype=torch.int32)
+    runs = Runs(zeros[:, None], zeros, zeros, zeros, zeros)
+    recurrence_triton.recur(Inputs(keys, keys, values, rates, rates), corrects, states, [runs])
+
+
 def _launch_head(dtype: torch.dtype, request: str) -> None:
     shape = (128_256, 2048) if dtype == torch.bfloat16 else (_VOCABULARY, 768)  # Llama's, GPT-2's
     weight = torch.full(shape, 1 / 3, dtype=dtype)
@@ -139,6 +166,11 @@ def _cases() -> Iterator[tuple[str, str, Callable[[], None]]]:
         # The other two formats differ little from these.
         for model in _SHAPES if arithmetic in ("bfloat16", "split") else ["GPT-2"]:
             yield model, arithmetic, functools.partial(_launch_layer, _SHAPES[model], dtype, form)
+        if arithmetic in ("bfloat16", "split"):
+            for model in _ATTENTIONS:
+                yield model, arithmetic, functools.partial(_launch_attention, model, dtype)
+            for model in _RECURRENCES:
+                yield model, arithmetic, functools.partial(_launch_recurrence, model, dtype)
         if arithmetic != "float32":  # a float32 head is always split
             for request in _REQUESTS if arithmetic == "float16" else ["plain"]:
                 yield request, arithmetic, functools.partial(_launch_head, dtype, request)

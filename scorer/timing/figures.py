@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 SAMPLE = 48  # sentences compared with the reference
 TIE = 0.001  # nats: float32's own tolerance, within which two scores have no order
 _COLUMNS = {
+    "shape": "{}",
     "workload": "{}",
     "contender": "{}",
     "seconds": "{:.3g}",
@@ -22,6 +23,10 @@ _COLUMNS = {
     "pairs_per_s": "{:,.1f}",
     "tokens_per_s": "{:,.0f}",
     "share_of_peak": "{:.0%}",
+    "gflop_per_s": "{:.0f}",
+    "share_of_dense": "{:.2f}",
+    "layers_share_of_dense": "{:.2f}",
+    "times_faster_than_hf": "{:.1f}",
     "sample_seconds": "{:.3g}",
     "times_ours": "{:.2f}",
     "peak_memory_mb": "{:,.0f}",

@@ -166,6 +166,7 @@ def _patch_torch(monkeypatch):
         "device_of": _device_of,
         "get_device_capability": lambda device=None: card.capability,
         "get_device_name": lambda device=None: f"pretend {card.capability}",
+        "get_device_properties": lambda device=None: SimpleNamespace(major=card.capability[0]),
         "is_current_stream_capturing": lambda: False,
         "mem_get_info": lambda device=None: (2**36, 2**36),
         "memory_allocated": lambda device=None: 0,

@@ -98,7 +98,7 @@ def test_a_triton_that_cannot_compile_costs_only_its_kernels(tmp_path, monkeypat
     assert model.info.path == "decoder"
 
 
-@pytest.mark.parametrize(("family", "path"), [("cohere", "hooks"), ("mamba", "plain")])
+@pytest.mark.parametrize(("family", "path"), [("cohere", "hooks"), ("llama4_text", "plain")])
 def test_the_other_paths_run_on_a_card(family, path, tmp_path, monkeypatch):
     folder = save_model(family, tmp_path, **SMALL)
     expected = scores(load(folder, "cpu"))
