@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pairscore.cli.help import GroupedCommand
-from pairscore.cli.options import comma_list, input_dialect_options
+from pairscore.cli.options import comma_list, input_dialect_options, plain_csv_option
 from pairscore.cli.questions import FILE, HEADINGS, question_options
 
 
@@ -28,12 +28,13 @@ from pairscore.cli.questions import FILE, HEADINGS, question_options
     help="For --export.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
+@plain_csv_option
 @input_dialect_options
 def report(scores: tuple[Path, ...], out: Path, export: Path | None, **options: Any) -> None:
     """Write one self-contained HTML page from stored scores.
 
-    It has the tables of `compare`, plots by region, heat maps and provenance. Give region scores
-    for the plots and token scores for the heat maps; files of several levels go together.
+    It has the tables of `compare`, their figures, heat maps and provenance. Give region scores
+    for plots by region and token scores for the heat maps; files of several levels go together.
     """
     from pairscore import reports
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from pairscore.reports.figures import COLOURS, Figure, draw_legend, plot_estimates
+from pairscore.reports.figures import COLOURS, Figure, draw_legend, mark_level, plot_estimates
 from pairscore.reports.plots import Axis, axis_of, joined
-from pairscore.stats.analysis import ALL
+from pairscore.stats.analysis import ALL, MACRO
 from pairscore.stats.findings import Findings
 from pairscore.stats.revisions import in_training_order, step_of
 
@@ -22,16 +22,18 @@ _LOG_SPAN = 100  # steps that span more than this factor get a logarithmic axis
 def learning_curves(findings: Findings, name: str) -> list[Figure]:
     """Draw a line for each model and group, over as many figures as keep their colours apart."""
     frame, axis = findings.tables[name], axis_of(findings, name)
-    if axis is None or name == "versus" or "revision" not in findings.scores.groups:
+    if axis is None or name.endswith("versus") or "revision" not in findings.scores.groups:
         return []
     frame = frame.drop_nulls("revision").cast({"revision": pl.String})
+    if frame[axis.value].is_null().all():
+        return []
     if "revision" not in axis.labels or frame["revision"].n_unique() < 2:
         return []
     labels = [label for label in axis.labels if label != "revision" and frame[label].n_unique() > 1]
     if "run" in labels and frame.n_unique(["run", "revision"]) == frame["run"].n_unique():
         labels.remove("run")  # each file holds one revision
     frame = frame.with_columns(_line=joined(labels or ["model"]))
-    pooled_first = frame.sort(~pl.col("_line").str.contains(ALL, literal=True), maintain_order=True)
+    pooled_first = frame.sort(~pl.col("_line").str.contains_any([ALL, MACRO]), maintain_order=True)
     lines = pooled_first.partition_by("_line")[: _MAX_LINES * _MAX_FIGURES]
     starts = range(0, len(lines), _MAX_LINES)
     note = (
@@ -61,7 +63,7 @@ def _draw(axes: "Axes", frame: pl.DataFrame, axis: Axis) -> None:
         step = pl.col("revision").replace_strict(revisions, steps, return_dtype=pl.Int64)
         _draw_over_steps(axes, frame.with_columns(_step=step), axis)
     if axis.mark is not None:
-        axes.axhline(axis.mark, color="#888888", linewidth=0.8, linestyle="--", zorder=0)
+        mark_level(axes, axis.mark)
 
 
 def _draw_over_steps(axes: "Axes", frame: pl.DataFrame, axis: Axis) -> None:

@@ -1,8 +1,7 @@
-"""A whole report on stored scores."""
+"""Write a whole report on stored scores."""
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,15 @@ from pairscore.reports.figures import FIGURE_FORMATS, Figure
 from pairscore.reports.findings import tables
 from pairscore.reports.heatmaps import example_sections
 from pairscore.reports.page import TABLE_FORMATS, Section
-from pairscore.reports.plots import region_figures, summary_figure
+from pairscore.reports.plots import effect_figure, summary_figure
+from pairscore.reports.reading_times import reading_time_figures
+from pairscore.reports.regions import MAX_GROUPS, design_figures, region_figures
 from pairscore.reports.tables import Table
 from pairscore.stats.analysis import analyse
 from pairscore.stats.findings import Findings, as_given
 from pairscore.stats.question import Question
 from pairscore.stimuli.table import free_name
 
-_MAX_PLOTS = 48
 _MAX_LISTED = 50
 
 
@@ -35,6 +35,7 @@ def report(
     export: str | Path | None = None,
     formats: Sequence[str] = TABLE_FORMATS + FIGURE_FORMATS,
     overwrite: bool = False,
+    plain_csv: bool = False,
     **options: Any,
 ) -> list[Path]:
     """Write one self-contained HTML file, and return the paths written.
@@ -58,8 +59,11 @@ def report(
     page.check_targets([out], inputs, overwrite)
 
     findings = analyse(scores, question)
-    results = [_results(findings), *_regions(findings), *_left_out(findings)]
-    sections = [*results, *example_sections(findings, examples), _provenance(findings)]
+    sections = [_results(findings)]
+    if not question.rt:  # which compares no conditions, and counts its words in its own table
+        sections += [*_regions(findings), *_left_out(findings)]
+        sections += example_sections(findings, examples)
+    sections.append(_provenance(findings))
     written = [out]
     if export is not None:
         # CSV is for programs, so it keeps the columns that a reader is spared.
@@ -68,7 +72,7 @@ def report(
         names = [name for parts, forms in plan for name in page.exported_files(parts, list(forms))]
         page.check_targets([Path(export, name) for name in names], inputs, overwrite)
         for parts, forms in plan:
-            written += page.export(export, parts, list(forms))
+            written += page.export(export, parts, list(forms), plain_csv=plain_csv)
     page.write_page(out, title, sections)
     return written
 
@@ -78,22 +82,32 @@ def _results(findings: Findings) -> Section:
     for table in tables(findings):
         blocks.append(table)
         if table.name in findings.tables:
-            curves = learning_curves(findings, table.name)
-            blocks += curves or filter(None, [summary_figure(findings, table.name)])
+            blocks += _figures(findings, table.name)
     return Section("Results", blocks)
 
 
+def _figures(findings: Findings, name: str) -> list[Figure]:
+    """Draw the figures that go below one table."""
+    curves = learning_curves(findings, name)
+    if name == "reading_times":
+        return [*reading_time_figures(findings), *curves]
+    plot = effect_figure if name.startswith("effects") else summary_figure
+    figures = curves or list(filter(None, [plot(findings, name)]))
+    return figures + (design_figures(findings) if name == "effects" else [])
+
+
 def _regions(findings: Findings) -> Iterator[Section]:
-    figures = list(islice(region_figures(findings), _MAX_PLOTS + 1))
-    if not figures:
+    question = findings.question
+    if not (figures := region_figures(findings)):
         return
     about = "Each condition's mean over items"
-    if findings.question.resamples:
-        about += f", with its {findings.question.confidence * 100:g}% bootstrap interval"
-    about += ". The tested region is shaded." if findings.question.region else "."
-    if len(figures) > _MAX_PLOTS:
-        about += f" Only the first {_MAX_PLOTS} groups are drawn."
-    yield Section("Surprisal by region", [about, *figures[:_MAX_PLOTS]])
+    if question.t_intervals or question.resamples:
+        kind = "t" if question.t_intervals else "bootstrap"
+        about += f", with its {question.confidence * 100:g}% {kind} interval"
+    about += ". The tested region is shaded." if question.region and not question.at else "."
+    if findings.scores.frame.n_unique(findings.scores.groups) > MAX_GROUPS:
+        about += f" Only the first {MAX_GROUPS} groups are drawn."
+    yield Section("Spillover" if question.at else "Surprisal by region", [about, *figures])
 
 
 def _left_out(findings: Findings) -> Iterator[Section]:
@@ -124,16 +138,8 @@ def _provenance(findings: Findings) -> Section:
     for record, files in alike.items():
         facts = json.loads(record) or {"provenance": "not recorded"}
         blocks.append(_facts("provenance", "Scores", {"files": files, **facts}))
-    question = findings.question
-    asked = vars(question) | vars(question.dialect)
-    for idle in ("dialect", "multiple_choice", *(() if question.at else ("at_base", "spill"))):
-        del asked[idle]
-    if question.human is not None:
-        asked["human"] = (
-            str(question.human) if isinstance(question.human, str | Path) else "a table"
-        )
-    chosen = {name: value for name, value in asked.items() if value not in (None, ())}
-    return Section("Provenance", [*blocks, _facts("analysis", "Analysis", chosen)])
+    asked = findings.question.recorded_options()
+    return Section("Provenance", [*blocks, _facts("analysis", "Analysis", asked)])
 
 
 def _facts(name: str, title: str, facts: dict[str, Any]) -> Table:

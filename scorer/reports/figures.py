@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 FIGURE_FORMATS = ("svg", "png", "pdf")
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-_MARKERS = "osD^vP"
+LINE_STYLES = ("-", "--", ":", "-.")
+MARKERS = "osD^vP"
 _LABEL_WIDTH = 52  # in letters
 # Those with TrueType outlines come first, as a PDF embeds them best.
 _JAPANESE_FONTS = (
@@ -119,14 +121,18 @@ def plot_estimates(
     label: str | None = None,
     lines: bool = False,
     horizontal: bool = False,
+    style: str | None = None,
+    legend: bool = True,
 ) -> None:
     """Plot column `y` for each category of `x`, with bars from `y_low` to `y_high` if present.
 
-    A line has a gap at a category where its series has no value.
+    `series` and `style` are the columns that choose a line's colour and its style. A line has a
+    gap at a category where it has no value.
     """
     frame = frame.with_columns(pl.col(x).cast(pl.String).fill_null(""))
     categories = frame[x].unique(maintain_order=True)
-    parts = frame.partition_by(series) if series else [frame]
+    named_by = [name for name in (series, style) if name]
+    parts = frame.partition_by(named_by) if named_by else [frame]
     step = min(0.06 if lines else 0.18, 0.7 / max(len(parts), 1))
     handles = []
     for i, part in enumerate(parts):
@@ -137,19 +143,23 @@ def plot_estimates(
             every[name if name in part.columns else y].cast(pl.Float64).to_numpy()
             for name in (y, f"{y}_low", f"{y}_high")
         )
-        colour = COLOURS[i % len(COLOURS)]
+        hue = _place_of(part, frame, series)
+        dash = _place_of(part, frame, style) if style else hue // len(COLOURS)
+        colour = COLOURS[hue % len(COLOURS)]
         (axes.hlines if horizontal else axes.vlines)(place, low, high, color=colour, linewidth=1.1)
         handles += axes.plot(
             *((value, place) if horizontal else (place, value)),
             color=colour,
-            marker=_MARKERS[i % len(_MARKERS)],
+            marker=MARKERS[(dash if style else hue) % len(MARKERS)],
+            markerfacecolor="white" if dash % 2 else colour,
             markersize=4.5,
-            linestyle="-" if lines else "none",
+            linestyle=LINE_STYLES[dash % len(LINE_STYLES)] if lines else "none",
             linewidth=1.3,
         )
     names = [_short(name) for name in categories]
     along, across = (axes.yaxis, axes.xaxis) if horizontal else (axes.xaxis, axes.yaxis)
-    crowded = not horizontal and max(map(wcswidth, names), default=0) * len(names) > 80
+    beside = axes.get_gridspec().ncols if axes.get_gridspec() else 1  # type: ignore[union-attr]
+    crowded = not horizontal and max(map(wcswidth, names), default=0) * len(names) * beside > 80
     tilt: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     along.set_ticks(range(len(names)), names, **(tilt if crowded else {}))
     across.set_label_text(one_line(label or y))
@@ -158,8 +168,16 @@ def plot_estimates(
         axes.set_ylim(len(names) - 0.4, -0.6)
     else:
         axes.set_xlim(-0.5, len(names) - 0.5)
-    if series and parts:
-        draw_legend(axes, handles, [str(part[series][0]) for part in parts], above=horizontal)
+    if legend and named_by and parts:
+        titles = [" · ".join(map(str, part.select(named_by).row(0))) for part in parts]
+        draw_legend(axes, handles, titles, above=horizontal)
+
+
+def _place_of(part: pl.DataFrame, frame: pl.DataFrame, column: str | None) -> int:
+    """Find the part's value among those of the frame's column, in the order that they appear."""
+    return (
+        frame[column].unique(maintain_order=True).to_list().index(part[column][0]) if column else 0
+    )
 
 
 def draw_legend(
@@ -170,4 +188,25 @@ def draw_legend(
     if above:
         axes.legend(handles, labels, loc="lower right", bbox_to_anchor=(1.0, 1.0))
     else:
-        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1.0))
+        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1.0), handlelength=3)
+
+
+def mark_level(axes: "Axes", value: float, vertical: bool = False) -> None:
+    """Draw the dashed line of chance, or of no effect."""
+    line = axes.axvline if vertical else axes.axhline
+    line(value, color="#888888", linewidth=0.8, linestyle="--", zorder=0)
+
+
+def split_into_panels(axes: "Axes", titles: Sequence[str], across: int) -> list["Axes"]:
+    """Replace the axes by titled panels, in rows of `across`, that share both of their scales."""
+    place = axes.get_subplotspec()
+    if len(titles) == 1 or place is None:
+        return [axes]
+    canvas, grid = axes.figure, place.subgridspec(math.ceil(len(titles) / across), across)
+    axes.remove()
+    panels: list[Axes] = []
+    for number, title in enumerate(titles):
+        first = panels[0] if panels else None
+        panels.append(canvas.add_subplot(grid[number], sharex=first, sharey=first))
+        panels[-1].set_title(_short(title), fontsize=9)
+    return panels

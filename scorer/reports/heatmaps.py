@@ -1,6 +1,6 @@
-"""The items at both ends of the effect, token by token."""
+"""Show the items at both ends of the effect, token by token."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -8,8 +8,10 @@ import polars as pl
 from pairscore.reports.findings import measure_names
 from pairscore.reports.page import HeatLine, HeatMap, Section
 from pairscore.stats import cells, contrasts
+from pairscore.stats.effects import design_of
 from pairscore.stats.findings import Findings
-from pairscore.stats.items import BITS, OK
+from pairscore.stats.items import BITS
+from pairscore.stats.states import OK
 
 _CONTEXT_SHOWN = 300  # characters, from its end
 
@@ -59,9 +61,7 @@ def _ranked(findings: Findings) -> tuple[pl.DataFrame, tuple[str, str]]:
     name = next((n for n in ("accuracy", "preference") if n in findings.items), None)
     if name and not (question.contrasts or question.interaction):
         table = findings.items[name].filter(pl.col("_state") == OK)
-        unit = measure_names(
-            question, "sum" if name == "accuracy" else question.preference_measure
-        ).unit
+        unit = measure_names(question, preference=name == "preference").unit
         effect, about = pl.col("_margin") * -BITS, f"lead of {first} in {unit}"
         ends = success if name == "accuracy" else (f"Most for {first}", f"Most for {rest[0]}")
         if question.multiple_choice or (name == "preference" and question.gold):
@@ -74,23 +74,36 @@ def _ranked(findings: Findings) -> tuple[pl.DataFrame, tuple[str, str]]:
 
     parts = [scores.frame.clear().select(*scores.keys, _effect=0.0, _about=pl.lit("")).clear()]
     for rows in scores.rows_for(question.region, by_region=True).partition_by(scores.groups):
-        usual = question.contrasts[0] if question.contrasts else question.interaction
-        names = usual or contrasts.conditions_in(rows, question)[:2]
+        names, effect, about = _contrast(rows, findings)
         if len(names) > 1:
             region = contrasts.RegionScores(rows, scores.keys, question, question.region)
-            one, other = contrasts.sides(names)
-            about = contrasts.describe(names) + (f" in {region.label}" if question.region else "")
+            about += f" in {region.label}" if question.region else ""
             good = region.of(names).filter(pl.col("_state") == OK)
-            parts.append(good.select(*scores.keys, _effect=one - other, _about=pl.lit(about)))
+            parts.append(good.select(*scores.keys, _effect=effect, _about=pl.lit(about)))
     return pl.concat(parts), ("Highest", "Lowest")
+
+
+def _contrast(rows: pl.DataFrame, findings: Findings) -> tuple[Sequence[str], pl.Expr, str]:
+    """Choose the contrast that ranks one group's items: its conditions, its value and its name."""
+    question = findings.question
+    names: Sequence[str] = question.contrasts[0] if question.contrasts else question.interaction
+    if not names and "effects" in findings.tables:
+        design = design_of(rows, findings)
+        if effect := [factor for factor in design.varying if len(design.levels[factor]) == 2]:
+            weighted = zip(design.cells, design.weights(effect)[:, 0], strict=True)
+            value = pl.sum_horizontal(pl.col(f"_bits_{name}") * float(w) for name, w in weighted)
+            return list(design.cells), value, ":".join(effect)
+    names = names or contrasts.conditions_in(rows, question)[:2]
+    if len(names) < 2:
+        return names, pl.lit(None), ""
+    one, other = contrasts.sides(names)
+    return names, one - other, contrasts.describe(names)
 
 
 def _lines(rows: pl.DataFrame, findings: Findings) -> Iterator[HeatLine]:
     previous = ""
     for condition in contrasts.conditions_shown(rows, findings.question):
-        sentence = (
-            rows.filter(pl.col("_condition") == condition).drop_nulls("_index").sort("_index")
-        )
+        sentence = rows.filter(_condition=condition).drop_nulls("_index").sort("_index")
         if sentence.is_empty():
             continue
         context = sentence["_context"][0] or ""

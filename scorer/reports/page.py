@@ -108,14 +108,19 @@ def export(
     folder: str | Path,
     sections: Sequence[Section],
     formats: Sequence[str] = TABLE_FORMATS + FIGURE_FORMATS,
+    *,
+    plain_csv: bool = False,
 ) -> list[Path]:
     """Write each table and figure as NAME.FORMAT in `folder`, replacing files of those names."""
     files, latex = exported_files(sections, formats), []
     for name, (block, form) in files.items():
-        content = block.render(form)
-        write_file(Path(folder, name), content.encode() if isinstance(content, str) else content)
-        if form == "tex" and isinstance(content, str):
-            latex.append(content)
+        if isinstance(block, Table):
+            content = block.render(form, plain_csv).encode()
+        else:
+            content = block.render(form)
+        write_file(Path(folder, name), content)
+        if form == "tex":
+            latex.append(content.decode())
     mention_engine("".join(latex))
     return [Path(folder, name) for name in files]
 

@@ -1,21 +1,21 @@
-"""The figures of a report: each table's estimates, and surprisal by region."""
+"""Plot each table's estimates with their intervals."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from pairscore.reports.figures import Figure, plot_estimates
+from pairscore.reports.figures import COLOURS, Figure, mark_level, plot_estimates, split_into_panels
 from pairscore.reports.findings import measure_names
-from pairscore.stats import contrasts
 from pairscore.stats.findings import Findings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_ROWS = 150  # more cannot be read in one figure
+_MAX_PANELS = 15  # the effects of four factors
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,10 @@ class Axis:
 def axis_of(findings: Findings, name: str) -> Axis | None:
     """Say how a table is plotted, or None if it is not."""
     question = findings.question
-    groups = findings.tables[name].columns[: len(findings.scores.groups)]
+    frame, unit = findings.tables[name], measure_names(question).unit
+    groups, who = frame.columns[: len(findings.scores.groups)], ""
+    if name.endswith("versus") and frame.n_unique(["model", "against"]) == 1:
+        who = f", {frame['model'][0]} − {frame['against'][0]}"
     # With more than two conditions, and in a suite, chance is not one half.
     chance = 0.5 if name != "suites" and len(question.conditions) == 2 else None
     match name:
@@ -44,17 +47,26 @@ def axis_of(findings: Findings, name: str) -> Axis | None:
         case "labels":
             return Axis(groups, "auc", "AUC", 0.5, is_share=True)
         case "versus":
-            pairs = findings.tables[name].select("model", "against").unique().rows()
-            who = ", {} − {}".format(*pairs[0]) if len(pairs) == 1 else ""
             return Axis([*groups, "against"], "difference", f"difference in accuracy{who}", 0)
         case "delta":
-            labels = findings.tables[name].columns
+            labels = frame.columns
             return Axis(labels[: labels.index("n")], "delta", "change in preference", 0)
         case "correlation":
             return Axis(groups, "rho", f"Spearman's rho with {question.ratings}", 0)
         case "contrasts" | "interaction":
-            title = f"difference in surprisal ({measure_names(question, 'sum').unit})"
+            title = f"difference in surprisal ({unit})"
             return Axis([*groups, "region", "contrast"], "difference", title, 0)
+        case "effects" if "difference" in frame:
+            title = f"effect on surprisal ({unit})"
+            return Axis([*groups, "region", "effect"], "difference", title, 0)
+        case "effects_versus" if "difference" in frame:
+            title = f"difference in effect ({unit}){who}"
+            return Axis([*groups, "against", "region", "effect"], "difference", title, 0)
+        case "reading_times":
+            return Axis(groups, "delta_ll", "gain in log-likelihood (nats a word)", 0)
+        case "perplexity":
+            labels = frame.columns[: frame.columns.index("n")]
+            return Axis(labels, "bits_per_byte", "bits a byte", None)
     return None
 
 
@@ -67,7 +79,11 @@ def joined(columns: Sequence[str]) -> pl.Expr:
 def summary_figure(findings: Findings, name: str) -> Figure | None:
     """Plot a table's estimates with their intervals, a line each, where it has more than one."""
     frame, axis = findings.tables[name], axis_of(findings, name)
-    if axis is None or not 1 < len(frame) <= _MAX_ROWS or frame[axis.value].is_null().all():
+    if axis is None:
+        return None
+    if "effect" in axis.labels:  # an effect of more than two levels has no one difference
+        frame = frame.drop_nulls("contrast")
+    if not 1 < len(frame) <= _MAX_ROWS or frame[axis.value].is_null().all():
         return None
     varying = [column for column in axis.labels if frame[column].n_unique() > 1]
     lines = [column for column in varying if column != "model"] or varying
@@ -78,7 +94,7 @@ def summary_figure(findings: Findings, name: str) -> Figure | None:
 
     def draw(axes: "Axes") -> None:
         if axis.mark is not None:
-            axes.axvline(axis.mark, color="#888888", linewidth=0.8, linestyle="--")
+            mark_level(axes, axis.mark, vertical=True)
         plot_estimates(axes, frame, "_line", axis.value, series, label=axis.title, horizontal=True)
         if axis.is_share:
             axes.set_xlim(-0.02, 1.02)
@@ -88,43 +104,30 @@ def summary_figure(findings: Findings, name: str) -> Figure | None:
     return Figure(name, axis.title[0].upper() + axis.title[1:], draw, size=(7.5, height))
 
 
-def region_figures(findings: Findings) -> Iterator[Figure]:
-    """Plot every condition's mean surprisal by region, for each model and group."""
-    scores, question = findings.scores, findings.question
-    by_word = question.region and not question.at  # words may have regions too
-    rows = scores.rows_for(question.region) if by_word else scores.pick(["region"])
-    parts = rows.partition_by(scores.groups)
-    for part in parts:
-        names, regions = contrasts.conditions_shown(part, question), contrasts.regions_in(part)
-        if not names or not regions:
-            continue
-        each = (contrasts.RegionScores(part, scores.keys, question, [name]) for name in regions)
-        found = [row for region in each for row in contrasts.means(region, names, question)]
-        group = part.head(1).select(joined(scores.groups)).item()
-        yield Figure(
-            f"regions-{group}" if len(parts) > 1 else "regions",
-            group,
-            partial(
-                _draw_regions,
-                means=_with_gaps(pl.DataFrame(found, infer_schema_length=None), part),
-                marked=[regions.index(name) for name in question.region if name in regions],
-                label=f"mean surprisal ({measure_names(question, 'sum').unit})",
-            ),
-        )
+def effect_figure(findings: Findings, name: str) -> Figure | None:
+    """Plot each effect along the sentence, in a panel of its own. One region needs no panels."""
+    frame, axis = findings.tables[name], axis_of(findings, name)
+    if axis is None:
+        return None
+    frame = frame.drop_nulls(axis.value)
+    varying = [label for label in axis.labels[:-2] if frame[label].n_unique() > 1]
+    frame = frame.with_columns(_line=joined(varying or ["model"]))
+    parts = frame.partition_by("effect")
+    crowded = len(parts) > _MAX_PANELS or frame["_line"].n_unique() > len(COLOURS)
+    if frame["region"].n_unique() < 2 or crowded:
+        return summary_figure(findings, name)
+    across = min(len(parts), 2 if frame["region"].n_unique() > 4 else 3)
 
+    def draw(axes: "Axes") -> None:
+        panels = split_into_panels(axes, [part["effect"][0] for part in parts], across)
+        for number, (panel, part) in enumerate(zip(panels, parts, strict=True)):
+            mark_level(panel, 0)
+            plot_estimates(
+                *(panel, part, "region", axis.value, "_line"),
+                legend=bool(varying) and number == across - 1,
+                lines=not findings.question.at,  # the last place of --spill is the sum
+            )
+            panel.set_ylabel("" if number % across else measure_names(findings.question).unit)
 
-def _with_gaps(means: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """Drop the mean of a region that is empty throughout a condition: its 0 is no surprisal."""
-    filled = (pl.col("_tokens") > 0).fill_null(pl.col("_logprob") != 0)
-    having = rows.filter(filled).select(region="_label", condition="_condition", _filled=True)
-    marked = means.join(
-        having.unique(), on=["region", "condition"], how="left", maintain_order="left"
-    )
-    columns = ("surprisal", "surprisal_low", "surprisal_high")
-    return marked.with_columns(pl.when("_filled").then(name).alias(name) for name in columns)
-
-
-def _draw_regions(axes: "Axes", means: pl.DataFrame, marked: list[int], label: str) -> None:
-    for place in marked:
-        axes.axvspan(place - 0.5, place + 0.5, color="#f0f2f4", linewidth=0, zorder=0)
-    plot_estimates(axes, means, "region", "surprisal", "condition", label=label, lines=True)
+    title = f"{axis.title[0].upper()}{axis.title[1:]}"
+    return Figure(name, title, draw, size=(7.5, 0.8 + 1.9 * math.ceil(len(parts) / across)))

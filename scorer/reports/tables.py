@@ -11,9 +11,10 @@ import polars as pl
 from tabulate import tabulate
 
 from pairscore.errors import PairscoreError
+from pairscore.io.write import csv_text
 from pairscore.reports.latex import latex_table
 
-_P_VALUES = ("p", "p_holm")
+_P_VALUES = ("p", "p_holm", "p_gg")
 # An underscore inside a word is no markup, nor is a bracket that opens no link.
 _MARKDOWN = re.compile(r"[\\`*|<>&~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])")
 
@@ -61,10 +62,13 @@ class Table:
     def _number(self, value: float) -> str:
         return f"{value:z.{self.digits}f}" if math.isfinite(value) else str(value)
 
-    def render(self, form: str) -> str:
-        """Write the table as `text`, `md`, `tex` or `csv`."""
+    def render(self, form: str, plain_csv: bool = False) -> str:
+        """Write the table as `text`, `md`, `tex` or `csv`.
+
+        Unless `plain_csv`, text that a spreadsheet would run as a formula gets a `'` before it.
+        """
         if form == "csv":
-            return self.frame.write_csv()
+            return csv_text(self.frame, plain_csv=plain_csv)
         header, rows, numeric = self.cells()
         if form == "tex":
             return latex_table(one_line(self.title), one_line(self.note), header, rows, numeric)

@@ -21,7 +21,7 @@ from pairscore.stimuli.table import free_name
 
 MAX_SPILL = 20
 # Why a word is in no regression. An incomplete one lacks a predictor, or the words before it.
-LEFT_OUT = ("untimed", "incomplete", "unscored", "duplicated")
+LEFT_OUT = ("untimed", "incomplete", "crossed", "unscored", "duplicated")
 _WORD = ("_id", "_condition", "_index")
 _DEFINED = ("length", "frequency")  # predictors that are computed, and no columns of the user's
 
@@ -104,14 +104,18 @@ def _words(rows: pl.DataFrame, terms: Terms, findings: Findings) -> pl.DataFrame
     """Make one row for each word, with its mean time `_rt`, its predictors and its `_use`."""
     scores = findings.scores
     given = {f"_x {name}": _predictor(rows, name) for name in terms.baseline}
-    given["_x surprisal"] = rows["_logprob"] * BITS
+    # A token that two words share gives one of them the surprisal of both.
+    crossed = pl.repeat(False, len(rows), eager=True)
+    if "crosses_boundary" in rows.columns and "crossed" not in findings.question.keep:
+        crossed = cells.truths(rows["crosses_boundary"], "the scores").fill_null(False)
+    given["_x surprisal"] = rows["_logprob"].set(crossed, None) * BITS
     words = (
-        rows.with_columns(**given, _chosen=in_region(findings.question.region))
+        rows.with_columns(**given, _crossed=crossed, _chosen=in_region(findings.question.region))
         .group_by(_WORD)
         .agg(
             pl.col(*scores.keys, "_level", "_unit").first(),
             pl.col("_rt", *given).mean(),
-            pl.col("_chosen").any(),
+            pl.col("_chosen", "_crossed").any(),
             # Two texts under one item's name, and not one text's readers.
             _twice=(pl.col("_unit").n_unique() > 1)
             | (pl.col("_x surprisal").max() - pl.col("_x surprisal").min() > 0.01),
@@ -129,6 +133,8 @@ def _words(rows: pl.DataFrame, terms: Terms, findings: Findings) -> pl.DataFrame
     use = (
         pl.when("_twice")
         .then(pl.lit("duplicated"))
+        .when("_crossed")
+        .then(pl.lit("crossed"))
         .when(unscored)
         .then(pl.lit("unscored"))
         .when(pl.col("_rt").is_null())

@@ -9,7 +9,8 @@ from pairscore.reports.curves import learning_curves
 from pairscore.reports.findings import tables
 from pairscore.reports.heatmaps import example_sections
 from pairscore.reports.page import Section, render_page
-from pairscore.reports.plots import region_figures, summary_figure
+from pairscore.reports.plots import effect_figure, summary_figure
+from pairscore.reports.regions import design_figures, region_figures
 from pairscore.stats.analysis import analyse
 from pairscore.stats.question import Question
 
@@ -32,6 +33,7 @@ SENTENCES = st.fixed_dictionaries(
 OPTIONS = st.fixed_dictionaries(
     {},
     optional={
+        "factors": one_of(["condition", "condition,setting", "setting,model"]),
         "by": st.just("field"),
         "stats": one_of(["accuracy", "preference", "contrasts"]),
         "conditions": st.just(["good", "bad"]),
@@ -71,10 +73,10 @@ def test_no_design_crashes_and_no_item_vanishes(sentences, levels, options):
     except PairscoreError:
         return
     render_page("t", [Section("s", tables(findings)), *example_sections(findings, 1)])
-    list(region_figures(findings))
+    region_figures(findings), design_figures(findings)
     assert findings.per_row()["rows"].sum() == len(findings.scores.frame)
     for name, table in findings.tables.items():
-        summary_figure(findings, name)
+        (effect_figure if name.startswith("effects") else summary_figure)(findings, name)
         learning_curves(findings, name)
         for value in {"accuracy", "ratio", "delta", "rho", "f1", "t", "auc", "mcc"} & set(
             table.columns

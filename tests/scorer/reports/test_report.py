@@ -15,7 +15,8 @@ from pairscore import PairscoreError
 from pairscore.io import write_results
 from pairscore.reports import Figure, Section, Table, export, figures, render_markdown, report
 from pairscore.reports.heatmaps import example_sections
-from pairscore.reports.plots import region_figures, summary_figure
+from pairscore.reports.plots import summary_figure
+from pairscore.reports.regions import region_figures
 from pairscore.stats.analysis import analyse
 from pairscore.stats.question import Question
 from tests.scores import pair_scores, run, unit_scores
@@ -198,3 +199,11 @@ def test_long_names_stay_apart_and_leave_room_for_the_plot(group):
     assert axes.get_position().width > 0.4
     assert len({text.get_text() for text in axes.get_legend().get_texts()}) == 2
     assert len({text.get_text() for text in axes.get_yticklabels()}) == 3
+
+
+@pytest.mark.parametrize("flags, written", [([], "'=1+1"), (["--plain-csv"], "=1+1")])
+def test_exported_csv_holds_no_formula_unless_it_is_plain(tmp_path, flags, written):
+    write_results(pair_scores([1, 2], model="=1+1"), tmp_path / "s.parquet", {})
+    exported = ("--export", tmp_path, "--formats", "csv", *flags)
+    run("report", tmp_path / "s.parquet", "-o", tmp_path / "r.html", *exported)
+    assert pl.read_csv(tmp_path / "accuracy.csv")["model"].to_list() == [written]
