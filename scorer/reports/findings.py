@@ -68,7 +68,7 @@ def tables(findings: Findings, compact: bool = True) -> list[Table]:
             title += f": {frame['model'][0]}"
             idle.append("model")
         if name.startswith("effects") and (signs := _signs(frame)):
-            note = f"{signs} {note}"
+            note += f" Signs: {signs}"
             idle.append("contrast")
         # Each effect has one kind of test, and nothing in the other's columns.
         missing = "–" if name.startswith("effects") else Table.missing
@@ -177,8 +177,8 @@ def _effect_captions(findings: Findings, interval: str) -> dict[str, tuple[str, 
     columns, tests = findings.tables.get("effects", pl.DataFrame()).columns, ""
     if "t" in columns:
         tests += (
-            "difference is the difference (of differences), averaged over the other factors, with "
-            f"a two-sided t-test by item. {interval} "
+            "An interaction is a difference of differences. Each effect is averaged over the other "
+            f"factors, and has a two-sided t-test by item. {interval} "
         )
     if "F" in columns:
         tests += (

@@ -13,8 +13,9 @@ from scipy import special
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells, contrasts, estimates, versus
 from pairscore.stats.findings import Findings
-from pairscore.stats.items import OK, UNPAIRED, Row, tabulate, usable
+from pairscore.stats.items import Row, tabulate, usable
 from pairscore.stats.question import Question
+from pairscore.stats.states import OK, UNPAIRED
 
 MAX_CELLS = 256
 _TEST_COLUMNS = (

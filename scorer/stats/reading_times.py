@@ -11,17 +11,18 @@ import numpy as np
 import polars as pl
 
 from pairscore.errors import PairscoreError
-from pairscore.stats import cells, estimates, versus
+from pairscore.stats import cells, doubts, estimates, versus
 from pairscore.stats.estimates import Estimate
 from pairscore.stats.findings import Findings, as_given
-from pairscore.stats.items import BITS, DUPLICATED, OK, UNSCORED, Row, in_region, tabulate
+from pairscore.stats.items import BITS, Row, in_region, tabulate
 from pairscore.stats.question import Question
 from pairscore.stats.regression import FOLDS, Regression, deal_folds
+from pairscore.stats.states import DUPLICATED, OK, STATES, UNSCORED
 from pairscore.stimuli.table import free_name
 
 MAX_SPILL = 20
 # Why a word is in no regression. An incomplete one lacks a predictor, or the words before it.
-LEFT_OUT = ("untimed", "incomplete", "crossed", "unscored", "duplicated")
+LEFT_OUT = ("untimed", "incomplete", "unknown", "crossed", "unscored", "duplicated")
 _WORD = ("_id", "_condition", "_index")
 _DEFINED = ("length", "frequency")  # predictors that are computed, and no columns of the user's
 
@@ -104,18 +105,18 @@ def _words(rows: pl.DataFrame, terms: Terms, findings: Findings) -> pl.DataFrame
     """Make one row for each word, with its mean time `_rt`, its predictors and its `_use`."""
     scores = findings.scores
     given = {f"_x {name}": _predictor(rows, name) for name in terms.baseline}
-    # A token that two words share gives one of them the surprisal of both.
-    crossed = pl.repeat(False, len(rows), eager=True)
-    if "crosses_boundary" in rows.columns and "crossed" not in findings.question.keep:
-        crossed = cells.truths(rows["crosses_boundary"], "the scores").fill_null(False)
-    given["_x surprisal"] = rows["_logprob"].set(crossed, None) * BITS
+    # An unknown token, or one that two words share, is no word's surprisal.
+    sure = pl.when(doubts.of_each_unit() == OK).then(pl.col("_logprob") * BITS)
+    given["_x surprisal"] = rows.select(sure).to_series()
     words = (
-        rows.with_columns(**given, _crossed=crossed, _chosen=in_region(findings.question.region))
+        rows.with_columns(
+            **given, _doubt=doubts.of_each_unit(), _chosen=in_region(findings.question.region)
+        )
         .group_by(_WORD)
         .agg(
             pl.col(*scores.keys, "_level", "_unit").first(),
             pl.col("_rt", *given).mean(),
-            pl.col("_chosen", "_crossed").any(),
+            pl.col("_chosen", "_doubt").max(),
             # Two texts under one item's name, and not one text's readers.
             _twice=(pl.col("_unit").n_unique() > 1)
             | (pl.col("_x surprisal").max() - pl.col("_x surprisal").min() > 0.01),
@@ -129,21 +130,14 @@ def _words(rows: pl.DataFrame, terms: Terms, findings: Findings) -> pl.DataFrame
             "_id", "_condition", pl.col("_index") + lag, pl.col(*given).name.suffix(f"_{lag}")
         )
         words = words.join(before, on=_WORD, how="left", nulls_equal=True)
-    unscored = pl.col("_x surprisal").is_null()
-    use = (
-        pl.when("_twice")
-        .then(pl.lit("duplicated"))
-        .when("_crossed")
-        .then(pl.lit("crossed"))
-        .when(unscored)
-        .then(pl.lit("unscored"))
-        .when(pl.col("_rt").is_null())
-        .then(pl.lit("untimed"))
-        .when(pl.any_horizontal(pl.col(terms.all).is_null()))
-        .then(pl.lit("incomplete"))
-        .otherwise(pl.lit("used"))
+    unscored = pl.when(pl.col("_x surprisal").is_null(), _doubt=OK).then(UNSCORED)
+    state = pl.coalesce(pl.when("_twice").then(DUPLICATED), unscored, "_doubt")
+    use = pl.coalesce(
+        pl.when(state != OK).then(state.replace_strict(range(len(STATES)), STATES)),
+        pl.when(pl.col("_rt").is_null()).then(pl.lit("untimed")),
+        pl.when(pl.any_horizontal(pl.col(terms.all).is_null())).then(pl.lit("incomplete")),
+        pl.lit("used"),
     )
-    state = pl.when("_twice").then(DUPLICATED).when(unscored).then(UNSCORED).otherwise(OK)
     # Folds are dealt in this order, so that they don't depend on the order of the rows.
     order = [pl.col(*scores.identity).cast(pl.String), "_condition", "_index"]
     first_seen = pl.col("_id").min().over(scores.groups)
@@ -156,7 +150,7 @@ def _regression(words: pl.DataFrame, columns: Sequence[str]) -> Regression:
 
 
 def _too_few(words: pl.DataFrame, terms: Terms) -> str | None:
-    """Every fold needs a word, and every fit twice as many words as it has coefficients."""
+    """Require a word for every fold, and two for every coefficient."""
     needed = max(FOLDS, 2 * (len(terms.all) + 1))
     return f"this regression needs {needed} words" if len(words) < needed else None
 

@@ -88,7 +88,7 @@ def test_svg_keeps_japanese_as_text_where_no_font_has_it(monkeypatch, caplog):
 
 
 def test_page_is_self_contained_escaped_and_repeatable(tmp_path):
-    names, conditions = ["花子が", MARKUP], [f"good{MARKUP}", "bad"]
+    names, conditions = ["花子が", MARKUP], [f"good{MARKUP}", f"bad{MARKUP}"]
     for level in ("region", "token"):
         scores = unit_scores(BITS, conditions, names, level, model=MARKUP)
         write_results(scores, tmp_path / f"{level}.parquet", {"revision": "abc123" + MARKUP})
@@ -198,7 +198,7 @@ def test_long_names_stay_apart_and_leave_room_for_the_plot(group):
     (axes,) = drawn
     assert axes.get_position().width > 0.4
     assert len({text.get_text() for text in axes.get_legend().get_texts()}) == 2
-    assert len({text.get_text() for text in axes.get_yticklabels()}) == 3
+    assert len({text.get_text() for text in axes.get_yticklabels()}) == 4
 
 
 @pytest.mark.parametrize("flags, written", [([], "'=1+1"), (["--plain-csv"], "=1+1")])

@@ -74,7 +74,7 @@ def test_an_item_with_a_missing_cell_is_left_out_and_counted():
     for found in tables["effects"].iter_rows(named=True):
         assert found["unpaired"] == 1
         assert_is_t_test(found, by_item(BITS[1:, ..., 1], found["effect"]))
-    assert row(tables["items"], table="effects", item=0)["status"] == "unpaired"
+    assert row(tables["items"], item=0)["status"] == "unpaired"
 
 
 def test_each_effect_is_tested_between_models():

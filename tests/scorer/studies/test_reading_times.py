@@ -147,7 +147,7 @@ def test_a_regression_that_says_nothing_gives_no_number(words, options, note):
         ({"baseline": "height"}, "no column 'height'"),
         ({"baseline": "word"}, "word"),
         ({"baseline": "surprisal"}, "cannot hold"),
-        ({"spill": 500}, "at most 20"),
+        ({"spill": 50}, "at most 20"),
     ],
 )
 def test_a_bad_baseline_is_refused(options, message):
