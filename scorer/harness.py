@@ -31,8 +31,8 @@ from pairscore.errors import PairscoreError
 from pairscore.loaders.checkpoint import find_checkpoint
 from pairscore.loaders.load import load_checkpoint
 from pairscore.loaders.memory import InMemoryModel, name_of, unwrapped
-from pairscore.loaders.module import read_config
 from pairscore.loaders.source import Source, locate_tokenizer
+from pairscore.loaders.weights import ModuleLoader
 from pairscore.models.base import Model, Wanted
 from pairscore.models.plain import without_last_tokens
 from pairscore.models.seq2seq import Seq2SeqModel
@@ -115,7 +115,7 @@ class PairscoreLM(TemplateLM):
         checkpoint = find_checkpoint(settings)
         if "config.json" not in checkpoint.weights.files:
             raise PairscoreError(f"{name} is not a transformers model, which lm-eval needs")
-        config = read_config(checkpoint.weights, settings)
+        config = ModuleLoader(checkpoint.weights, settings).config
         self._settings = replace(settings, dtype=config.dtype) if as_saved else settings
         loaded = self._settings, load_checkpoint(checkpoint, self._settings, self.tokenizer)
         self._lend = lambda: nullcontext(loaded)

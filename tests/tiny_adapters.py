@@ -10,8 +10,13 @@ def with_lora(model, **options):
     """Random, since a new LoRA changes nothing."""
     torch.manual_seed(1)
     is_gpt2 = model.config.model_type == "gpt2"
-    options = {"task_type": "CAUSAL_LM", "fan_in_fan_out": is_gpt2} | options
-    return peft.get_peft_model(model, peft.LoraConfig(r=2, init_lora_weights=False, **options))
+    usual = {"task_type": "CAUSAL_LM", "fan_in_fan_out": is_gpt2, "init_lora_weights": False}
+    wrapper = peft.get_peft_model(model, peft.LoraConfig(r=2, **usual | options))
+    if options.keys() & {"init_lora_weights", "modules_to_save", "trainable_token_indices"}:
+        for weight in wrapper.parameters():
+            if weight.requires_grad:  # these start as the base has them
+                weight.data += torch.randn_like(weight) / 20
+    return wrapper
 
 
 def save_adapter(base, folder, **options):

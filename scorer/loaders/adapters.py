@@ -1,19 +1,20 @@
 """Applies a peft adapter, and gives back a transformers model that needs no wrapper."""
 
-import contextlib
-import dataclasses
+import copy
 import importlib.util
-import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import sys
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from pairscore.cache import cached_verdict
 from pairscore.errors import PairscoreError
 from pairscore.loaders.source import ADAPTER_CONFIG, Source
+from pairscore.loaders.weights import ModuleLoader
+from pairscore.models.streaming_tensor import Fetch, Mapped, Rows, loaded, replace_weights
 
+_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq")  # peft repeats them when it loads
 _WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _MERGE_TOLERANCE = 1e-3  # nats
 
@@ -21,34 +22,34 @@ _MERGE_TOLERANCE = 1e-3  # nats
 def require_peft(adapter: Source) -> None:
     if importlib.util.find_spec("peft") is None:
         raise PairscoreError(
-            f"{adapter.name} holds an adapter, which needs peft: pip install 'pairscore[adapters]'"
+            f"{adapter.name} holds an adapter, which needs peft: pip install '.[adapters]'"
         )
 
 
-@contextlib.contextmanager
-def without_adapter(source: Source) -> Iterator[Source]:
-    """The base weights alone. transformers would apply an adapter that lies beside them, and then
-    say nothing of any that are missing."""
-    if source.path is None or ADAPTER_CONFIG not in source.files:
-        yield source
-        return
-    kept = {name for name in source.files if "/" not in name and not name.startswith("adapter_")}
-    with tempfile.TemporaryDirectory(prefix="pairscore-base-") as folder:
-        for name in kept:
-            Path(folder, name).symlink_to(source.file(name).absolute())
-        yield dataclasses.replace(source, path=Path(folder), files=frozenset(kept))
+def adapted(loader: ModuleLoader, adapter: Source, revision: str) -> Any:
+    """Load the base with the adapter merged into its weights, or else running beside them."""
+    wrapper = _wrap(loader, adapter)
+    module = inner_model(wrapper, adapter.name)
+    if module.dtype != torch.float32:  # a small change to a 16-bit weight is rounded away
+        return module
+    merged = None
 
+    def merges_exactly() -> bool:
+        nonlocal merged
+        expected = _predictions(module)
+        try:
+            merged = _merged(wrapper)
+            return bool((_predictions(merged) - expected).abs().max() <= _MERGE_TOLERANCE)
+        except Exception:  # each kind of adapter that cannot merge says so in its own way
+            return False
 
-def adapted(load_base: Callable[[], Any], adapter: Source) -> Any:
-    """The base with the adapter merged into its weights, or else running beside them."""
-    merged = _merged(_wrap(load_base(), adapter), adapter.name)
-    if merged is not None:
-        return merged
-    return inner_model(_wrap(load_base(), adapter), adapter.name)
+    if cached_verdict(("merge", revision, sys.modules["peft"].__version__), merges_exactly):
+        return merged or _merged(wrapper)
+    return inner_model(_wrap(loader, adapter), adapter.name)
 
 
 def inner_model(wrapper: Any, name: str) -> Any:
-    """The transformers model in a `PeftModel`, whose adapter layers stay in it."""
+    """Return the transformers model in a `PeftModel`, whose adapter layers stay in it."""
     config = wrapper.active_peft_config
     needs_wrapper = (
         config.is_prompt_learning
@@ -63,7 +64,7 @@ def inner_model(wrapper: Any, name: str) -> Any:
     return wrapper.get_base_model()
 
 
-def _wrap(base: Any, adapter: Source) -> Any:
+def _wrap(loader: ModuleLoader, adapter: Source) -> Any:
     import peft
 
     weights = next((name for name in _WEIGHT_FILES if name in adapter.files), None)
@@ -71,14 +72,23 @@ def _wrap(base: Any, adapter: Source) -> Any:
         raise PairscoreError(f"the adapter {adapter.name} has no {_WEIGHT_FILES[0]}")
     adapter.file(ADAPTER_CONFIG)  # from the hub, both files arrive in one folder
     folder = str(adapter.file(weights).parent)
-    _fit_vocabulary(base, peft.load_peft_weights(folder, device="cpu"))
+    base, saved = loader.load(), peft.load_peft_weights(folder, device="cpu")
+    _fit_vocabulary(base, saved)
+    # peft writes into the weights that the adapter replaces, so those must be in memory.
+    names = {key.removeprefix("base_model.model.").replace(".base_layer", "") for key in saved}
+    written = {w for name, w in base.named_parameters(remove_duplicate=False) if name in names}
+    start = getattr(peft.PeftConfig.from_pretrained(folder), "init_lora_weights", True)
+    if str(start).startswith(_CHANGE_THE_BASE):
+        loader.require_room(base, f"its adapter's initialization, {start}, changes the base")
+        written = set(base.parameters())
+    replace_weights(base, lambda weight: loaded(weight).clone() if weight in written else weight)
     return peft.PeftModel.from_pretrained(
         base, folder, torch_device="cpu", strict_adapter_check="error"
     ).eval()
 
 
 def _fit_vocabulary(base: Any, saved: dict[str, Tensor]) -> None:
-    """An adapter that was trained with added tokens brings its own, longer embeddings and head."""
+    """Lengthen the embeddings and the head for an adapter that was trained with added tokens."""
     paths = {part: path for path, part in base.named_modules()}
 
     def saved_rows(layer: Any) -> int | None:
@@ -90,25 +100,48 @@ def _fit_vocabulary(base: Any, saved: dict[str, Tensor]) -> None:
         return
     # Rows that the adapter does not fill would be random. Unresized, its loading fails.
     if head.weight is embeddings.weight or saved_rows(head) == rows:
+        replace_weights(nn.ModuleList([embeddings, head]), loaded)
         base.resize_token_embeddings(rows, mean_resizing=False)
 
 
-def _merged(wrapper: Any, name: str) -> Any | None:
-    """Merged weights take the fastest path. None if merging fails or changes the predictions, as
-    where the adapted weight is tied to another."""
-    module = inner_model(wrapper, name)
-    if module.dtype != torch.float32:  # a small change to a 16-bit weight is rounded away
-        return module
-    expected = _predictions(module)
-    try:
-        merged = wrapper.merge_and_unload()
-        error = (_predictions(merged) - expected).abs().max()
-    except Exception:  # each kind of adapter that cannot merge says so in its own way
-        return None
-    return merged if error <= _MERGE_TOLERANCE else None
+def _merged(wrapper: Any) -> Any:
+    """Take the adapter's layers out, and have peft merge each one whenever its weight is read."""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    module = wrapper.get_base_model()
+    tables = (module.get_input_embeddings(), module.get_output_embeddings())
+    for layer in [part for part in module.modules() if isinstance(part, BaseTunerLayer)]:
+        base = layer.get_base_layer()
+        kept = copy.deepcopy(layer, {id(base.weight): base.weight})
+        weight = _merged_weight(kept)
+        if getattr(base, "bias", None) is not None:  # which some adapters change as well
+            base.bias = _merge(kept).bias
+        # A table is read a few rows at a time, and each reading would merge all of it.
+        is_table = layer in tables or isinstance(base, nn.Embedding)
+        base.weight = nn.Parameter(loaded(weight) if is_table else weight, requires_grad=False)
+    return wrapper.unload()
 
 
+def _merged_weight(layer: Any) -> Tensor:
+    weight = layer.get_base_layer().weight
+
+    def read(rows: Rows, fetch: Fetch) -> Tensor:
+        return fetch(_merge(layer).weight.detach()[rows])
+
+    files = [*getattr(weight, "files", ()), *(x for x in layer.parameters() if x is not weight)]
+    return Mapped.computed(weight.shape, weight.dtype, [file.detach() for file in files], read)
+
+
+@torch.inference_mode(False)
 @torch.no_grad()
+def _merge(layer: Any) -> Any:
+    """Merge a copy of an adapter's layer, and return the plain layer within it."""
+    copied = copy.deepcopy(layer)
+    copied.merge()
+    return copied.get_base_layer()
+
+
+@torch.inference_mode()
 def _predictions(module: Any) -> Tensor:
     ids = torch.arange(5, 13, device=module.device)[None]
     return module(input_ids=ids).logits.log_softmax(-1)

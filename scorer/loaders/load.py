@@ -9,12 +9,15 @@ from pairscore.errors import PairscoreError
 from pairscore.loaders.checkpoint import Checkpoint, find_checkpoint
 from pairscore.loaders.source import Source
 from pairscore.models.base import Model
-from pairscore.models.device import choose_device, full_precision
+from pairscore.models.device import choose_device
+from pairscore.models.precision import full_precision
 from pairscore.settings import ModelSettings
 
 
 def _kind(source: Source) -> str:
     files = source.files
+    if source.gguf:
+        return "pretrained"
     if source.path is not None and source.path.is_file():
         if source.path.suffix != ".pt":
             raise PairscoreError(f"{source.name} is a file; give the folder that holds the model")
@@ -27,12 +30,12 @@ def _kind(source: Source) -> str:
         return "fairseq"
     raise PairscoreError(
         f"{source.name} holds no model: it has no config.json (transformers), adapter_config.json "
-        "(peft), pairscore.json (pairscore train) or checkpoint .pt with dict.txt (fairseq)"
+        "(peft), pairscore.json (pairscore train), .gguf file, or .pt file with dict.txt (fairseq)"
     )
 
 
 def load_model(settings: ModelSettings, tokenizer_object: Any = None) -> Model:
-    """`tokenizer_object`, one of transformers', takes the place of the model's tokenizer."""
+    """Load a model. `tokenizer_object`, one of transformers', replaces its tokenizer."""
     choose_device(settings.device)  # a wrong name fails before any download
     return load_checkpoint(find_checkpoint(settings), settings, tokenizer_object)
 
@@ -45,7 +48,7 @@ def load_checkpoint(
     kind = _kind(checkpoint.weights)
     loader = import_module(f"pairscore.loaders.{kind}")  # only one of them needs transformers
     if kind == "pretrained":
-        model = loader.load(checkpoint, settings, device, dtype, tokenizer_object)
+        model = loader.load(checkpoint, settings, device, tokenizer_object)
     elif checkpoint.adapter or settings.tokenizer or tokenizer_object is not None:
         raise PairscoreError(
             f"{checkpoint.name} is not a transformers model, so it takes no adapter and no other "

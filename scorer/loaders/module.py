@@ -1,4 +1,4 @@
-"""Reads a checkpoint into a transformers module, and says what kind of model a module is."""
+"""Says what kind of model a transformers module is."""
 
 from typing import Any, Literal
 
@@ -7,25 +7,13 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from pairscore.errors import PairscoreError
-from pairscore.loaders.adapters import adapted, without_adapter
-from pairscore.loaders.checkpoint import Checkpoint
-from pairscore.loaders.quiet import loading
-from pairscore.loaders.source import Source
 from pairscore.models.base import ModelInfo
-from pairscore.settings import ModelSettings
 
 Kind = Literal["causal", "masked", "seq2seq"]
 _LIMITS = (
     *("max_position_embeddings", "max_decoder_position_embeddings", "context_length"),
     *("max_seq_len", "max_seq_length", "max_sequence_length"),
 )
-
-
-def read_config(source: Source, settings: ModelSettings) -> Any:
-    with loading(source, "configuration"):
-        return transformers.AutoConfig.from_pretrained(
-            **source.location, trust_remote_code=settings.trust_remote_code
-        )
 
 
 def kind_of(config: Any, method: str, name: str) -> Kind:
@@ -71,40 +59,6 @@ def _configured_kind(config: Any, named: Kind | None) -> Kind:
 def caps_attention(config: Any) -> bool:
     """Say whether it needs `eager` attention, the only one that applies Gemma 2's soft cap."""
     return bool(getattr(config.get_text_config(), "attn_logit_softcapping", None))
-
-
-def load_module(
-    checkpoint: Checkpoint, config: Any, settings: ModelSettings, dtype: torch.dtype
-) -> Any:
-    """The language model on the CPU, with the checkpoint's adapter applied."""
-
-    def load_base() -> Any:
-        return _load_weights(checkpoint.weights, config, settings, dtype)
-
-    if checkpoint.adapter is None:
-        return load_base()
-    with loading(checkpoint.adapter, "adapter"):
-        return adapted(load_base, checkpoint.adapter)
-
-
-def _load_weights(source: Source, config: Any, settings: ModelSettings, dtype: torch.dtype) -> Any:
-    with loading(source, "weights"), without_adapter(source) as base:
-        module, report = auto_class(config, settings.method).from_pretrained(
-            **base.location,
-            # Else transformers 5.17 looks for an adapter on the main branch, even while offline.
-            adapter_kwargs={key: base.location[key] for key in ("revision", "local_files_only")},
-            trust_remote_code=settings.trust_remote_code,
-            dtype=dtype,
-            attn_implementation="eager" if caps_attention(config) else None,
-            weights_only=not settings.allow_pickle,
-            output_loading_info=True,
-        )
-    if missing := sorted(report["missing_keys"]):
-        raise PairscoreError(
-            f"{source.name} lacks {len(missing)} of a language model's weights, such as "
-            f"{missing[0]}, so its scores would be random"
-        )
-    return module
 
 
 def auto_class(config: Any, method: str) -> Any:

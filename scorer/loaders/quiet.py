@@ -23,7 +23,7 @@ def loading(source: Source, what: str) -> Iterator[None]:
         raise
     except torch.OutOfMemoryError:
         raise PairscoreError(
-            f"{source.name} does not fit the device; try --dtype bfloat16"
+            f"the device ran out of memory for {source.name}; set a lower --max-memory"
         ) from None
     except Exception as error:  # a damaged file fails with its own parser's error type
         cause = brief(error)

@@ -30,7 +30,7 @@ class Source:
 
     @property
     def location(self) -> dict[str, Any]:
-        """The arguments that point transformers' `from_pretrained` at these very files."""
+        """Give the arguments that point transformers' `from_pretrained` at these very files."""
         folder = self.path
         if self.offline and "config.json" not in self.files:
             # transformers 5.17 would take the absent file for one that it cannot download.
@@ -41,8 +41,23 @@ class Source:
             "local_files_only": self.offline,
         }
 
+    @property
+    def gguf(self) -> str | None:
+        """Name the GGUF file that is the model: the one given, or the only weights there are."""
+        if self.path is not None and self.path.is_file():
+            return self.path.name if self.path.suffix == ".gguf" else None
+        found = sorted(name for name in self.files if name.endswith(".gguf"))
+        if any(Path(name).suffix in _WEIGHT_SUFFIXES for name in self.files):
+            return None
+        if len(found) > 1:
+            raise PairscoreError(
+                f"{self.name} holds {len(found)} GGUF files, such as {found[0]} and {found[1]}; "
+                "give the path of one on this machine"
+            )
+        return found[0] if found else None
+
     def file(self, name: str) -> Path:
-        """One of `files`, downloaded if need be."""
+        """Return the path of one of `files`, which is downloaded if need be."""
         if name not in self.files:
             raise PairscoreError(f"model {self.name} has no file {name}")
         if self.path is not None:
@@ -74,12 +89,12 @@ class Source:
 
 
 def brief(error: BaseException) -> str:
-    """The first line of another library's message."""
+    """Return the first line of another library's message."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
 def locate(settings: ModelSettings) -> Source:
-    """What `-m` and `--revision` name."""
+    """Find what `-m` and `--revision` name."""
     return locate_model(settings.model, settings.revision)
 
 
@@ -88,7 +103,7 @@ def locate_model(name: str, revision: str | None = None) -> Source:
 
 
 def locate_tokenizer(name: str) -> Source:
-    """A local tokenizer's digest leaves out any weights that lie beside it."""
+    """Find a tokenizer. A local one's digest leaves out any weights that lie beside it."""
     source = _locate("tokenizer", name, None, lambda file, _: _describes_model(file))
     if source.path is not None and source.path.is_file():
         raise PairscoreError(f"{name} is a file; give --tokenizer the folder that holds it")
@@ -127,15 +142,17 @@ def _listing(folder: Path) -> frozenset[str]:
 
 
 def _describes_model(file: Path) -> bool:
-    """Whether this is a configuration or a part of a tokenizer."""
+    """Say whether this is a configuration or a part of a tokenizer."""
     named = file.suffix in (".json", ".txt") and any(word in file.name for word in _MODEL_WORDS)
     return file.suffix == ".model" or (named and file.suffixes[-2:-1] != [".meta"])
 
 
 def _defines_model(file: Path, model: Path) -> bool:
     """Results and logs kept beside the weights must not change the revision."""
-    if model.is_file() and file.suffix == model.suffix:
+    if model.is_file() and model.suffix in (file.suffix, ".gguf"):
         return file == model
+    if file.suffix == ".gguf":  # beside other weights, it is a conversion of them, and is not read
+        return not any(other.suffix in _WEIGHT_SUFFIXES for other in file.parent.iterdir())
     # Stored jobs rest on the digests of whole models, in which a Trainer's state does count.
     if file.name in _TRAINER_STATE and (model / ADAPTER_CONFIG).is_file():
         return False
@@ -154,7 +171,7 @@ def _digest(file: Path) -> str:
 
 
 def _cache_folder(name: str) -> Path:
-    """A repository's folder in the hub's cache, which holds `refs/` and `snapshots/`."""
+    """Find a repository's folder in the hub's cache, which holds `refs/` and `snapshots/`."""
     from huggingface_hub import constants
     from huggingface_hub.file_download import repo_folder_name
 

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from pairscore.errors import PairscoreError
 from pairscore.models.base import ModelInfo
 from pairscore.models.head import Head, LinearHead, LogitsHead
+from pairscore.models.head_streamed import StreamedHead
 from pairscore.models.linear import is_patched
+from pairscore.models.streaming_tensor import Mapped
 
 
 class _Reached(Exception):
@@ -114,6 +116,9 @@ def _head_of(module: Any) -> Head:
     if (transform := logit_transform(module)) is None:
         return logits_head(module)
     layer, (scale, softcap) = module.get_output_embeddings(), transform
+    if isinstance(layer.weight, Mapped):  # the model does not fit in memory
+        where = {"device": module.device, "dtype": module.dtype}
+        return StreamedHead(layer.weight, layer.bias, scale=scale, softcap=softcap, **where)
     return LinearHead(layer.weight, layer.bias, scale=scale, softcap=softcap)
 
 

@@ -65,33 +65,40 @@ def test_in_16_bits_the_adapter_runs_beside_the_weights(base, adapter):
     assert found != pytest.approx(scores(base, dtype="bfloat16"), abs=0.3)
 
 
-def test_an_adapter_beside_its_base_is_applied_to_those_weights(base, adapter):
-    right = adapted_scores(base, adapter, TEXTS)
-    change_config(adapter, base_model_name_or_path="/a/folder/on/another/machine")
-    shutil.copytree(adapter, base, dirs_exist_ok=True)
-    assert scores(base) == pytest.approx(right, abs=1e-4)
-    # A job that scored the base alone must not be continued with the adapter.
-    assert revision(base) != locate(ModelSettings(str(base))).revision
+def test_weights_with_an_adapter_beside_them_are_refused_until_the_two_are_parted(base, adapter):
+    right, merged = adapted_scores(base, adapter, TEXTS), base.parent / "merged"
+    shutil.copytree(base, merged)
+    wrapper = peft.PeftModel.from_pretrained(Reference(base).model, adapter)
+    wrapper.merge_and_unload().save_pretrained(merged)
+    shutil.copytree(adapter, merged, dirs_exist_ok=True)
+    with pytest.raises(PairscoreError, match=r"both.*If it is, move.*If it is not, move"):
+        Scorer(merged)
+    for file in merged.glob("adapter_*"):
+        file.unlink()
+    assert scores(merged) == pytest.approx(right, abs=1e-4)
+
+
+def test_a_base_that_lacks_a_weight_is_refused(base, adapter):
     drop_a_weight(base / "model.safetensors", "ln_f.weight")
     with pytest.raises(PairscoreError, match=r"lacks 1 .*ln_f\.weight"):
-        Scorer(base)
+        Scorer(adapter)
 
 
-def test_without_peft_the_refusal_names_it(base, adapter, tmp_path, monkeypatch):
-    both = shutil.copytree(base, tmp_path / "both")
-    shutil.copytree(adapter, both, dirs_exist_ok=True)
+def test_without_peft_the_refusal_names_it(adapter, monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
-    for folder in (both, adapter):
-        with pytest.raises(PairscoreError, match=r"needs peft.*pairscore\[adapters\]"):
-            Scorer(folder)
+    with pytest.raises(PairscoreError, match=r"needs peft.*\.\[adapters\]"):
+        Scorer(adapter)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "options",
     [
-        {"target_modules": ["q_proj", "lm_head"]},  # merging would change the tied embeddings too
+        {"target_modules": ["q_proj", "lm_head"]},  # the tied embeddings must stay as they are
         {"target_modules": ["v_proj"], "use_dora": True, "modules_to_save": ["norm"]},
+        {"target_modules": ["embed_tokens", "up_proj"], "modules_to_save": ["o_proj"]},
+        {"target_modules": ["q_proj"], "trainable_token_indices": [0, 260, 261]},
+        {"target_modules": ["q_proj"], "init_lora_weights": "pissa"},  # which changes the base
     ],
 )
 def test_other_kinds_of_lora(tmp_path, options):

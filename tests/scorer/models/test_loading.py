@@ -9,6 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from pairscore import PairscoreError, Scorer
+from pairscore.loaders.checkpoint import find_checkpoint
 from pairscore.loaders.source import locate
 from pairscore.settings import ModelSettings
 
@@ -81,3 +82,19 @@ def test_the_revision_follows_the_weights_and_nothing_else(folder, tiny_model):
     assert revision(folder) == revision(tiny_model)
     drop_a_weight(folder)
     assert revision(folder) != revision(tiny_model)
+
+
+def test_a_revision_of_a_training_run_is_its_subfolder(tiny_model, tmp_path):
+    run = tmp_path / "run"
+    shutil.copytree(tiny_model, run / "checkpoint-20", ignore=shutil.ignore_patterns("tok*"))
+    shutil.copytree(tiny_model, run / "checkpoint-100")
+    for file in (run / "checkpoint-100").glob("tok*"):
+        shutil.copy(file, run)
+    scorer = Scorer(run, revision="checkpoint-20")
+    assert scorer.provenance["model"] == str(run)
+    assert (
+        scorer.score(["the cat"])["logprob"][0]
+        == Scorer(tiny_model).score(["the cat"])["logprob"][0]
+    )
+    with pytest.raises(PairscoreError, match="checkpoint-20, checkpoint-100 with --revision"):
+        find_checkpoint(ModelSettings(str(run)))
