@@ -1,4 +1,4 @@
-"""Decide which statistics a question calls for, and compute them."""
+"""Decides which statistics a question calls for, and computes them."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -124,7 +124,7 @@ def _suites(findings: Findings) -> None:
 
 
 def _choices(findings: Findings) -> None:
-    """Every table that compares whole sentences, or one region of them."""
+    """Add every table that compares whole sentences, or one region of them."""
     scores, question = findings.scores, findings.question
     rows = scores.rows_for(question.region)
 
@@ -190,7 +190,7 @@ def _ratings_within_items(findings: Findings, rows: pl.DataFrame, measured: Sent
 
 
 def _rated_by_unit(rows: pl.DataFrame) -> bool:
-    """Whether the words or regions of a sentence differ in their ratings, as reading times do."""
+    """Say whether a sentence's words or regions differ in their ratings, as reading times do."""
     rating, places = pl.col("_rating"), pl.col("_index")
     parts = rows.filter(pl.col("_level") != "sentence").group_by("_id", "_condition")
     return parts.agg(differ=(rating.min() < rating.max()) & (places.n_unique() == pl.len()))[
@@ -199,7 +199,7 @@ def _rated_by_unit(rows: pl.DataFrame) -> bool:
 
 
 def _units(findings: Findings, rows: pl.DataFrame) -> pl.DataFrame:
-    """A table like that of `sentences` with a row for each unit, whose value is its surprisal."""
+    """Make a table like that of `sentences`, with a row for each unit and its surprisal."""
     question = findings.question
     units = rows.filter(in_region(question.region)).with_columns(
         _item="_id",

@@ -1,4 +1,4 @@
-"""Seeded percentile bootstrap over items, at a cost that does not grow with their number."""
+"""Resamples items for a seeded percentile bootstrap, at a cost that does not grow with them."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,7 @@ BLOCKS = 2000
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """How intervals are made. With no resamples there are no bootstrap intervals."""
+    """Says how intervals are made. With no resamples there are no bootstrap intervals."""
 
     resamples: int = 2000
     confidence: float = 0.95
@@ -31,7 +31,7 @@ class Bootstrap:
             raise PairscoreError(f"the seed must not be negative: {self.seed}")
 
     def bounds(self, replicates: np.ndarray) -> tuple[float | None, float | None]:
-        """The central interval of the replicates in which the statistic is defined."""
+        """Give the central interval of the replicates in which the statistic is defined."""
         defined = replicates[np.isfinite(replicates)]
         if not len(defined):
             return None, None
@@ -40,16 +40,16 @@ class Bootstrap:
         return float(low), float(high)
 
     def weights(self, n: int) -> np.ndarray:
-        """How often each resample draws each of n items: [resamples, n], read-only."""
+        """Count how often each resample draws each of n items: [resamples, n], read-only."""
         return _weights(n, self.resamples, self.seed)
 
     def counts(self, counts: np.ndarray) -> np.ndarray:
-        """Resampled sizes of categories, [resamples, categories]: exact for any number of items."""
+        """Resample the sizes of categories exactly, for any number: [resamples, categories]."""
         total = counts.sum()
         return np.random.default_rng(self.seed).multinomial(total, counts / total, self.resamples)
 
     def means(self, values: np.ndarray) -> np.ndarray:
-        """The mean of each resample. The order of `values` has no effect."""
+        """Give the mean of each resample. The order of `values` has no effect."""
         values = np.sort(values)
         if len(values) <= BLOCKS:
             return self.weights(len(values)) @ values / len(values)

@@ -1,4 +1,4 @@
-"""Columns, numbers and identifiers as people and spreadsheets write them."""
+"""Reads columns, numbers and identifiers as people and spreadsheets write them."""
 
 from collections.abc import Iterable
 
@@ -35,23 +35,23 @@ def with_shields(frame: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
 
 
 def users(columns: Iterable[str]) -> list[str]:
-    """The columns that came with a table, without our work columns."""
+    """List the columns that came with a table, without our work columns."""
     return [name for name in columns if not name.startswith("_")]
 
 
 def unshielded(column: str) -> str:
-    """The column's name as the user wrote it."""
+    """Give the column's name as the user wrote it."""
     return column.removeprefix(_SHIELD)
 
 
 def listing(names: Iterable[object]) -> str:
-    """Names for a message."""
+    """List names for a message."""
     shown = [unshielded(str(name))[:40] for name in names]
     return ", ".join(shown[:30]) + (", ..." if len(shown) > 30 else "") or "none"
 
 
 def match(wanted: str, names: Iterable[str]) -> str | None:
-    """The name that is `wanted`, if need be but for case and spacing."""
+    """Find `wanted` among the names: exactly, or else ignoring case and spacing."""
     names = list(names)
     for exact in (shielded(wanted), wanted):
         if exact in names:
@@ -62,7 +62,7 @@ def match(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def require(wanted: str, names: Iterable[str], kind: str, where: str) -> str:
-    """As `match`, with a message that lists what there is."""
+    """Find a name as `match` does, or raise an error that lists the names."""
     names = list(names)
     if (found := match(wanted, names)) is None:
         raise PairscoreError(f"there is no {kind} {wanted!r} in {where}. Found: {listing(names)}")
@@ -85,12 +85,12 @@ def _trimmed(cells: pl.Series, source: str) -> pl.Series:
 
 
 def labels(cells: pl.Series, source: str) -> pl.Series:
-    """Trimmed text, null where blank."""
+    """Read trimmed text, null where blank."""
     return _trimmed(cells, source).replace("", None)
 
 
 def join_key(cells: pl.Series, source: str) -> pl.Series:
-    """Text under which 7, "07" and 7.0 meet, as do full-width and half-width forms."""
+    """Make the text under which 7, "07" and 7.0 meet, as do full-width and half-width forms."""
     text = labels(cells, source).str.normalize("NFKC")
     return text.str.replace(r"^0*(\d+)(?:[.,]0+)?$", "${1}")
 
@@ -102,14 +102,14 @@ def numbers(cells: pl.Series, source: str) -> pl.Series:
 
 
 def truths(cells: pl.Series, source: str) -> pl.Series:
-    """Boolean, null where missing."""
+    """Read true or false, null where missing."""
     if cells.dtype == pl.Boolean:
         return cells
     return _yes_or_no(cells, _TRUTHS, source, ", not true or false")
 
 
 def acceptability(cells: pl.Series, source: str) -> pl.Series:
-    """Whether each label says that its sentence is acceptable; null where missing."""
+    """Read whether each label says that its sentence is acceptable; null where missing."""
     why = ". A label is 1 for acceptable or 0 for not; graded judgments are for --ratings"
     return _yes_or_no(cells, ACCEPTABILITY, source, why)
 

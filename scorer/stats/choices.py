@@ -1,4 +1,4 @@
-"""Which sentence the model prefers: accuracy, preference and agreement with people.
+"""Measures which sentence the model prefers, and how well that agrees with people.
 
 Each function takes one group's items, or its sentences, and yields its rows of a table.
 """
@@ -18,7 +18,7 @@ from pairscore.stats.states import OK
 
 
 def accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """The share of items whose expected condition wins. A tie is no win."""
+    """Give the share of items whose expected condition wins. A tie is no win."""
     good, counts = usable(items, close=True)
     margin = good["_margin"].drop_nulls()  # an item without a gold label has none
     wins, ties, n = int((margin > 0).sum()), int((margin == 0).sum()), len(margin)
@@ -60,7 +60,7 @@ def preference(items: pl.DataFrame, question: Question) -> Iterator[Row]:
 
 
 def correlation(table: pl.DataFrame, score: str, bootstrap: Bootstrap) -> Iterator[Row]:
-    """Spearman's rho between `score` and the ratings, of items or of their sentences or words."""
+    """Correlate `score` with the ratings of items, sentences or words, by Spearman's rho."""
     good, counts = usable(table)
     rated = good.drop_nulls("_rating")
     rho = ranks.spearman(for_ranking(rated[score]), rated["_rating"], bootstrap, rated["_id"])
@@ -73,11 +73,9 @@ def with_choices(best: pl.DataFrame, question: Question) -> pl.DataFrame:
 
     A tie chooses nothing. Between TOP and NOM it chooses NOM, as in Fujihara et al.
     """
-    decided = pl.col("_margin") > 0
-    place = pl.when(decided).then("_leader")
-    if question.topic:
-        nom = ["nom" in words_of(name) for name in question.conditions].index(True)
-        place = place.otherwise(nom)
+    is_nom = ["nom" in words_of(name) for name in question.conditions]
+    in_a_tie = pl.lit(is_nom.index(True) if question.topic else None, pl.Int64)
+    place = pl.when(pl.col("_margin") > 0).then("_leader").otherwise(in_a_tie)
     names = pl.lit(pl.Series(question.conditions))
     return best.with_columns(_choice=pl.when(pl.col("_state") == OK).then(names.gather(place)))
 
@@ -116,7 +114,7 @@ def with_predictions(sentences: pl.DataFrame, seed: int) -> pl.DataFrame:
 
 
 def labels(sentences: pl.DataFrame, bootstrap: Bootstrap) -> Iterator[Row]:
-    """How well scores tell acceptable sentences from the others, after `with_predictions`."""
+    """Measure how well scores tell acceptable sentences from others, after `with_predictions`."""
     good, counts = usable(sentences)
     known = good.drop_nulls("_acceptable")
     scores, truth, items = for_ranking(known["_value"]), known["_acceptable"], known["_id"]

@@ -1,4 +1,4 @@
-"""Surprisal by condition and region: means, paired t-tests and the 2×2 interaction."""
+"""Compares surprisal by condition and region: means, paired t-tests and a 2×2 interaction."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ MAX_CONDITIONS = 12  # for testing every pair
 
 
 class RegionScores:
-    """One group's surprisals in bits, in these regions together or else in the whole sentence.
+    """Holds one group's surprisals in bits, in these regions together or in the whole sentence.
 
     They are kept by condition, so that a test costs nothing for the conditions it leaves alone.
     """
@@ -35,11 +35,11 @@ class RegionScores:
         self._by_condition = bits.partition_by("_condition", as_dict=True)
 
     def of_condition(self, name: str) -> pl.DataFrame:
-        """`_id`, `_state` and `_bits` of the items that have this condition."""
+        """Give `_id`, `_state` and `_bits` of the items that have this condition."""
         return self._by_condition.get((name,), self._none)
 
     def of(self, names: Sequence[str]) -> pl.DataFrame:
-        """Every item, with each condition's `_bits_NAME` and a `_state` of these alone."""
+        """Give every item, with each condition's `_bits_NAME` and a `_state` of these alone."""
         table = self.items
         for name in names:
             own = self.of_condition(name).select(
@@ -52,7 +52,7 @@ class RegionScores:
 
 @dataclass
 class GroupResult:
-    """One group's rows of each table, and for each tested region its items and its sentences."""
+    """Holds one group's rows of each table, and each tested region's items and sentences."""
 
     tables: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in TABLES})
     items: list[pl.DataFrame] = field(default_factory=list)
@@ -60,13 +60,13 @@ class GroupResult:
 
 
 def conditions_in(rows: pl.DataFrame, question: Question) -> list[str]:
-    """The question's conditions that this group has. Of a pair, the lack of one is reported."""
+    """List the question's conditions that this group has. A pair is kept whole, to show a lack."""
     present = set(rows["_condition"].unique())
     return [c for c in question.conditions if c in present or len(question.conditions) == 2]
 
 
 def conditions_shown(rows: pl.DataFrame, question: Question) -> list[str]:
-    """Those that a figure has room for: all of the group's, or else the tested or the first."""
+    """List the conditions that a figure has room for: all, or else the tested or the first."""
     present = conditions_in(rows, question)
     return (present if len(present) <= MAX_CONDITIONS else question.tested or present)[
         :MAX_CONDITIONS
@@ -74,7 +74,7 @@ def conditions_shown(rows: pl.DataFrame, question: Question) -> list[str]:
 
 
 def regions_in(rows: pl.DataFrame) -> list[str]:
-    """The names of the regions, by their usual place in the sentence."""
+    """List the names of the regions, by their usual place in the sentence."""
     named = rows.drop_nulls(["_label", "_index"])
     places = named.group_by("_label", maintain_order=True).agg(pl.col("_index").mean())
     return places.sort("_index", maintain_order=True)["_label"].to_list()
@@ -93,18 +93,18 @@ def places(rows: pl.DataFrame, keys: Sequence[str], question: Question) -> Itera
 
 
 def describe(names: Sequence[str]) -> str:
-    """The contrast of two conditions, or the interaction of four."""
+    """Spell out the contrast of two conditions, or the interaction of four."""
     return ("{} − {}" if len(names) == 2 else "({} − {}) − ({} − {})").format(*names)
 
 
 def sides(names: Sequence[str]) -> list[pl.Expr]:
-    """The two quantities whose difference is the contrast or interaction."""
+    """Give the two quantities whose difference is the contrast or interaction."""
     bits = [pl.col(f"_bits_{name}") for name in names]
     return bits if len(bits) == 2 else [bits[0] - bits[1], bits[2] - bits[3]]
 
 
 def means(region: RegionScores, names: Sequence[str], question: Question) -> Iterator[Row]:
-    """Each condition's mean over items."""
+    """Give each condition's mean over items."""
     for name in names:
         having = region.of_condition(name)
         good, counts = usable(having)
@@ -135,7 +135,7 @@ def _test(region: RegionScores, names: Sequence[str], question: Question) -> Row
 
 
 def analyse(rows: pl.DataFrame, keys: Sequence[str], question: Question) -> GroupResult:
-    """One group's means and tests, in the question's region or else in each."""
+    """Compute one group's means and tests, in the question's region or else in each."""
     present, found = conditions_in(rows, question), GroupResult()
     every_pair = "contrasts" in question.stats and not question.contrasts
     if every_pair and len(present) > MAX_CONDITIONS:

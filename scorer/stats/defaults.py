@@ -1,4 +1,4 @@
-"""What a question means for these scores: their conditions and regions, and the default tables."""
+"""Settles what a question means for these scores: its conditions, regions and default tables."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _NEED_SCORES = (
 
 
 def settle(scores: StoredScores, asked: Question) -> Question:
-    """The question with names as the scores spell them, and with its defaults."""
+    """Spell the question's names as the scores do, and fill in its defaults."""
     present = scores.frame["_condition"].drop_nulls().unique(maintain_order=True).to_list()
     levels = {file.level for file in scores.files}
     if levels == {"suite"}:
@@ -91,7 +91,7 @@ def settle(scores: StoredScores, asked: Question) -> Question:
 
 
 def are_choices(conditions: Sequence[str]) -> bool:
-    """Whether the conditions are places from 0, as `score --choices` names them."""
+    """Say whether the conditions are places from 0, as `score --choices` names them."""
     return set(conditions) == set(map(str, range(len(conditions))))
 
 
@@ -120,7 +120,7 @@ def words_of(condition: str) -> set[str]:
 
 
 def _recognise(conditions: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
-    """The conditions, with a known pair in its usual order, and the statistic that it is for."""
+    """Put a known pair of conditions in its usual order, and name the statistic that it is for."""
     if len(conditions) == 2:
         for order in (conditions, conditions[::-1]):
             first, second = map(words_of, order)

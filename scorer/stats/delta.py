@@ -1,4 +1,4 @@
-"""The change in an item's preference from one setting to another."""
+"""Measures the change in an item's preference from one setting to another."""
 
 from collections.abc import Iterator
 
@@ -62,7 +62,7 @@ def add_delta(findings: Findings, items: pl.DataFrame) -> None:
 
 
 def _row(changed: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """The mean change, and its rank correlation with the change in ratings."""
+    """Give the mean change, and its rank correlation with the change in ratings."""
     good, counts = usable(changed)
     change = estimates.mean(good["_delta"], question.bootstrap, question.t_intervals)
     change = change.transformed(lambda bound: min(max(bound, -1), 1))

@@ -1,4 +1,4 @@
-"""Statistics of plain arrays, one entry an item. Missing values are left out and noted."""
+"""Computes statistics of plain arrays, one entry an item. Missing values are left out and noted."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Estimate:
     note: str | None = None
 
     def columns(self, name: str) -> dict[str, float | None]:
-        """The three columns that a report's table shows as `value [low, high]`."""
+        """Give the three columns that a report's table shows as `value [low, high]`."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
     def transformed(self, function: Callable[[float], Any]) -> "Estimate":
@@ -60,7 +60,7 @@ class McNemar:
 
 
 def notes(*parts: str | None) -> str | None:
-    """Several notes as one."""
+    """Join several notes into one."""
     return "; ".join(dict.fromkeys(part for part in parts if part)) or None
 
 
@@ -76,7 +76,7 @@ def _left_out(keep: np.ndarray) -> str | None:
 
 
 def complete(*columns: ArrayLike) -> tuple[list[np.ndarray], str | None]:
-    """The entries that have a value in every column, and a note on the others."""
+    """Keep the entries that have a value in every column, and make a note of the others."""
     arrays = [np.asarray(column, dtype=np.float64) for column in columns]
     _same_length(*arrays)
     keep = np.logical_and.reduce([np.isfinite(array) for array in arrays])
@@ -84,7 +84,7 @@ def complete(*columns: ArrayLike) -> tuple[list[np.ndarray], str | None]:
 
 
 def preference_ratio(first: ArrayLike, second: ArrayLike) -> np.ndarray:
-    """P(first) / (P(first) + P(second)) from log probabilities in nats, without underflow.
+    """Compute P(first) / (P(first) + P(second)) from log probabilities in nats, without underflow.
 
     On `mean_logprob` this is the ratio of per-token geometric means (Fujihara et al., Equation 3).
     """
@@ -127,14 +127,14 @@ def macro_average(groups: Sequence[Estimate]) -> Estimate:
     table = np.array([(group.value, group.low, group.high) for group in defined], dtype=float)
     value = table[:, 0].mean()
     below, above = np.linalg.norm(table[:, 1:] - table[:, :1], axis=0) / len(defined)
-    bounds = (None, None) if np.isnan(below) else (float(value - below), float(value + above))
+    low, high = (None, None) if np.isnan(below) else (float(value - below), float(value + above))
     empty = len(groups) - len(defined)
     note = f"{empty} groups without a usable item are left out" if empty else None
-    return Estimate(float(value), *bounds, sum(group.n for group in defined), note)
+    return Estimate(float(value), low, high, sum(group.n for group in defined), note)
 
 
 def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool = True) -> Estimate:
-    """hits / n. Wilson's interval, unlike the bootstrap's, keeps a width at 0 and at 1."""
+    """Estimate hits / n. Wilson's interval, unlike the bootstrap's, keeps a width at 0 and at 1."""
     if not n:
         return Estimate(None, note="no usable items")
     share = hits / n
@@ -163,7 +163,7 @@ def paired_t(
 
 
 def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> McNemar:
-    """McNemar's exact two-sided test, from whether each of two models has each item right."""
+    """Run McNemar's exact two-sided test on whether each of two models has each item right."""
     (a, b), note = complete(first, second)
     if not (n := len(a)):
         return McNemar(Estimate(None, note=notes("no usable items", note)))
@@ -176,7 +176,7 @@ def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Holm's step-down adjustment. A test that is undefined is no part of the family."""
+    """Adjust by Holm's step-down method. A test that is undefined is no part of the family."""
     ranked = sorted((p, place) for place, p in enumerate(p_values) if p is not None and p == p)
     adjusted: list[float | None] = [None] * len(p_values)
     floor = 0.0
@@ -192,7 +192,7 @@ def f1(
     bootstrap: Bootstrap = DEFAULT,
     tied: ArrayLike = False,
 ) -> tuple[dict[Any, Estimate], Estimate]:
-    """F1 for each class (`n` is its gold count), and their unweighted mean, from 0 to 1.
+    """Give F1 for each class (`n` is its gold count), and their unweighted mean, from 0 to 1.
 
     An item whose gold or predicted label is none of `classes` is left out and noted. One
     that is `tied` predicts no class, so it is a miss for its own and a false alarm for none.

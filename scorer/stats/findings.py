@@ -1,4 +1,4 @@
-"""What an analysis found, and what became of every item and every row."""
+"""Holds what an analysis found, and what became of every item and every row."""
 
 import re
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ class Findings:
         self._fates.append(judged.select(*_SENTENCE, _fate=fate.cast(_FATES)))
 
     def stray_rows(self) -> pl.DataFrame:
-        """The rows in none of the compared conditions, which no table's counts mention."""
+        """Find the rows in none of the compared conditions, which no table's counts mention."""
         frame, compared = self.scores.frame, self.question.compared
         if not compared:
             return frame.clear()
@@ -73,7 +73,7 @@ class Findings:
         return frame.filter(~known, pl.col("_level") != "suite")
 
     def per_row(self) -> pl.DataFrame:
-        """How many rows of each `file` have each `status`: "used", or why they are in no table."""
+        """Count each `file`'s rows by `status`: "used", or why they are in no table."""
         fates = pl.concat(self._fates).group_by(_SENTENCE).agg(pl.col("_fate").min())
         rows = self.scores.frame.lazy().join(fates, on=_SENTENCE, how="left", nulls_equal=True)
         fate, condition = pl.col("_fate").cast(pl.String), pl.col("_condition")
@@ -95,7 +95,7 @@ class Findings:
         return counts.sort("file", "status").cast({"status": pl.String, "rows": pl.Int64}).collect()
 
     def per_item(self) -> pl.DataFrame:
-        """Every item behind the tables, with its values and `status`."""
+        """List every item behind the tables, with its values and `status`."""
         keys, parts = self.scores.keys, []
         for name, table in self.items.items():
             if name == "preference":
@@ -119,5 +119,5 @@ def _with_plain_names(frame: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
 
 
 def as_given(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame with the user's columns under the user's own names, for output."""
+    """Give the user's columns their own names again, for output."""
     return pl.DataFrame([column.alias(cells.unshielded(column.name)) for column in frame])

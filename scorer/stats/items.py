@@ -1,4 +1,4 @@
-"""From rows of scores to one row an item, and from groups of items to a table."""
+"""Turns rows of scores into one row an item, and groups of items into a table."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -43,7 +43,7 @@ _NEEDS = {
 
 
 def in_region(region: Sequence[str]) -> pl.Expr:
-    """Whether a row counts. A sentence that could not be scored has one row, in no region."""
+    """Select the rows that count. A sentence that could not be scored has one row, in no region."""
     chosen = pl.col("_label").is_in(list(region)) if region else pl.lit(True)
     return chosen.fill_null(False) | pl.col("_index").is_null()
 
@@ -114,7 +114,7 @@ def _length_of(column: str, measure: str) -> pl.Expr:
 
 
 def _amount_and_length(measure: str) -> tuple[pl.Expr, pl.Expr]:
-    """A row's parts in the two sums whose quotient is the measure."""
+    """Give a row's parts in the two sums whose quotient is the measure."""
     logprob = pl.col("_logprob")
     if measure == "slor":
         scored = logprob.is_not_null() | pl.col("_excess").is_not_null()
@@ -217,14 +217,14 @@ def usable(table: pl.DataFrame, close: bool = False) -> tuple[pl.DataFrame, Row]
 
 
 def for_ranking(values: pl.Series) -> pl.Series:
-    """Rounded, so that sums of the same numbers share a rank whatever their order."""
+    """Round, so that sums of the same numbers share a rank whatever their order."""
     return values.round(9)
 
 
 def tabulate(
     table: pl.DataFrame, groups: Sequence[str], rows_of: Callable[[pl.DataFrame], Iterable[Row]]
 ) -> pl.DataFrame:
-    """The rows of each group under its labels, with the models of a group next to each other."""
+    """Put each group's rows under its labels, with a group's models next to each other."""
     if outer := [name for name in groups if name not in ("model", "revision", "run")]:
         parts = [part for block in table.partition_by(outer) for part in block.partition_by(groups)]
     else:

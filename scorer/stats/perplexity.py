@@ -17,8 +17,8 @@ _SENTENCE = ["_id", "_condition"]
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _NEEDS = {
     "tokens": "tokens need the column n_tokens",
-    "words": "words need a text with spaces, or scores made with --level word",
-    "bytes": "bytes need the column text",
+    "words": "words need --level word, or a text with spaces and a start token",
+    "bytes": "bytes need the column text, and a start token",
 }
 
 
@@ -30,7 +30,7 @@ def add_perplexity(findings: Findings) -> None:
         rows = rows.filter(pl.col("_condition").is_in(list(question.conditions)))
     # No verdict is at stake, and leaving a text out would change the corpus.
     texts = sentences(rows.with_columns(_doubt=OK), scores.keys, "sum", question)
-    for facts in (_lengths(rows, question), _greedy(findings)):
+    for facts in (_lengths(rows, findings), _greedy(findings)):
         texts = texts.join(facts, on=_SENTENCE, how="left", nulls_equal=True, maintain_order="left")
     findings.items["perplexity"] = texts.with_columns(_score="_value")
     findings.record(texts)
@@ -43,9 +43,9 @@ def add_perplexity(findings: Findings) -> None:
     findings.tables["perplexity"] = tabulate(texts, scores.groups, rows_of)
 
 
-def _lengths(rows: pl.DataFrame, question: Question) -> pl.DataFrame:
+def _lengths(rows: pl.DataFrame, findings: Findings) -> pl.DataFrame:
     """Count each text's `_n_tokens`, `_n_words`, `_n_bytes` and `_n_unknown`. Null is not known."""
-    unit, level = pl.col("_unit"), pl.col("_level").first()
+    question, unit, level = findings.question, pl.col("_unit"), pl.col("_level").first()
     if question.region:
         text = unit.str.join(" ")
         size = unit.str.len_bytes().sum()
@@ -59,17 +59,29 @@ def _lengths(rows: pl.DataFrame, question: Question) -> pl.DataFrame:
                 size, pl.when(level == "word").then(unit.str.len_bytes().sum() + spaces)
             )
     spaced = ~text.str.contains(_UNSPACED) & ((level != "token") | (not question.region))
-    by_spaces = pl.when(spaced).then(text.str.count_matches(r"\S+"))
+    whole = ~_begins_unscored(findings).any()
+    by_spaces = pl.when(spaced, whole).then(text.str.count_matches(r"\S+"))
     return (
         rows.filter(in_region(question.region))
         .group_by(_SENTENCE)
         .agg(
             _n_tokens=pl.when(pl.col("_tokens").count() > 0).then(pl.col("_tokens").sum()),
             _n_words=pl.when(level == "word").then(pl.col("_logprob").count()).otherwise(by_spaces),
-            _n_bytes=size,
+            _n_bytes=pl.when(whole).then(size),
             _n_unknown=pl.col("_unknown").sum(),
         )
     )
+
+
+def _begins_unscored(findings: Findings) -> pl.Expr:
+    """Select a text's first row if nothing preceded it, so that its first token has no score."""
+    startless = [
+        file.name
+        for file in findings.scores.files
+        if file.provenance.get("method") == "causal" and not file.provenance.get("start_token")
+    ]
+    alone = pl.col("_file").is_in(startless) & (pl.col("_context").fill_null("") == "")
+    return (pl.col("_index") == 0) & (alone | pl.col("_logprob").is_null())
 
 
 def _greedy(findings: Findings) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Statistics of ranks: Spearman's rho, and the area under the ROC curve."""
+"""Computes statistics of ranks: Spearman's rho, and the area under the ROC curve."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ def spearman(
     bootstrap: Bootstrap = DEFAULT,
     items: ArrayLike | None = None,
 ) -> Estimate:
-    """Spearman's rank correlation, with mid-ranks for ties.
+    """Estimate Spearman's rank correlation, with mid-ranks for ties.
 
     Entries with the same number in `items` are resampled together.
     """
@@ -40,7 +40,7 @@ def auc(
     bootstrap: Bootstrap = DEFAULT,
     items: ArrayLike | None = None,
 ) -> Estimate:
-    """The chance that an entry labelled true outscores one labelled false. A tie counts half.
+    """Estimate the chance that a true entry outscores a false one. A tie counts half.
 
     Entries with the same number in `items` are resampled together.
     """
@@ -60,7 +60,7 @@ def auc(
 def ranked(
     first: ArrayLike, second: ArrayLike, items: ArrayLike | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, str | None]:
-    """The complete entries' dense ranks on both sides, their items from 0, and a note.
+    """Give the complete entries' dense ranks on both sides, their items from 0, and a note.
 
     Items are numbered by their values, so that the order of the entries changes no resample.
     """
@@ -80,7 +80,7 @@ def _estimate(
     note: str | None,
     lowest: float,
 ) -> Estimate:
-    """A statistic between `lowest` and 1, with its interval.
+    """Estimate a statistic between `lowest` and 1, with its interval.
 
     `weighted` computes it for each row of weights on the entries. `influence` gives each entry's
     first-order effect on it, which stands in for new ranks where the entries are many.
@@ -98,7 +98,7 @@ def _estimate(
 
 
 def _centred_ranks(dense: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each item's mid-rank less the mean rank, in each resample: [resamples, n]."""
+    """Give each item's mid-rank less the mean rank, in each resample: [resamples, n]."""
     sizes = np.bincount(dense)
     tied = np.add.reduceat(weights[:, np.argsort(dense)], np.cumsum(sizes) - sizes, axis=1)
     below = np.cumsum(tied, axis=1)
@@ -129,7 +129,7 @@ def _spearman_influence(x: np.ndarray, y: np.ndarray, rho: float) -> np.ndarray:
 
 
 def _weighted_auc(x: np.ndarray, label: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Mann and Whitney's U over the number of pairs, from the true entries' ranks."""
+    """Compute Mann and Whitney's U over the number of pairs, from the true entries' ranks."""
     true = weights @ label
     with np.errstate(invalid="ignore"):  # a resample with one label has no pairs
         lead = (weights * _centred_ranks(x, weights)) @ label
@@ -137,7 +137,7 @@ def _weighted_auc(x: np.ndarray, label: np.ndarray, weights: np.ndarray) -> np.n
 
 
 def _auc_influence(x: np.ndarray, true: np.ndarray, area: float) -> np.ndarray:
-    """From DeLong's placements: the share of its own pairs that each entry has in right order."""
+    """Use DeLong's placements: the share of its own pairs that each entry has in right order."""
 
     def share_below(others: np.ndarray) -> np.ndarray:
         tied = np.bincount(x, others)

@@ -1,4 +1,4 @@
-"""Where in training a model's revisions stand, as far as their names say."""
+"""Says where in training a model's revisions stand, as far as their names say."""
 
 import re
 from collections.abc import Iterable
@@ -13,13 +13,13 @@ _STAGE = re.compile(r"stage[-_]?(\d{1,12})", re.IGNORECASE)  # each counts its s
 
 
 def step_of(revision: str) -> int | None:
-    """The number of training steps in a revision's name."""
+    """Read the number of training steps in a revision's name."""
     found = _STEP.search(revision)
     return int(found[1] or found[2]) if found else None
 
 
 def in_training_order(revisions: Iterable[str]) -> list[str]:
-    """By stage and step. Those without a step, such as `main`, follow in the order given."""
+    """Sort by stage and step. Those without a step, such as `main`, follow in the order given."""
     steps = {revision: step_of(revision) for revision in revisions}
     numbered = [name for name, step in steps.items() if step is not None]
     numbered.sort(key=lambda name: (_stage_of(name), steps[name], name))

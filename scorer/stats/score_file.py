@@ -34,7 +34,7 @@ class ScoreFile:
     provenance: dict[str, Any]
 
     def column(self, name: str) -> pl.Series:
-        """The column, which is all null if the file lacks it."""
+        """Return the column, which is all null if the file lacks it."""
         if name in self.frame.columns:
             return self.frame[name]
         return pl.repeat(None, self.frame.height, eager=True).alias(name)
@@ -57,13 +57,13 @@ class ScoreFile:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those of `pairscore score`, as far as they are recorded."""
+        """Return the options of `pairscore score`, as far as they are recorded."""
         options = self.provenance.get("options")
         return options if isinstance(options, dict) else {}
 
     @property
     def asked_revision(self) -> str | None:
-        """What `score --revision` was given, or "main". None for several, or with no record."""
+        """Return what `score --revision` was given, or "main"; None for several or no record."""
         if "revision" not in self.options:
             return None
         revision = self.options["revision"] or "main"
@@ -133,7 +133,7 @@ def _checked(
 
 
 def prepare(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.DataFrame:
-    """The file's rows with the work columns of `StoredScores`. The last key names the item."""
+    """Add the work columns of `StoredScores` to the file's rows. The last key names the item."""
     frame = _with_names(file, keys, question)
     sentence = [*dict.fromkeys(keys), "model", "_condition"]
     if "logprob" in file.frame.columns:
@@ -184,7 +184,7 @@ def _doubts(file: ScoreFile, keep: Sequence[str]) -> dict[str, pl.Series]:
 
 
 def _with_names(file: ScoreFile, keys: Sequence[str], question: Question) -> pl.DataFrame:
-    """The frame with its keys trimmed, its `model` and `run` filled in, and `_condition`."""
+    """Trim the keys, fill in `model`, `revision` and `run`, and add `_condition`."""
     frame, where = file.frame, file.where
     if question.item or not (question.labels or question.stats == ("perplexity",)):  # no pairs
         _require_items(file, question.item)
@@ -217,7 +217,7 @@ def _require_items(file: ScoreFile, named: Sequence[str]) -> None:
 
 
 def _index(file: ScoreFile, sentence: Sequence[str]) -> pl.Expr:
-    """Each unit's place in its sentence. Another tool's places may count from 1, or be absent."""
+    """Give each unit's place in its sentence. Another tool's may count from 1, or be absent."""
     if file.level in ("sentence", "suite"):
         return pl.lit(0)
     if "index" in file.frame.columns:
@@ -229,7 +229,7 @@ def _index(file: ScoreFile, sentence: Sequence[str]) -> pl.Expr:
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """A text, or a context: that may also be a list of sentences or of messages."""
+    """Turn a column into text, also where it holds lists of sentences or of messages."""
     if column.dtype == pl.List(pl.String):
         return column.list.join(" ")
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
@@ -239,7 +239,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def _numbered(frame: pl.DataFrame, item: str, where: str) -> pl.DataFrame:
-    """A sentence with no item is an item of its own, as it was when it was scored."""
+    """Make a sentence with no item an item of its own, as it was when it was scored."""
     if not frame[item].has_nulls():
         return frame
     # The units of a text belong together wherever they lie. Copies of it are told apart by order.
@@ -255,7 +255,7 @@ def _numbered(frame: pl.DataFrame, item: str, where: str) -> pl.DataFrame:
 
 
 def _with_failures(frame: pl.DataFrame, sentence: Sequence[str], level: str) -> pl.DataFrame:
-    """Only a unit without tokens may lack a score, or a first one, which has nothing before it."""
+    """Mark missing scores as failures, but for a unit without tokens and for a first token."""
     missing, tokens = pl.col("_logprob").is_null(), pl.col("_tokens")
     excused = (tokens == 0).fill_null(False)
     # Our own `n_tokens` counts scored tokens, so a word with some and no score was scored in part.

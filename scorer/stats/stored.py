@@ -1,4 +1,4 @@
-"""Stored scores of any level, from any number of files and models, in one form."""
+"""Brings stored scores of any level, from any number of files and models, into one form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +50,7 @@ class StoredScores:
         return list(dict.fromkeys(self.groups + self.identity))
 
     def pick(self, levels: Sequence[str]) -> pl.DataFrame:
-        """For each sentence, its rows at the first of `levels` that it was scored at."""
+        """Give each sentence's rows at the first of `levels` that it was scored at."""
         present = {file.level for file in self.files}
         if len(present) == 1:
             return self.frame if present & set(levels) else self.frame.clear()
@@ -58,7 +58,7 @@ class StoredScores:
         return self.frame.filter(rank == rank.min().over("_id", "_condition"))
 
     def rows_for(self, region: Sequence[str], by_region: bool = False) -> pl.DataFrame:
-        """Each sentence's rows at the level that has this region; else regions, or the coarsest."""
+        """Pick the level that has this region. Without one, pick regions or the coarsest level."""
         if not region:
             return self.pick(_REGION_FIRST if by_region else COARSE_FIRST)
         having = set(self.frame.filter(pl.col("_label").is_in(list(region)))["_level"].unique())
@@ -110,14 +110,14 @@ def _with_runs(scores: StoredScores, question: Question) -> StoredScores:
 
 
 def _with_ids(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """One integer is far quicker to group by than several strings, most of which never vary."""
+    """Number the items as `_id`: one integer is far quicker to group by than several strings."""
     varying = [key for key in dict.fromkeys(keys) if frame[key].ne_missing(frame[key][0]).any()]
     numbered = frame.with_columns(_id=pl.int_range(pl.len(), dtype=pl.UInt32))
     return numbered.with_columns(pl.col("_id").min().over(varying or keys[-1]))
 
 
 def _stack(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """One frame, with text for a column whose type differs from file to file."""
+    """Stack the frames, with text for a column whose type differs from file to file."""
     kinds: dict[str, set[pl.DataType]] = {}
     for frame in frames:
         for name, dtype in frame.schema.items():
@@ -128,7 +128,7 @@ def _stack(frames: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _holds_items(frame: pl.DataFrame, column: str, identity: list[str]) -> bool:
-    """False for a column that parts every item's conditions, such as an id for each sentence."""
+    """Say whether grouping by this column leaves any pair together. A sentence's id does not."""
 
     def some_pair(rows: pl.DataFrame, keys: list[str]) -> bool:
         return rows.n_unique([*keys, "_condition"]) > rows.n_unique(keys)
@@ -140,7 +140,7 @@ def _holds_items(frame: pl.DataFrame, column: str, identity: list[str]) -> bool:
 
 
 def _repeats_sentences(frame: pl.DataFrame, column: str, keys: list[str]) -> bool:
-    """Whether a sentence comes with several of its values, as it does with a model's revisions.
+    """Say whether a sentence comes with several of its values, as with a model's revisions.
 
     A stimulus column of the same name has one value for each sentence.
     """

@@ -1,4 +1,4 @@
-"""Sorting scores into two labels by a threshold, judged by the Matthews correlation."""
+"""Sorts scores into two labels by a threshold, judged by the Matthews correlation."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ def matthews(
     bootstrap: Bootstrap = DEFAULT,
     items: ArrayLike | None = None,
 ) -> Estimate:
-    """The Matthews correlation of true-or-false predictions; 0 if either side never varies.
+    """Estimate the Matthews correlation of yes-or-no predictions; 0 if a side never varies.
 
     Entries with the same number in `items` are resampled together.
     """
@@ -42,7 +42,7 @@ def _matthews(
 
 
 def best_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The midpoint of two neighbouring scores above which "true" gives the best correlation."""
+    """Find the midpoint of two neighbouring scores above which "true" correlates best."""
     values, rank = np.unique(scores, return_inverse=True)
     if len(values) == 1:
         return float(values[0])
@@ -53,7 +53,7 @@ def best_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
 
 
 def deal_folds(scores: np.ndarray, labels: np.ndarray, items: np.ndarray, seed: int) -> np.ndarray:
-    """Each entry's fold. Items stay whole, and each label is spread evenly over the folds."""
+    """Deal entries into folds. Items stay whole, and each label is spread evenly."""
     _, _, item, _ = ranked(scores, labels, items)
     share_true = np.bincount(item, labels) / np.bincount(item)
     lots = np.random.default_rng(seed).permutation(len(share_true))
@@ -63,7 +63,7 @@ def deal_folds(scores: np.ndarray, labels: np.ndarray, items: np.ndarray, seed: 
 def held_out_predictions(
     scores: np.ndarray, labels: np.ndarray, folds: np.ndarray
 ) -> np.ndarray | None:
-    """Each fold, sorted by the other folds' best threshold. None if those ever lack a label."""
+    """Sort each fold by the others' best threshold. Return None if those ever lack a label."""
     predicted = np.zeros(len(scores), bool)
     for fold in np.unique(folds):
         held_out = folds == fold

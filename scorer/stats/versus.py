@@ -1,4 +1,4 @@
-"""Whether one model is more accurate than another on the same items."""
+"""Tests whether one model is more accurate than another on the same items."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ def same_items(findings: Findings) -> pl.DataFrame:
 
 
 def _entrants(items: pl.DataFrame, scorer_groups: list[str]) -> list[Entrant]:
-    """In order of their names, so that the order of the files decides no sign."""
+    """List the entrants by name, so that the order of the files decides no sign."""
     found = []
     for values, part in items.partition_by(scorer_groups, as_dict=True).items():
         named = {
@@ -85,7 +85,7 @@ def _entrants(items: pl.DataFrame, scorer_groups: list[str]) -> list[Entrant]:
 
 
 def _matches(entrants: list[Entrant]) -> Iterator[tuple[Entrant, Entrant]]:
-    """Each revision against the one before; then models, at shared revisions or at their last."""
+    """Pair each revision with the one before; then models, at shared revisions or their last."""
     models: dict[str, dict[str, list[Entrant]]] = {}
     for entrant in entrants:
         models.setdefault(entrant.model, {}).setdefault(entrant.revision, []).append(entrant)
@@ -109,7 +109,7 @@ def _matches(entrants: list[Entrant]) -> Iterator[tuple[Entrant, Entrant]]:
 
 
 def rows(paired: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """One entrant's difference in accuracy from each of its opponents. A tie is not correct."""
+    """Test one entrant's accuracy against each of its opponents'. A tie is not correct."""
     for (against,), items in paired.partition_by("_against", as_dict=True).items():
         good, counts = usable(items, close=True)
         known = good.drop_nulls(["_margin0", "_margin1"])

@@ -9,6 +9,7 @@ from pytest import approx
 from scipy import stats as scipy_stats
 
 from pairscore import Scorer
+from pairscore.io import write_results
 from pairscore.stats import compare
 from tests.scores import row, sentence_scores, unit_scores
 
@@ -67,3 +68,11 @@ def test_words_are_not_counted_without_spaces(text, words):
     found = perplexity(sentence_scores([(1, None, -8), (2, None, None)], text=text))
     assert (found["n"], found["unscored"], found["words"]) == (1, 1, words)
     assert found["token_perplexity"] == approx(math.exp(2))
+
+
+def test_bytes_without_a_score_are_not_counted_as_free(tmp_path):
+    record = {"method": "causal", "start_token": None}
+    write_results(sentence_scores([(1, None, -8)], text="Owls hunt."), tmp_path / "s.csv", record)
+    found = perplexity(tmp_path / "s.csv")
+    assert (found["bits_per_byte"], found["word_perplexity"]) == (None, None)
+    assert found["token_perplexity"] == approx(math.exp(2)) and "start token" in found["note"]
