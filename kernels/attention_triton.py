@@ -14,6 +14,7 @@ from pairscore.kernels.attention_reference import BLOCK, Blocks, Scoring
 from pairscore.kernels.rows_triton import FUSED
 
 WIDEST_HEAD = 256  # a wider one fits no tile into the registers
+WIDEST_CENTRED = 128  # and past this, the key that is taken from the others does not fit
 _LOG2_E = tl.constexpr(1.4426950408889634)  # scores are kept in bits, for exp2
 
 
@@ -40,14 +41,23 @@ def _padded(size: int) -> int:
 
 
 @functools.cache
-def launch(dtype: torch.dtype, size: int, value_size: int, capability: int) -> dict[str, Any]:
-    """Choose the timed tiles wherever they fit the registers, and elsewhere smaller ones."""
+def launch(
+    dtype: torch.dtype, size: int, value_size: int, by_depth: bool, capability: int
+) -> dict[str, Any]:
+    """Choose the timed tiles wherever they fit the registers, and elsewhere smaller ones.
+
+    A window or ALiBi works `by_depth`, and needs registers for that.
+    """
     wide, precision = _padded(max(size, value_size)), "ieee"
     if dtype != torch.float32:
         if wide > 128:
             tiles = Tiles(32, 16, 16, 8)
         else:
-            tiles = _TIMED if capability == 90 or wide < 128 else Tiles(64, 32, 32, 4)
+            tiles = (
+                _TIMED
+                if wide < 128 or (capability == 90 and not by_depth)
+                else Tiles(64, 32, 32, 4)
+            )
     elif wide > 64:
         tiles = Tiles(32 if wide <= 128 else 16, 16, 16, 8)
     else:
@@ -210,7 +220,8 @@ def tree_attention(
     k_above, v_above = (part.contiguous() for part in above) if above and slots > n else (k, v)
     sinks, slopes = (None if t is None else t.float() for t in (scoring.sinks, scoring.slopes))
     out = q.new_empty(n, heads, v.shape[2])
-    settings = launch(q.dtype, size, v.shape[2], capability(q.device))
+    by_depth = bool(scoring.window) or slopes is not None
+    settings = launch(q.dtype, size, v.shape[2], by_depth, capability(q.device))
     with torch.cuda.device_of(q):  # Triton launches on the current device
         attention_kernel[(triton.cdiv(n, settings["QUERIES"]) * heads,)](
             q, k, v, k_above, v_above, out, *blocks, sinks, slopes,
@@ -221,6 +232,7 @@ def tree_attention(
             WINDOWED=bool(scoring.window), CAPPED=bool(scoring.softcap),
             SINKS=sinks is not None, SLOPED=slopes is not None,
             # 16-bit keys would be rounded a second time.
-            CENTRED=q.dtype == torch.float32 and scoring.allows_centring, **settings,
+            CENTRED=q.dtype == torch.float32 and scoring.allows_centring and size <= WIDEST_CENTRED,
+            **settings,
         )  # fmt: skip
     return out

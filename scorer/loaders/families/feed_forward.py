@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from pairscore.loaders.families.source import Source, eps_of, find, joined, outputs, small
+from pairscore.loaders.families.source import Source, eps_of, find, joined, matrix, outputs, small
 from pairscore.models.parts.experts import DenseBesideExperts, Experts
 from pairscore.models.parts.layer_input import LayerInput
 from pairscore.models.parts.mlp import Mlp, clamped_swiglu, squared_relu
@@ -38,7 +38,7 @@ def read_feed_forward(source: Source, layer: Any) -> FeedForward[Linear] | None:
             _experts(source, module.experts),
             norm,
             shared=None if shared is None else _dense(source, shared),
-            shared_gate=None if gate is None else small(source.tensors.read(gate)),
+            shared_gate=None if gate is None else small(gate.weight),
         )
     if find(module, family.down) is None:
         return None
@@ -67,8 +67,8 @@ def _dense(source: Source, module: Any) -> Mlp[Linear]:
 
 def _experts(source: Source, module: Any) -> tuple[Mlp[Linear], ...]:
     """Split the stacked weights into a view for each expert."""
-    ups = source.tensors.read(module, "up_proj" if hasattr(module, "up_proj") else "gate_up_proj")
-    downs = source.tensors.read(module, "down_proj")
+    ups = matrix(module, "up_proj" if hasattr(module, "up_proj") else "gate_up_proj")
+    downs = matrix(module, "down_proj")
     numbers = range(len(ups))
     if not hasattr(module, "gate_up_proj_bias"):
         activation = _activation(getattr(module, "act_fn", None))
@@ -89,7 +89,7 @@ def _experts(source: Source, module: Any) -> tuple[Mlp[Linear], ...]:
 def _router(source: Source, block: Any) -> Router:
     family, config = source.family, source.config
     module = find(block, family.router)
-    weight = small(source.tensors.read(module))
+    weight = small(module.weight)
     router = Router(
         weight,
         small(getattr(module, "bias", None)),
@@ -113,7 +113,7 @@ def _router(source: Source, block: Any) -> Router:
 def _beside_experts(source: Source, layer: Any, dense: Mlp[Linear]) -> FeedForward[Linear]:
     """Read Gemma 4's experts, which lie in the layer beside its dense part."""
     module = layer.router
-    weight, scale = small(source.tensors.read(module.proj)), small(module.per_expert_scale)
+    weight, scale = small(module.proj.weight), small(module.per_expert_scale)
     gain = small(module.scale) * module.scalar_root_size
     experts = Experts(
         Router(weight, None, source.config.top_k_experts, scale=scale),
@@ -132,9 +132,9 @@ def read_layer_input(source: Source, layer: Any, number: int) -> LayerInput[Line
         return None
     stack, share = source.stack, slice(number * size, (number + 1) * size)
     return LayerInput(
-        own_embedding=partial(look_up, source.tensors.read(stack.embed_tokens_per_layer)[:, share]),
+        own_embedding=partial(look_up, matrix(stack.embed_tokens_per_layer)[:, share]),
         # The model scales its embedding up by the root of the width, and the projection down.
-        embedding=partial(look_up, source.tensors.read(stack.embed_tokens)),
+        embedding=partial(look_up, matrix(stack.embed_tokens)),
         projection=outputs(source.linear(stack, "per_layer_model_projection"), share),
         projection_norm=source.required_norm(stack, "per_layer_projection_norm"),
         gate=source.linear(layer, "per_layer_input_gate"),

@@ -147,7 +147,7 @@ def _latent_attention(source: Source, module: Any) -> Mixer[Linear]:
 def _taps(source: Source, convolution: Any, activation: str = "silu") -> Tensor:
     if activation not in ("silu", "swish"):
         raise NotImplementedError(f"its convolution's activation is {activation}")
-    return small(source.tensors.read(convolution))[:, 0]
+    return small(convolution.weight)[:, 0]
 
 
 def _delta_net(source: Source, module: Any) -> Mixer[Linear]:

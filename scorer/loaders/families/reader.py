@@ -1,14 +1,13 @@
 """Finds a model's family, checks that nothing in it was changed, and reads it layer by layer."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
 
 from pairscore.loaders.families.feed_forward import ACTIVATIONS, read_feed_forward, read_layer_input
 from pairscore.loaders.families.mixers import long_rope_limit, read_mixer
-from pairscore.loaders.families.source import Source, Tensors, find
+from pairscore.loaders.families.source import Source, find, matrix
 from pairscore.loaders.families.table import FAMILIES
 from pairscore.models.linear import is_patched
 from pairscore.models.parts.layer import Layer
@@ -35,23 +34,22 @@ class Reader:
     Raises NotImplementedError if the decoder cannot run the model.
     """
 
-    def __init__(self, module: nn.Module, tensors: Tensors | None = None) -> None:
+    def __init__(self, module: nn.Module) -> None:
         stacks = [part for part in module.modules() if type(part).__name__ in FAMILIES]
         if len(stacks) != 1 or not type(stacks[0]).__module__.startswith("transformers.models."):
             raise NotImplementedError("its family is not among the decoder's")
         self._stack: Any = stacks[0]
         self._family = FAMILIES[type(self._stack).__name__]
-        self._source = Source(self._stack, self._family, tensors or Tensors())
+        self._source = Source(self._stack, self._family)
         self._layers = find(self._stack, self._family.layers)
         self.long_rope_limit = long_rope_limit(self._source)  # for `with_long_rope`
         self._refuse_changed_modules()
         self._refuse_variants()
 
     def _refuse_changed_modules(self) -> None:
-        stack, tensors = self._stack, self._source.tensors
-        known = {part for one in stack.modules() if tensors.knows(one) for part in one.modules()}
+        stack = self._stack
         for name, part in stack.named_modules():
-            if part in known or _is_stock(part, type(stack).__module__):
+            if _is_stock(part, type(stack).__module__):
                 continue
             if type(part).__module__ == "transformers.activations" and not is_patched(part):
                 raise NotImplementedError(f"its activation is {type(part).__name__}")
@@ -79,11 +77,11 @@ class Reader:
 
     def ends(self) -> Embeddings:
         source, family, stack = self._source, self._family, self._stack
-        embedding = source.tensors.read(find(stack, family.embedding))
+        embedding = matrix(find(stack, family.embedding))
         positions = None
         if family.positions:
             place, _, name = family.positions.rpartition(".")
-            table = source.tensors.read(find(stack, place), name)[family.first_position :]
+            table = matrix(find(stack, place), name)[family.first_position :]
             positions = functools.partial(look_up, table)
         scale = _factor(stack, family.embedding_scale)
         return Embeddings(
@@ -107,13 +105,6 @@ class Reader:
             own_input=read_layer_input(source, layer, number),
             stream_scale=_factor(layer, family.stream_scale),
         )
-
-    def take_layers(self) -> Iterator[Layer[Linear]]:
-        """Take each layer out of the model as it is read, so that it is freed once converted."""
-        for number in range(len(self)):
-            layer = self.layer(number)
-            self._layers[number] = nn.Identity()
-            yield layer
 
 
 def _factor(module: nn.Module, place: str | None) -> float:

@@ -14,17 +14,9 @@ from pairscore.loaders.families.table import Family
 from pairscore.models.weights import Linear, Norm
 
 
-class Tensors:
-    """Reads a module's weight matrices as they lie. A subclass expands quantized ones."""
-
-    def read(self, module: nn.Module, name: str = "weight") -> Tensor:
-        """Return the matrix, in the layout that the unquantized module has."""
-        weight: Tensor = getattr(module, name)
-        return weight.detach()
-
-    def knows(self, module: nn.Module) -> bool:
-        """Tell whether this module is a replacement whose weights `read` understands."""
-        return False
+def matrix(module: nn.Module, name: str = "weight") -> Tensor:
+    weight: Tensor = getattr(module, name)
+    return weight.detach()
 
 
 def find(module: Any, place: str | None) -> Any:
@@ -76,7 +68,6 @@ class Source:
 
     stack: Any  # the module that holds the layers
     family: Family
-    tensors: Tensors
 
     @property
     def config(self) -> Any:
@@ -84,7 +75,7 @@ class Source:
 
     def linear(self, module: Any, place: str) -> Linear:
         part = find(module, place)
-        weight = self.tensors.read(part)
+        weight = matrix(part)
         if hasattr(part, "nf"):  # GPT-2's linear layer, Conv1D, is stored transposed
             weight = weight.T
         return Linear(weight, None if part.bias is None else part.bias.detach())

@@ -54,14 +54,14 @@ def _on_stack(
 def _in_blocks(
     pack: Pack, state: State, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring
 ) -> Tensor:
-    kernel = attention_reference.tree_attention
+    kernel, kernel_centres = attention_reference.tree_attention, False
     if pack.kernels == "triton":
         from pairscore.kernels import attention_triton
 
         if max(k.shape[2], v.shape[2]) <= attention_triton.WIDEST_HEAD:
             kernel = attention_triton.tree_attention
-    is_plain = kernel is attention_reference.tree_attention
-    if is_plain and k.dtype == torch.float32 and scoring.allows_centring:
+            kernel_centres = k.shape[2] <= attention_triton.WIDEST_CENTRED
+    if not kernel_centres and k.dtype == torch.float32 and scoring.allows_centring:
         k = _centred(pack, state, k)  # narrower keys would be rounded twice
     keys, values = above = state.get("path", (k[:0], v[:0]))
     state["path"] = pack.next_path.keep(keys, k), pack.next_path.keep(values, v)

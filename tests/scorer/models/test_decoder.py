@@ -4,8 +4,6 @@ Without a GPU, the GPU's arithmetics run in Triton's interpreter. Imports no pol
 """
 
 import copy
-import gc
-import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -99,7 +97,7 @@ def gpu_arithmetic(name):
 def decoder_of(module, arithmetic, tokens=9):
     on_cpu = isinstance(arithmetic, Float32Arithmetic)
     reader = Reader(borrow(module, None if on_cpu else DEVICE))
-    return Decoder(reader.ends(), reader.take_layers(), arithmetic, Budget(tokens))
+    return Decoder(reader.ends(), map(reader.layer, range(len(reader))), arithmetic, Budget(tokens))
 
 
 def states(body):
@@ -294,24 +292,6 @@ def test_our_own_transformer_runs_on_the_decoder(kernels, options, monkeypatch):
     body = body_of(lambda: Transformer(shape), weights, "ours", 9)
     assert isinstance(body, Decoder)
     torch.testing.assert_close(states(body), own_states(network), atol=2e-5, rtol=2e-5)
-
-
-def test_a_layers_weights_are_freed_before_the_next_but_one_is_converted():
-    module, alive = tiny("llama", num_hidden_layers=4), []
-    originals = [weakref.ref(layer.mlp.up_proj.weight) for layer in module.model.layers]
-
-    class Counting(Float32Arithmetic):
-        def prepare(self, linear):
-            alive.append(sum(original() is not None for original in originals))
-            return super().prepare(linear)
-
-    gc.disable()
-    try:
-        reader = Reader(module)
-        Decoder(reader.ends(), reader.take_layers(), Counting(), Budget(9))
-    finally:
-        gc.enable()
-    assert alive[::4] == [3, 2, 1, 0]
 
 
 def _broken(*_):
