@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -59,11 +60,15 @@ class _Warnings(logging.Handler):
 
 
 class Worker:
-    def __init__(self, threads: int) -> None:
+    """Runs tasks in an actor. `sharers` workers, this one among them, share its device's memory."""
+
+    def __init__(self, threads: int, sharers: int = 1) -> None:
         for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"):
             os.environ.setdefault(name, str(threads))
         self._backends, self._warnings = Backends(), _Warnings()
         _log.addHandler(self._warnings)
+        self._sharers = sharers
+        self._max_memory: int | None = None
         self._loops: dict[Task, Loop] = {}  # at most one
         self._loading, self._running = threading.Lock(), threading.Lock()
 
@@ -71,9 +76,21 @@ class Worker:
         with self._loading:
             if task not in self._loops:
                 self._loops.clear()  # so that its model can be freed
-                engine = self._backends.engine(task.settings)
+                engine = self._backends.engine(self._within_share(task.settings))
                 self._loops[task] = Loop(engine, task.request, task.chunk_seconds)
             return self._loops[task]
+
+    def _within_share(self, settings: ModelSettings) -> ModelSettings:
+        """Limit the memory to this worker's share of what was free before any model loaded."""
+        if self._sharers == 1:
+            return settings
+        if self._max_memory is None:
+            from pairscore.loaders.allowance import allowance
+            from pairscore.models.device import choose_device
+
+            whole = allowance(choose_device("cpu"), settings.max_memory)
+            self._max_memory = whole.total // self._sharers
+        return replace(settings, max_memory=self._max_memory)
 
     def start(self, task: Task) -> _Reply:
         loop = self._loop(task)
@@ -116,7 +133,9 @@ def open_cluster(job: Job) -> Iterator["Cluster"]:
         actor = ray.remote(Worker).options(
             **needs, max_restarts=-1, max_task_retries=_RETRIES, max_concurrency=_IN_FLIGHT
         )
-        handles = [actor.remote(max(int(needs["num_cpus"]), 1)) for _ in range(count)]
+        machines = sum(1 for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
+        sharers = 1 if needs["num_gpus"] else math.ceil(count / machines)
+        handles = [actor.remote(max(int(needs["num_cpus"]), 1), sharers) for _ in range(count)]
         _log.info("Ray: %d worker(s) on %s", count, "GPUs" if needs["num_gpus"] else "CPUs")
         try:
             yield Cluster(ray, handles)

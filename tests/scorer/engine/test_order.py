@@ -12,7 +12,7 @@ from pairscore.engine import order
 from pairscore.engine.chunks import ChunkSizer, cost_of
 from pairscore.engine.grouping import whole_groups
 from pairscore.engine.scheduler import MemoryStore, RowSet, Scheduler
-from pairscore.models.base import ModelInfo
+from pairscore.models.base import ModelInfo, Placement
 from pairscore.settings import Layout, Request
 from pairscore.stimuli.reader import StimulusReader
 
@@ -132,3 +132,12 @@ def test_a_gpus_chunk_grows_to_many_packs():
         sizer.rows_to_keep(rows, 20_000)
         sizer.record(20_000, 0.01)
     assert sizer.cost / 11 > 16 * 65_536
+
+
+def test_a_streamed_models_chunks_outweigh_the_reading_of_its_weights():
+    placement = Placement(32, 32, True, 0, 0, overhead_nodes=500)
+    resident, streamed = (
+        ChunkSizer(True, ModelInfo("", "", 8 * 10**9, None, placement=where), Request(), 15)
+        for where in (None, placement)
+    )
+    assert resident.cost < 500 < 10 * 500 < streamed.cost / 4

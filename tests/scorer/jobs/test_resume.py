@@ -19,6 +19,8 @@ from pairscore.engine.engine import Engine
 from pairscore.jobs import run
 from pairscore.jobs.folder import open_folder
 from pairscore.jobs.store import parts_in
+from pairscore.loaders import pretrained
+from tests.tight import BATCH, limit_memory
 
 JOB = ("in.csv", "-o", "out.parquet")
 FOLDER = Path("out.parquet.unfinished")
@@ -33,6 +35,9 @@ resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
 chunks.MAX_ROWS, run, calls = 12, Engine.run, itertools.count()
 # The fifth chunk waits for the test's signal, so the job cannot finish first.
 Engine.run = lambda *given: (time.sleep(60 * (next(calls) == 4)), run(*given))[1]
+if {memory}:
+    from pairscore.loaders import allowance, pretrained
+    pretrained.allowance = lambda *_: allowance.Allowance(0, {memory}, "the test")
 main({words!r})
 """
 
@@ -50,8 +55,9 @@ def start(cli, tiny_model):
     context.set_forkserver_preload(["numba", "transformers.models.gpt2.modeling_gpt2"])
     children = []
 
-    def start(limit=-1):
-        code = CHILD.format(here=os.getcwd(), words=["score", "-m", tiny_model, *JOB], limit=limit)
+    def start(*options, limit=-1, memory=None):
+        words = ["score", "-m", tiny_model, *JOB, *options]
+        code = CHILD.format(here=os.getcwd(), words=words, limit=limit, memory=memory)
         children.append(context.Process(target=exec, args=(code, {})))
         children[-1].start()
         return children[-1]
@@ -95,6 +101,21 @@ def test_killed_at_random_moments(start, score, same, expected):
     assert "resuming" in score(*JOB).stderr
     same(pl.read_parquet("out.parquet"), expected)
     assert not FOLDER.exists()
+
+
+def test_a_streamed_job_that_is_killed_resumes(
+    start, score, tiny_model, same, expected, monkeypatch
+):
+    limit_memory(monkeypatch, tiny_model)
+    batch = ("--batch-tokens", str(BATCH))
+    wait_for_parts(child := start(*batch, memory=pretrained.allowance().total), 2)
+    child.kill()
+    child.join()
+    assert json.loads((FOLDER / "scores/0/model.json").read_text())["provenance"]["streamed"]
+    assert "stream from the checkpoint" in score("in.csv", *batch, "--limit=2", "--dry-run").stdout
+    said = score(*JOB, *batch).stderr
+    assert "from an earlier run" in said and "streamed from the checkpoint" in said
+    same(pl.read_parquet("out.parquet"), expected)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

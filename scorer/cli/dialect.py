@@ -1,1 +1,0 @@
-from pairscore.cli.options import dialect_options, input_dialect_options  # noqa: F401
