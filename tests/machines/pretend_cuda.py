@@ -14,6 +14,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_map
 
+from pairscore.models.streaming_tensor import Mapped
+
 aten = torch.ops.aten
 card = SimpleNamespace(current=0, capability=(9, 0), launches=[])
 
@@ -106,6 +108,9 @@ class _Mode(TorchDispatchMode):
     """Catches the operations that make a tensor on the card from none that is there."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if Mapped in types:  # it reads the checkpoint onto the card, by operations that come here
+            with _Mode():
+                return Mapped.__torch_dispatch__(operation, types, args, kwargs)
         return _dispatch(operation, args, dict(kwargs or {}))
 
 
