@@ -32,6 +32,7 @@ from pairscore.models.budget import Budget, fit_budget
 from pairscore.models.decoder import Decoder
 from pairscore.models.head import Head, LinearHead
 from pairscore.models.head_streamed import StreamedHead
+from pairscore.models.long_rope import with_long_rope
 from pairscore.models.readout import Readout, logit_transform
 from pairscore.models.streaming import MappedDecoder, MappedModel, Weights, placement
 from pairscore.models.streaming_plan import Residency, needs_of, residency
@@ -102,6 +103,7 @@ class _Builder:
             self._weights = Weights(reader.ends(), layers, self._output.weight.detach())
         except Exception as error:  # a refusal, or a part that this transformers keeps elsewhere
             raise NotImplementedError(brief(error)) from None
+        self._long_rope_limit = reader.long_rope_limit
         for_experts = max(layer.pack_tokens for layer in layers)
         self._tokens = batch_tokens or max(fit_budget(module, None).tokens, for_experts)
         # Experts are then read one by one, and only those that the probe's tokens choose.
@@ -126,7 +128,8 @@ class _Builder:
             return Decoder(weights.ends, weights.layers, arithmetic, budget)
 
         body = self._proven(build, arithmetic, head, self._tokens, warm_up=True)
-        return TreeModel(self._info, self._tokenizer, body, head)
+        model = TreeModel(self._info, self._tokenizer, body, head)
+        return with_long_rope(model, self._long_rope_limit)
 
     def mapped(self, plan: Residency, arithmetic: Arithmetic[Any, Any], taken: int) -> Model:
         module, weights = self._module, self._weights
@@ -144,7 +147,8 @@ class _Builder:
         body = self._proven(build, arithmetic, streamed, plan.needs.tokens, warm_up=plan.whole)
         head = self._resident_head() if plan.head else streamed
         info = replace(self._info, placement=placement(plan, taken))
-        return MappedModel(info, self._tokenizer, body, head, streamed)
+        model = MappedModel(info, self._tokenizer, body, head, streamed)
+        return with_long_rope(model, self._long_rope_limit)
 
     def plan(
         self, allowance: Allowance, arithmetic: Arithmetic[Any, Any], is_last: bool
