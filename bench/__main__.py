@@ -19,6 +19,7 @@ from bench import (
     masked,
     overheads,
     plot,
+    size,
     verdicts,
     workloads,
 )
@@ -38,6 +39,7 @@ SHARES = {"gpt2": 1.0, "smollm2": 0.32, "pythia": 0.32}
 OTHER_PARTS: dict[str, Callable[[int], list[dict[str, Any]]]] = {
     "ablation": lambda n: [ablation.ablate(GPT2, 0.32, n)],
     "architectures": lambda n: [architectures.time_architectures(n)],
+    "size": lambda n: [size.measure_size(1)],  # one run takes a quarter of an hour
     "census": lambda n: [census.run()],
     "kernels": lambda n: [kernel_times.time_kernels(CPU, torch.float32, n)],
     "masked": lambda n: [masked.time_masked(n)],
@@ -70,13 +72,13 @@ def _earlier_batches(path: Path) -> dict[tuple[str, str], int]:
 def _batches(_ctx: object, _param: object, given: tuple[str, ...]) -> dict[tuple[str, str], int]:
     batches: dict[tuple[str, str], int] = {}
     for text in given:
-        where, _, size = text.partition("=")
+        where, _, count = text.partition("=")
         workload, _, peer = where.rpartition(":")
         known = peer in PEERS and workload in ("", *workloads.NAMES)
-        if not (known and size.isdecimal() and int(size)):
+        if not (known and count.isdecimal() and int(count)):
             raise click.BadParameter(f"{text!r} is not like lm-eval=16 or long:lm-eval=2")
         batches |= {
-            (name, peer): int(size) for name in ([workload] if workload else workloads.NAMES)
+            (name, peer): int(count) for name in ([workload] if workload else workloads.NAMES)
         }
     return batches
 

@@ -275,14 +275,24 @@ def main(parts: tuple[str, ...], tiny: bool) -> None:
         report["real_paths"] = real_paths(device)
     if "models" in parts:
         report["model_stages"] = time_model_stages(device, tiny)
-    if "jobs" in parts and not importlib.util.find_spec("polars"):
-        print("\nWhole jobs need pairscore's other dependencies, such as polars: not measured.")
+    if not (has_polars := importlib.util.find_spec("polars")):
+        print("\nJobs and streaming need pairscore's other dependencies, so are not measured.")
     elif "jobs" in parts:
         torch.cuda.empty_cache()  # the jobs size their packs by the memory that is free
         report["jobs"] = time_jobs(tiny)
     if tiny:
         return
-    figures.save(report, OUT)  # before the kernels, whose timings have no fallback
+    figures.save(report, OUT)  # before the parts that need much memory, or have no fallback
+    if "streaming" in parts and has_polars:
+        from bench.size import measure_gpu
+
+        torch.cuda.empty_cache()
+        report["streaming"] = measure_gpu(str(device), 1)
+        _, streamed = report["streaming"]["results"]
+        print(
+            f"\nLlama-3-8B's shape in 10 GB: {streamed['share_of_first']:.0%} of its resident rate"
+        )
+        figures.save(report, OUT)
     if "kernels" in parts:
         dtypes = (torch.bfloat16, torch.float16, torch.float32)
         kernels = [time_kernels(device, dtype, 3) for dtype in dtypes]

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-from typing import Any
 
 import numpy as np
 import torch
@@ -59,12 +58,3 @@ def identity(device: torch.device) -> tuple[str, ...]:
     with contextlib.suppress(Exception):  # one that cannot be imported fails every check anyway
         compiler = importlib.import_module(kernels).__version__
     return name, torch.__version__, kernels, compiler
-
-
-def __getattr__(name: str) -> Any:  # MOVED: goes once every caller imports from the new homes
-    homes = {"full_precision": "precision", "elapsed": "kernel_choice"}
-    homes |= {"is_right_and_faster": "kernel_choice"}
-    homes |= dict.fromkeys(("Budget", "TryAgain", "fit_budget"), "budget")
-    if name not in homes:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"pairscore.models.{homes[name]}"), name)

@@ -136,6 +136,25 @@ def _idle_device_guard():
         guards[1] = cuda
 
 
+class _Stream:
+    """Runs its work at once. So the order of two streams' work is not tested."""
+
+    def __init__(self, device=None):
+        self.device = device
+
+    def synchronize(self):
+        pass
+
+    def wait_stream(self, other):
+        if other.device != self.device:
+            raise Misuse(f"a stream of {self.device} waits for one of {other.device}")
+
+
+def _on_stream(stream):
+    card.launches.append("second stream")
+    return _Mode()  # a mode belongs to a thread, and this may be another
+
+
 def _move_module(module, convert, recurse=True):
     """Replace the parameters, since torch would assign to the `data` of another class."""
     for part in module.modules():
@@ -167,6 +186,9 @@ def _patch_triton(monkeypatch):
 def _patch_torch(monkeypatch):
     stand_ins = {
         "_lazy_init": lambda: None,
+        "Stream": _Stream,
+        "current_stream": _Stream,
+        "stream": _on_stream,
         "device_count": lambda: 2,
         "device_of": _device_of,
         "get_device_capability": lambda device=None: card.capability,
@@ -205,7 +227,7 @@ def _patch_torch(monkeypatch):
 
 @contextlib.contextmanager
 def pretend_cuda(monkeypatch, capability=(9, 0)):
-    """Yield the card, whose `launches` name the Triton kernels that have run."""
+    """Yield the card, whose `launches` name the Triton kernels and streams that have run."""
     card.capability, card.launches = capability, []
     with monkeypatch.context() as patch, _idle_device_guard(), _Mode():
         _patch_torch(patch)

@@ -13,6 +13,7 @@ from pairscore.models.output_gpu import GpuOutput
 from pairscore.settings import ModelSettings
 from tests.machines.pretend_cuda import Misuse, pretend_cuda
 from tests.machines.runs import PACK, scores
+from tests.tight import BATCH, limit_memory
 from tests.tiny import save_model
 
 pytest.importorskip("triton")
@@ -124,6 +125,21 @@ def test_experts_and_recurrences_run_on_a_card(family, dtype, tmp_path, monkeypa
     with pretend_cuda(monkeypatch):
         assert_close(scores(model := load(folder, dtype=dtype)), expected, dtype)
     assert model.body.arithmetic.kernels == "triton"
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "capability"), [("llama", "float32", H100), ("mixtral", "float16", T4)]
+)
+def test_layers_stream_to_a_card(family, dtype, capability, tmp_path, monkeypatch):
+    folder = save_model(family, tmp_path, num_hidden_layers=5, num_attention_heads=2)
+    expected = scores(load(folder, "cpu"), entropy=True, rank=True)
+    with pretend_cuda(monkeypatch, capability) as card:
+        limit_memory(monkeypatch, folder, 100_000, device="cuda:1", dtype=dtype)
+        settings = ModelSettings(str(folder), device="cuda:1", dtype=dtype, batch_tokens=BATCH)
+        model = load_model(settings)
+        assert_close(scores(model, entropy=True, rank=True), expected, dtype)
+    assert model.info.placement.streamed_head
+    assert "second stream" in card.launches
 
 
 @pytest.mark.parametrize("capability", [H100, T4])
