@@ -37,7 +37,9 @@ def only_the_head(device: torch.device, part: str = "layers") -> bool:
 def _hooked(settings: ModelSettings, fused_head: bool, packed_layers: bool) -> Ours:
     """Load pairscore on transformers' own modules, perhaps with torch's head and layers."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch("pairscore.loaders.causal.arithmetics", return_value=[]))
+        stack.enter_context(
+            mock.patch("pairscore.loaders.pretrained.decoder_model", return_value=None)
+        )
         if not packed_layers:
             stack.enter_context(
                 mock.patch("pairscore.models.kernel_choice.uses_tile", only_the_head)

@@ -89,7 +89,7 @@ class _Trie:
 
 
 class LlamaCpp(Peer):
-    usual_batch = 256  # tokens
+    usual_batch, counts_tokens = 256, True
 
     @staticmethod
     def converted(name: str) -> str:

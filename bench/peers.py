@@ -4,6 +4,7 @@ All get torch's number of threads, one start token and length-sorted input. Weig
 unless a peer's name says otherwise.
 """
 
+import inspect
 import os
 import tempfile
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from bench.workloads import Rows
 
 class Peer:
     usual_batch = 8  # where the search for its best batch size begins
+    counts_tokens = False  # whether a batch's size is in tokens, and not in sentences
     is_exact = True  # whether its arithmetic is float32
 
     @staticmethod
@@ -91,7 +93,7 @@ class LmEval(Peer):
 
 
 class CTranslate2(Peer):
-    usual_batch = 512  # tokens
+    usual_batch, counts_tokens = 512, True
     compute_type = "float32"
 
     def load(self, name: str) -> None:
@@ -171,10 +173,12 @@ class CachedContexts(Peer):
     Contexts and texts are batched by length, and the head runs only where a token is scored.
     """
 
-    usual_batch = 512  # tokens
+    usual_batch, counts_tokens = 256, True
 
     def load(self, name: str) -> None:
         self.model = float32_model(name)
+        keywords = inspect.signature(self.model.base_model.forward).parameters
+        self.cache_keyword = "cache" if "cache" in keywords else "past_key_values"  # its older name
 
     def _caches(self, contexts: list[list[int]], batch: int) -> list[torch.Tensor]:
         """Return each context's cache, as [tokens, layers, keys and values, heads, size]."""
@@ -197,9 +201,9 @@ class CachedContexts(Peer):
         seen = torch.arange(int(lengths.max())) < lengths[:, None]
         return self.model.base_model(
             ids,
-            past_key_values=past,
             attention_mask=torch.cat([seen, torch.ones_like(ids)], 1),
             position_ids=lengths[:, None] + places,
+            **{self.cache_keyword: past},
         ).last_hidden_state
 
     @torch.inference_mode()

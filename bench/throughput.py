@@ -35,6 +35,7 @@ PEERS: dict[str, type[peers.Peer]] = {
 }
 RIVALS = (FAST, *PEERS)
 QUICK_RIVALS = (FAST, *(name for name, peer in PEERS.items() if peer.is_exact))
+_SENTENCES = {"topic": 6, "blimp": 24, "long": 1}  # in a batch of about 256 tokens
 _ENOUGH = 20  # seconds on a workload, after which a quick race does not repeat a contender
 _SAMPLE = "the sample of --fast"
 
@@ -65,6 +66,10 @@ def best_batch(seconds: Callable[[int], float], first: int) -> int:
     while 1 < best <= first and timed(best) > timed(best // 2):
         best //= 2
     return best
+
+
+def _usual_batch(peer: str, workload: str) -> int:
+    return PEERS[peer].usual_batch if PEERS[peer].counts_tokens else _SENTENCES[workload]
 
 
 def _search(peer: str, model: str, rows: Rows) -> int:
@@ -122,7 +127,7 @@ def _one_workload(
             processes[OURS].call, "score", as_table(_sample_of_fast(rows))
         )
     for peer in [contender for contender in processes if contender in PEERS]:
-        given = race.batches.get((name, peer), PEERS[peer].usual_batch if race.quick else None)
+        given = race.batches.get((name, peer), _usual_batch(peer, name) if race.quick else None)
         batches[peer] = given or _search(peer, race.model, ordered)
         score = functools.partial(processes[peer].call, "score", ordered, batches[peer])
         runs[peer] = functools.partial(_in_own_order, order, score)

@@ -40,7 +40,8 @@ class TorchOutput:
         if self.keeps_16_bits(weight.device, dtype):  # centring would round them a second time
             self.weight = _aligned(weight.to(dtype))
         else:
-            self.weight = weight.to(torch.float32, copy=centre).contiguous()
+            self.weight = torch.empty(weight.shape, dtype=torch.float32, device=weight.device)
+            self.weight.copy_(weight)
             if centre:
                 self.weight -= typical_row(weight)
 

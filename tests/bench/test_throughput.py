@@ -11,6 +11,7 @@ from bench.throughput import best_batch
 from bench.verdicts import check_verdicts
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.timing.figures import flipped_verdicts
+from pairscore.timing.race import interleave
 from tests.contenders import ContenderInThisProcess
 
 
@@ -51,6 +52,11 @@ def test_options_choose_a_part_of_a_race(tmp_path, monkeypatch):
     assert (race.batches["topic", "lm-eval"], race.batches["long", "lm-eval"]) == (16, 2)
     assert json.loads((tmp_path / "pythia.json").read_text())["format_version"] == 1
     assert CliRunner().invoke(main, ["gpt2", "--batch", "nobody=3"]).exit_code == 2
+
+
+def test_a_run_that_has_taken_long_enough_is_not_repeated():
+    timings = interleave({"slow": lambda: (12, "a"), "quick": lambda: (1, "b")}, 3, enough=20)
+    assert [(timing["runs"], result) for timing, result in timings.values()] == [(2, "a"), (3, "b")]
 
 
 class _Contrary(Padded):

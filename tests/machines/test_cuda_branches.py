@@ -114,7 +114,7 @@ def test_the_other_paths_run_on_a_card(family, path, tmp_path, monkeypatch):
         ("deepseek_v3", "float32"),
         ("gpt_oss", "float16"),
         ("qwen3_5_text", "float32"),
-        ("granitemoehybrid", "float16"),
+        ("granitemoehybrid", "float32"),
         ("lfm2", "float32"),
     ],
 )

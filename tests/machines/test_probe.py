@@ -75,7 +75,7 @@ def test_only_a_router_excuses_a_few_rows():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss", "granitemoehybrid"])
 def test_experts_keep_the_decoder_in_16_bits(family, dtype):
     assert load(tiny(family), dtype).info.path == "decoder"
 
