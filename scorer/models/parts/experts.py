@@ -17,7 +17,8 @@ from pairscore.models.weights import Norm
 _ROWS_AN_EXPERT = 256  # on average: enough to hide reading its weights from memory
 _LARGEST_PACK = 8192
 # How far 16 bits may move a router's logit, as a share of the logits' size for a random input.
-_DRIFT = {"int16": 1e-3, "float16": 1e-2}
+# These are about eight times the median error of SmolLM2's normed stream, and above its largest.
+_DRIFT = {"int16": 3e-3, "float16": 1e-2}
 
 
 @dataclass(frozen=True)
