@@ -117,12 +117,12 @@ def find_design(headers: Headers, layout: Layout, bare_contexts: bool = False) -
     With `bare_contexts`, the table may have contexts and no texts.
     """
     make = next((make for option, make in LAYOUTS.items() if getattr(layout, option)), None)
-    design = make(headers, layout) if make else _usual(headers, layout)
-    if design is None and bare_contexts and (layout.context or headers.find("context")):
-        design = Design((Recipe(None, (None,)),))
-    if design is None:
+    found = make(headers, layout) if make else _usual(headers, layout)
+    if found is None and bare_contexts and (layout.context or headers.find("context")):
+        found = Design((Recipe(None, (None,)),))
+    if found is None:
         raise headers.unknown_layout()
-    design = _with_context(design, headers, layout)
+    design = _with_context(found, headers, layout)
     if "C+S+A" in layout.settings and not design.has_context:
         raise PairscoreError(
             f"{headers.source} has no column 'context', which the setting C+S+A needs; or use "

@@ -78,8 +78,11 @@ def _distinct_rows(work: pl.DataFrame) -> pl.DataFrame:
 
     `_word` is the word as it is scored, or null. `_counts` marks one row for each place's word.
     """
-    alike = [*_TEXT, "_order", "_text", "_context", "_status"]
-    rows = work.with_columns(_ORDER).sort("_row").unique(alike, keep="first").sort("_order", "_row")
+    rows = (
+        work.group_by(*_TEXT, _ORDER, "_text", "_context", "_status")
+        .agg(pl.min("_row"), pl.first("_position", "_messages", "_is_word", "_verbatim"))
+        .sort("_order", "_row")
+    )
     words = rows["_text"]
     if not rows["_verbatim"].any():
         words = plain_characters(words).str.replace_all(f"^{_SPACE}+|{_SPACE}+$", "")
