@@ -194,7 +194,7 @@ def draw_legend(
 def mark_level(axes: "Axes", value: float, vertical: bool = False) -> None:
     """Draw the dashed line of chance, or of no effect."""
     line = axes.axvline if vertical else axes.axhline
-    line(value, color="#888888", linewidth=0.8, linestyle="--", zorder=0)
+    line(value, color="#888888", linewidth=0.8, linestyle="--", zorder=1)
 
 
 def split_into_panels(axes: "Axes", titles: Sequence[str], across: int) -> list["Axes"]:

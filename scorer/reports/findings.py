@@ -60,7 +60,7 @@ def tables(findings: Findings, compact: bool = True) -> list[Table]:
         if wide := _side_by_side(findings, name, title):
             shown.append(wide)
         idle = [column for column in _QUIET if column in frame and not frame[column].sum()]
-        if set(_QUIET) & set(frame.columns) <= set(idle) and not has_strays:
+        if idle and set(_QUIET) & set(frame.columns) <= set(idle) and not has_strays:
             note += f" No {'word' if findings.question.rt else 'item'} was left out."
         if frame["note"].is_null().all():
             idle.append("note")
@@ -72,7 +72,8 @@ def tables(findings: Findings, compact: bool = True) -> list[Table]:
             idle.append("contrast")
         # Each effect has one kind of test, and nothing in the other's columns.
         missing = "–" if name.startswith("effects") else Table.missing
-        shown.append(Table(name, title, as_given(frame.drop(idle)), note, missing=missing))
+        digits = 4 if name.startswith("reading_times") else Table.digits  # gains are small
+        shown.append(Table(name, title, as_given(frame.drop(idle)), note, digits, missing))
     return shown
 
 

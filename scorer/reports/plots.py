@@ -57,7 +57,9 @@ def axis_of(findings: Findings, name: str) -> Axis | None:
             title = f"difference in surprisal ({unit})"
             return Axis([*groups, "region", "contrast"], "difference", title, 0)
         case "effects" if "difference" in frame:
-            title = f"effect on surprisal ({unit})"
+            tested = question.region and not question.spill
+            where = f" in {frame['region'][0]}" if tested else ""
+            title = f"effect on surprisal{where} ({unit})"
             return Axis([*groups, "region", "effect"], "difference", title, 0)
         case "effects_versus" if "difference" in frame:
             title = f"difference in effect ({unit}){who}"

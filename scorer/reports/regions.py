@@ -17,6 +17,7 @@ from pairscore.reports.figures import (
 )
 from pairscore.reports.findings import measure_names
 from pairscore.reports.plots import joined
+from pairscore.reports.tables import one_line
 from pairscore.stats import contrasts
 from pairscore.stats.effects import Design, design_of
 from pairscore.stats.findings import Findings
@@ -38,7 +39,7 @@ class Plot:
     means: pl.DataFrame
     shaded: Sequence[int] = ()  # places on the x axis
     x_label: str = ""
-    note: str = ""
+    legend: str = ""  # its title
 
 
 def region_figures(findings: Findings) -> list[Figure]:
@@ -53,10 +54,11 @@ def region_figures(findings: Findings) -> list[Figure]:
         if not names:
             continue
         means = _means(findings, rows, names, [[region] for region in regions])
-        means = _with_gaps(means, rows).with_columns(_x="region")
+        short = {regions[0]: "critical word"} if question.at else {}
+        means = _with_gaps(means, rows).with_columns(_x=pl.col("region").replace(short))
         tested = [regions.index(name) for name in question.region if name in regions]
         name, shaded = ("spillover", []) if question.at else ("regions", tested)
-        plot = Plot(name + suffix, group, _styled(means, _colour="condition"), shaded)
+        plot = Plot(name + suffix, group, means.with_columns(_colour="condition"), shaded)
         if design:
             *panels, colour, style = design.varying
             plot = _by_factors(plot, design, panels, _colour=colour, _style=style)
@@ -71,7 +73,7 @@ def design_figures(findings: Findings) -> list[Figure]:
         design = _design(rows, findings)
         if design and (question.region or not contrasts.regions_in(rows)):
             *panels, colour, x = design.varying
-            means = _styled(_means(findings, rows, list(design.cells), [question.region]))
+            means = _means(findings, rows, list(design.cells), [question.region])
             title = f"Mean surprisal in {means['region'][0]}: {group}"
             plot = Plot(f"design{suffix}", title, means, x_label=x)
             plots.append(_by_factors(plot, design, panels, _colour=colour, _x=x))
@@ -106,7 +108,7 @@ def _means(
     each = (contrasts.RegionScores(rows, keys, question, place) for place in places)
     found = [row for region in each for row in contrasts.means(region, names, question)]
     schema = {"region": pl.String, "condition": pl.String, **dict.fromkeys(_MEAN, pl.Float64)}
-    return pl.DataFrame(found, schema=schema)
+    return pl.DataFrame(found, schema=schema).with_columns(_panel=pl.lit(""))
 
 
 def _with_gaps(means: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
@@ -117,10 +119,6 @@ def _with_gaps(means: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         having.unique(), on=["region", "condition"], how="left", maintain_order="left"
     )
     return marked.with_columns(pl.when("_filled").then(name).alias(name) for name in _MEAN)
-
-
-def _styled(means: pl.DataFrame, **roles: str) -> pl.DataFrame:
-    return means.with_columns(_panel=pl.lit(""), **roles)
 
 
 def _by_factors(plot: Plot, design: Design, panels: Sequence[str], **roles: str) -> Plot:
@@ -135,9 +133,8 @@ def _by_factors(plot: Plot, design: Design, panels: Sequence[str], **roles: str)
     if panels:
         titles = (pl.lit(f"{factor}: ") + level(factor) for factor in panels)
         columns["_panel"] = pl.concat_str(titles, separator=", ")
-    note = f"Colour: {roles['_colour']}."
-    note += f" Line style: {roles['_style']}." if "_style" in roles else ""
-    return replace(plot, means=plot.means.with_columns(**columns), note=note)
+    legend = " · ".join(factor for role, factor in roles.items() if role != "_x")
+    return replace(plot, means=plot.means.with_columns(**columns), legend=legend)
 
 
 def _on_one_scale(plots: Sequence[Plot], findings: Findings) -> list[Figure]:
@@ -151,7 +148,7 @@ def _on_one_scale(plots: Sequence[Plot], findings: Findings) -> list[Figure]:
         across = 1 if plot.means["_x"].n_unique() > 4 else min(panels, 4)
         height = 1.2 + 2.4 * math.ceil(panels / across)
         draw = partial(_draw, plot=plot, across=across, label=label, span=span)
-        figures.append(Figure(plot.name, plot.title, draw, plot.note, (7.5, height)))
+        figures.append(Figure(plot.name, plot.title, draw, size=(7.5, height)))
     return figures
 
 
@@ -171,6 +168,8 @@ def _draw(axes: "Axes", plot: Plot, across: int, label: str, span: tuple[float, 
         )
         panel.update_datalim([(0, span[0]), (0, span[1])])
         panel.autoscale(axis="y")
-        panel.set_xlabel(plot.x_label)
+        panel.set_xlabel(one_line(plot.x_label))
+        if legend := panel.get_legend():
+            legend.set_title(one_line(plot.legend))
         if number % across:
             panel.set_ylabel("")
