@@ -139,7 +139,7 @@ def _words(rows: pl.DataFrame, terms: Terms, findings: Findings) -> pl.DataFrame
         pl.lit("used"),
     )
     # Folds are dealt in this order, so that they don't depend on the order of the rows.
-    order = [pl.col(*scores.identity).cast(pl.String), "_condition", "_index"]
+    order = [pl.col(*scores.identity).cast(pl.String), pl.col("_condition", "_index")]
     first_seen = pl.col("_id").min().over(scores.groups)
     return words.filter("_chosen").with_columns(_use=use, _state=state).sort(first_seen, *order)
 

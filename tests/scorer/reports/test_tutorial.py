@@ -55,14 +55,14 @@ def by_condition(scores, *regions):
 
 def test_three_commands_lead_from_the_spreadsheet_to_a_test_and_a_plot(tiny_model, in_a_clone):
     score, compare, report = commands("tutorial.md", tiny_model)
-    printed(*score), printed(*report, "--formats", "csv,tex,svg")
+    printed(*score), printed(*report, "--formats", "csv,tex")
     bits = by_condition("regions.csv", "critical")
     expected = stats.ttest_rel(
         bits["trans"] - bits["trans_comma"], bits["intrans"] - bits["intrans_comma"]
     )
     assert re.search(rf"verb_type:comma .* {expected.statistic:.3f}", printed(*compare))
     assert pl.read_csv("figures/effects.csv").select("t", "p").row(2) == approx(tuple(expected))
-    assert ">critical<" in Path("figures/regions.svg").read_text("utf-8")
+    assert ">critical<" in Path("report.html").read_text("utf-8")
     assert tex_complaints(sorted(Path("figures").glob("*.tex")), Path.cwd()) == []
 
 

@@ -87,11 +87,12 @@ def test_the_figures_of_reading_times():
     assert drawn == approx(table.select("perplexity", "delta_ll").to_numpy())
 
 
-def test_the_reports_export_their_figures_and_tables_that_fit_the_page(tmp_path):
-    exported = {"export": tmp_path, "formats": ["tex", "svg"], "overwrite": True}
+def test_the_reports_have_their_figures_and_export_tables_that_fit_the_page(tmp_path):
+    exported = {"export": tmp_path, "formats": ["tex"], "overwrite": True}
     report(TWO_MODELS, tmp_path / "a.html", factors=list(ISLANDS), region="verb", **exported)
     report(WORDS, tmp_path / "b.html", rt="rt", human=TIMES, spill=3, **exported)
     names = {path.name for path in tmp_path.iterdir()}
-    assert {"effects.svg", "design-m.svg", "regions-n.svg", "reading-time.svg", "gain.svg"} <= names
+    figures = [(tmp_path / page).read_text("utf-8").count("<svg") for page in ("a.html", "b.html")]
+    assert figures == [6, 3]
     assert {"effects_versus.tex", "reading_times.tex", "reading_times_versus.tex"} <= names
     assert tex_complaints(sorted(tmp_path.glob("*.tex")), tmp_path) == []
