@@ -15,6 +15,7 @@ from pairscore.experiments.crowd.files import WHERE, read_columns, refuse, refus
 from pairscore.experiments.topic.instances import SCHEMA, blanked
 from pairscore.experiments.topic.votes import LABELS
 from pairscore.files import atomic_write
+from pairscore.io.write import csv_text
 from pairscore.settings import Dialect
 
 FORMAT = 1
@@ -91,8 +92,10 @@ def make_pages(
     return pl.DataFrame(rows, schema_overrides={"context": pl.String, **_KEY_SCHEMA})
 
 
-def write(folder: Path, pages: pl.DataFrame, instances: pl.DataFrame) -> None:
-    """Never replaces a key: answers that are on their way would lose their meaning."""
+def write(
+    folder: Path, pages: pl.DataFrame, instances: pl.DataFrame, plain_csv: bool = False
+) -> None:
+    """Write the task. Never replace a key: answers on their way would lose their meaning."""
     if (folder / KEY).exists() or (folder / QUESTIONS).exists():
         raise PairscoreError(f"{folder} already holds an export; choose another folder")
     choices = {f"choice_{n}": pl.lit(LABELS[i]) for n, i in enumerate((0, 2, 1), 1)}
@@ -107,7 +110,8 @@ def write(folder: Path, pages: pl.DataFrame, instances: pl.DataFrame) -> None:
         with atomic_write(folder / KEY) as file:
             file.write(json.dumps(key, ensure_ascii=False, indent=1).encode())
         with atomic_write(folder / QUESTIONS) as file:
-            sheet.write_csv(file, include_bom=True)  # Excel reads UTF-8 only after one
+            # Excel reads UTF-8 only after a byte-order mark.
+            file.write(csv_text(sheet, plain_csv=plain_csv).encode("utf-8-sig"))
     except OSError as error:
         raise PairscoreError(f"cannot write to {folder}: {error.strerror or error}") from error
 

@@ -12,7 +12,7 @@ from pairscore.errors import PairscoreError
 BUNDLED = Path(__file__).parent / "definitions"
 _CHOICES = {
     "average": ("pooled", "macro"),
-    "shape": (None, "last-word", "two-contexts", "suites"),
+    "shape": (None, "last-word", "two-contexts", "after-blank", "suites"),
     "masked_method": (None, "pll", "pll-word"),
 }
 

@@ -24,10 +24,7 @@ from pairscore.settings import Dialect
 from pairscore.suites.reading import Suite
 from pairscore.suites.running import read_suites, stimuli
 
-_SHAPE_COLUMNS = {
-    "last-word": ("text",),
-    "two-contexts": ("Context1", "Context2", "Target1", "Target2"),
-}
+_TWO_CONTEXTS = ("Context1", "Context2", "Target1", "Target2")
 
 
 @dataclass(frozen=True)
@@ -100,9 +97,8 @@ def prepare(
         suites = [_first_items(suite, limit) for suite in read_suites(files, "first")]
         table = stimuli(suites, options.get("separator"))
     else:
-        reshape = _last_word if benchmark.shape == "last-word" else _two_contexts
-        tables = [_read(file, _SHAPE_COLUMNS[benchmark.shape], dialect)[:limit] for file in files]
-        table = reshape(stack(tables))
+        reshape, columns = _SHAPES[benchmark.shape]
+        table = reshape(stack(_read(file, columns, dialect)[:limit] for file in files))
     table.write_ipc(content := io.BytesIO())
     path = folder / "stimuli.arrow"
     if not (path.exists() and path.read_bytes() == content.getvalue()):
@@ -141,4 +137,29 @@ def _two_contexts(table: pl.DataFrame) -> pl.DataFrame:
         )
         for target, context in ((1, 1), (1, 2), (2, 2), (2, 1))
     ]
-    return pl.concat(rows).sort("item", maintain_order=True).drop(_SHAPE_COLUMNS["two-contexts"])
+    return pl.concat(rows).sort("item", maintain_order=True).drop(_TWO_CONTEXTS)
+
+
+def _after_blank(table: pl.DataFrame) -> pl.DataFrame:
+    """Make the words after the blank the text, and those before it with each option the context.
+
+    `--fill` would keep `_.` together, but the published figures have a space there.
+    """
+    before, after = table["sentence"].str.splitn("_", 2).struct.unnest()
+    rows = [
+        table.with_columns(
+            item=pl.int_range(pl.len()),
+            condition=pl.lit(option),
+            context=before + table[option],
+            text=after.str.strip_chars(),
+        )
+        for option in ("option1", "option2")
+    ]
+    return pl.concat(rows).sort("item", maintain_order=True).drop("sentence", "option1", "option2")
+
+
+_SHAPES = {
+    "last-word": (_last_word, ("text",)),
+    "two-contexts": (_two_contexts, _TWO_CONTEXTS),
+    "after-blank": (_after_blank, ("sentence", "option1", "option2")),
+}

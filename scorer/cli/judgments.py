@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pairscore.cli.help import Decorator, stacked
-from pairscore.cli.options import dialect_options
+from pairscore.cli.options import dialect_options, plain_csv_option
 from pairscore.errors import PairscoreError
 from pairscore.settings import SETTINGS, Dialect
 
@@ -57,6 +57,7 @@ def instances_(folders: tuple[Path, ...], out: Path | None, overwrite: bool) -> 
 )
 @click.option("--validation", type=_FILE, help="Validation questions. [default: bundled ones]")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@plain_csv_option
 @dialect_options
 def export(
     instances: Path,
@@ -66,6 +67,7 @@ def export(
     page_size: int,
     validation: Path | None,
     seed: int,
+    plain_csv: bool,
     dialect: Dialect,
 ) -> None:
     """Write the fill-in task: questions.csv for the workers, and key.json for you."""
@@ -83,7 +85,7 @@ def export(
     )
     chosen = [setting for setting in SETTINGS if setting in (settings or SETTINGS)]
     pages = tasks.make_pages(frame, checks, chosen, page_size, seed)
-    tasks.write(out, pages, frame)
+    tasks.write(out, pages, frame, plain_csv)
     log.info(
         f"{pages.height:,} questions on {pages['page'].n_unique():,} pages are in "
         f"{out / tasks.QUESTIONS}. Keep {tasks.KEY} from the workers."

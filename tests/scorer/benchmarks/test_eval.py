@@ -117,7 +117,7 @@ def test_comps_and_ewok_need_no_flags(tmp_path, tiny_model, logprobs):
 def test_winogrande_compares_the_words_after_the_blank(tmp_path, tiny_model, logprobs):
     rows = [
         {
-            "sentence": f"Then the _ will {verb}.",
+            "sentence": f"Then the _, we {verb}.",
             "option1": one,
             "option2": two,
             "answer": str(1 + n % 2),
@@ -127,7 +127,7 @@ def test_winogrande_compares_the_words_after_the_blank(tmp_path, tiny_model, log
     verdicts = []
     for row, verb in zip(rows, VERBS, strict=True):
         one, two = (
-            logprobs(f" will {verb}.", f"Then the {row[o]}").sum() for o in ("option1", "option2")
+            logprobs(f" , we {verb}.", f"Then the {row[o]}").sum() for o in ("option1", "option2")
         )
         verdicts.append((one > two) == (row["answer"] == "1"))
     summary = evaluate(f"winogrande={write(tmp_path / 'w.jsonl', rows)}", tiny_model)["summary"]
