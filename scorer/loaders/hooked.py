@@ -25,6 +25,8 @@ from pairscore.models.linear import LiveRows
 from pairscore.models.plain import EVERY_LENGTH, PlainModel, SplitModel
 from pairscore.models.readout import Readout, agree
 from pairscore.models.tree import TreeModel
+from pairscore.plan.sequences import Sequences, bounds_of
+from pairscore.plan.tree import build_tree
 from pairscore.tokens.base import Tokenizer
 
 log = logging.getLogger("pairscore")
@@ -57,7 +59,8 @@ def hooked_model(
 def plain_model(readout: Readout, info: ModelInfo, tokenizer: Tokenizer, budget: Budget) -> Model:
     """Score by the module's own forward, once it has shown itself to be causal."""
     _require_causal(readout, info.name)
-    return PlainModel(info, tokenizer, readout, budget, _read_whole(readout.module.config))
+    whole = EVERY_LENGTH if _counts_later_tokens(readout) else _read_whole(readout.module.config)
+    return PlainModel(info, tokenizer, readout, budget, whole)
 
 
 def _on_the_tree(
@@ -79,7 +82,10 @@ def _on_the_tree(
     def body_on(kernels: str) -> AttentionBody:
         key = ("hooks", kernels, *where, str(module), module.config.to_json_string(), pack)
         body = AttentionBody(module, router, pack, live, kernels)
-        return proven(lambda: body, own_states, probe, key)
+        try:
+            return proven(lambda: body, own_states, probe, key)
+        except Unusable as failure:
+            raise Unusable(_diagnosis(body, module.dtype) or str(failure)) from None
 
     kernels = devices.backend(module.device)
     try:
@@ -98,6 +104,28 @@ def _on_the_tree(
     return SplitModel(tree, plain, min(limits))
 
 
+def _diagnosis(body: AttentionBody, dtype: torch.dtype) -> str:
+    """Say why a body failed its probe, if a text's states depend on the text before it."""
+
+    def last_states(*texts: list[int]) -> Tensor:
+        ids, first = np.array(texts, np.int32), np.ones(len(texts), np.int64)
+        tree = build_tree(Sequences(ids.ravel(), bounds_of(4 * first), first), after_last=True)
+        return torch.cat([states for _, states in body.walk(tree)])[-4:]
+
+    text = [9, 8, 7, 6]
+    try:
+        with torch.inference_mode():
+            alone, after = last_states(text), last_states([4, 5, 6, 7], text)
+            after_another = last_states([5, 9, 4, 8], text)
+    except Exception:  # the probe's own reason says that it does not run
+        return ""
+    if not agree(after, after_another, dtype):
+        return "its tokens affect each other in a way that pairscore does not know"
+    if not agree(after, alone, dtype):
+        return "it numbers its tokens' positions by itself"
+    return ""
+
+
 def _require_causal(readout: Readout, name: str) -> None:
     states = readout.trial_states()
     first, second = states.unflatten(0, (2, -1))[:, :2]  # the two rows begin alike
@@ -108,6 +136,15 @@ def _require_causal(readout: Readout, name: str) -> None:
         )
     if not agree(first, second, readout.module.dtype):
         raise PairscoreError(f"{name} is not a causal LM: its predictions see later tokens")
+
+
+@torch.inference_mode()
+def _counts_later_tokens(readout: Readout) -> bool:
+    """Say whether a token's state depends on how many follow it, as it does in ProphetNet."""
+    module = readout.module
+    ids = torch.arange(4, 12, device=module.device)[None]
+    whole, shorter = (readout.states(row, use_cache=False) for row in (ids, ids[:, :-1]))
+    return not agree(shorter, whole[:-1], module.dtype)
 
 
 def _known_obstacle(module: Any) -> str:

@@ -16,6 +16,15 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 # Their own hooks and wrappers treat every token alike.
 _LIBRARIES = {"torch", "transformers", "peft", "accelerate", "huggingface_hub", "kernels"}
 _LIBRARIES |= {"typing_extensions"} | (sys.stdlib_module_names - {"unittest"})
+# The files whose functions any model may call.
+_SHARED_FILES = (
+    "torch.nn.functional",
+    "transformers.activations",
+    "transformers.integrations.moe",
+    "transformers.integrations.sdpa_attention",
+    "transformers.masking_utils",
+    "transformers.modeling_rope_utils",
+)
 
 
 def is_library_class(kind: type) -> bool:
@@ -54,7 +63,7 @@ def find_alteration(module: Any) -> str:
             if _is_function(value) and _is_foreign(value) and not _is_method_of(kind, value):
                 return f"{kind.__name__}.{name} is patched"
     files = {kind.__module__ for kind in kinds if kind.__module__.startswith("transformers.models")}
-    for file in sorted({*files, nn.functional.__name__}):
+    for file in sorted({*files, *_SHARED_FILES} & sys.modules.keys()):
         for name, value in vars(sys.modules[file]).items():
             if _is_function(value) and _is_foreign(value):
                 return f"{file}.{name} is patched"

@@ -45,8 +45,10 @@ def test_a_kind_of_layer_shares_prefixes_and_matches_its_own_forward(name):
     ("name", "cause"),
     [
         ("mpt", "its attention cannot be replaced"),
+        ("prophetnet", "its attention cannot be replaced"),  # a text's length changes its states
         ("doge", "its attention has a mask of its own"),
-        ("pegasus", "its results on a prefix tree differ from its own"),
+        ("pegasus", "it numbers its tokens' positions by itself"),
+        ("minimax", "its tokens affect each other in a way that pairscore does not know"),
     ],
 )
 def test_plain_batches_match_too_and_name_their_cause(name, cause):

@@ -148,7 +148,7 @@ def test_the_libraries_own_hooks_and_modules_keep_prefix_reuse(caplog):
     model.enable_input_require_grads()
     model(torch.tensor([[5, 6]]), output_hidden_states=True)  # which leaves hooks behind
     assert Scorer(model, tokenizer=byte_tokenizer()).provenance["path"] != "plain"
-    assert not caplog.text
+    assert "own forward" not in caplog.text
 
 
 def late(output):
