@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from pairscore.loaders import probe
+from pairscore.loaders import hooked, probe
 from pairscore.loaders.load import load_model
 from pairscore.models import kernel_choice
 from pairscore.models.base import low_precision
@@ -99,9 +99,11 @@ def test_a_triton_that_cannot_compile_costs_only_its_kernels(tmp_path, monkeypat
     assert model.info.path == "decoder"
 
 
-@pytest.mark.parametrize(("family", "path"), [("cohere", "hooks"), ("llama4_text", "plain")])
-def test_the_other_paths_run_on_a_card(family, path, tmp_path, monkeypatch):
-    folder = save_model(family, tmp_path, **SMALL)
+@pytest.mark.parametrize("path", ["hooks", "plain"])
+def test_the_other_paths_run_on_a_card(path, tmp_path, monkeypatch):
+    if path == "plain":
+        monkeypatch.setattr(hooked, "_known_obstacle", lambda _module: "the test says so")
+    folder = save_model("cohere", tmp_path, **SMALL)
     expected = scores(load(folder, "cpu"))
     with pretend_cuda(monkeypatch):
         assert_close(scores(model := load(folder)), expected)
