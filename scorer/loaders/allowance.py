@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import resource
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,11 +57,12 @@ def _host_rooms(taken: int) -> Iterator[tuple[int, str]]:
         yield room, "the limit of this container or batch job"
     if limit := _slurm_limit():  # some clusters enforce it by polling, with no cgroup
         yield limit - taken, "the limit of this Slurm job"
-    memory = psutil.Process().memory_info()
-    for kind, field in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
-        limit = resource.getrlimit(kind)[0]
-        if limit != resource.RLIM_INFINITY and hasattr(memory, field):
-            yield limit - getattr(memory, field), "ulimit, which also counts mapped files,"
+    if sys.platform == "linux":
+        process = psutil.Process()
+        memory = process.memory_info()
+        for kind, used in ((psutil.RLIMIT_AS, memory.vms), (psutil.RLIMIT_DATA, memory.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield limit - used, "ulimit, which also counts mapped files,"
 
 
 def _slurm_limit() -> int:

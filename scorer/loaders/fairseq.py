@@ -1,4 +1,4 @@
-"""A fairseq language model, loaded without fairseq: a checkpoint, `dict.txt` and SentencePiece."""
+"""Loads a fairseq language model without fairseq: a checkpoint, `dict.txt` and SentencePiece."""
 
 import argparse
 import functools
@@ -68,7 +68,7 @@ def load(
 
 
 def _files(source: Source) -> tuple[Path, Path, Path]:
-    """The checkpoint, the dictionary and the SentencePiece model."""
+    """Find the checkpoint, the dictionary and the SentencePiece model."""
     named = [source.path.name] if source.path is not None and source.path.is_file() else []
     checkpoints = named or sorted(name for name in source.files if name.endswith(".pt"))
     pieces = sorted(name for name in source.files if name.endswith(".model"))
@@ -102,7 +102,7 @@ def _files(source: Source) -> tuple[Path, Path, Path]:
 
 
 def _read(path: Path, allow_pickle: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The checkpoint's settings, flat, and its tensors. Unsafely only if nothing else will do."""
+    """Read a checkpoint's settings and tensors, unsafely only if nothing else will do."""
     try:
         return _parts(pickles.read_safely(path), path)
     except pickles.NeedsPickle:

@@ -1,5 +1,6 @@
 """Loads the layers of a model that runs its own modules, or has accelerate offload them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -46,7 +47,10 @@ def _load(module: nn.Module) -> None:
 
 def place(module: Any, allowance: Allowance, name: str, tokens: int) -> Placement:
     """Load as many layers as fit, and have the rest loaded for each batch."""
-    device, layers, total = module.device, list(_layers(module)), _size(module)
+    device, total = module.device, _size(module)
+    # Layers that share weights, as Zamba's do, stay mapped: offloading one would empty the others.
+    uses = Counter(weight for _, weight in module.named_parameters(remove_duplicate=False))
+    layers = [x for x in _layers(module) if all(uses[weight] == 1 for weight in x.parameters())]
     sizes = [_size(layer) for layer in layers]
     # The largest weight is the head as a rule, and its kernels keep a copy of their own.
     largest = max(weight.nbytes for weight in module.parameters())

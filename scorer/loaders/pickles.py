@@ -1,4 +1,4 @@
-"""Reading a torch checkpoint without running any of its code."""
+"""Reads a torch checkpoint without running any of its code."""
 
 import argparse
 import pickletools
@@ -17,7 +17,7 @@ ADVICE = "If you trust the file, pass --allow-pickle, which lets it run any code
 
 
 class NeedsPickle(PairscoreError):
-    """A failure that `--allow-pickle` would get past."""
+    """Marks a failure that `--allow-pickle` would get past."""
 
 
 class Opaque:
@@ -43,7 +43,7 @@ def _foreign_names(path: Path) -> list[str]:
 
 
 def read_safely(path: Path) -> Any:
-    """Tensors, plain containers and `argparse.Namespace`; anything else becomes an `Opaque`."""
+    """Build tensors, plain containers and `argparse.Namespace`, and an `Opaque` for the rest."""
     try:
         stubs: list[Any] = [(Opaque, name) for name in _foreign_names(path)]
         with torch.serialization.safe_globals([argparse.Namespace, *stubs]):

@@ -113,7 +113,7 @@ def locate_tokenizer(name: str) -> Source:
 def _locate(
     what: str, name: str, revision: str | None, counts: Callable[[Path, Path], bool]
 ) -> Source:
-    """`counts(file, path)` says which files of a local `path` enter its digest."""
+    """Find a folder or a repository. `counts(file, path)` picks the files of a local digest."""
     if not name.strip():
         raise PairscoreError(f"the {what}'s name is empty")
     path = Path(name).expanduser()
@@ -132,7 +132,7 @@ def _locate(
 
 
 def _is_listed(name: str) -> bool:
-    """Subfolders hold other checkpoints and formats, but may hold a SentencePiece model."""
+    """Skip subfolders, which hold other checkpoints, but for a SentencePiece model in one."""
     return "/" not in name or (name.count("/") == 1 and name.endswith(".model"))
 
 
@@ -148,7 +148,7 @@ def _describes_model(file: Path) -> bool:
 
 
 def _defines_model(file: Path, model: Path) -> bool:
-    """Results and logs kept beside the weights must not change the revision."""
+    """Say whether a file enters the revision. Results and logs beside the weights must not."""
     if model.is_file() and model.suffix in (file.suffix, ".gguf"):
         return file == model
     if file.suffix == ".gguf":  # beside other weights, it is a conversion of them, and is not read

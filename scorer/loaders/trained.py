@@ -1,4 +1,4 @@
-"""A folder that `pairscore train` wrote."""
+"""Loads a folder that `pairscore train` wrote."""
 
 import torch
 from safetensors import SafetensorError

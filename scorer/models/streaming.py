@@ -37,6 +37,10 @@ class Weights:
     head: Tensor
 
 
+def _unheard(share: float) -> None:
+    pass
+
+
 class MappedDecoder(Decoder[Any, Any]):
     """Keeps the layers that `plan` has room for, and reads the rest again for every tree."""
 
@@ -54,8 +58,8 @@ class MappedDecoder(Decoder[Any, Any]):
             for layer in weights.layers[: plan.layers]
         ]
         self._streamed = LayerReader(weights.layers[plan.layers :], arithmetic)
-        self.progress: Progress = lambda share: None  # told the share of a walk that is done
-        self._advance: Progress = self.progress  # told the nodes that have passed one layer
+        self.progress: Progress = _unheard  # told the share of a walk that is done
+        self._work = 1  # of this walk: its nodes times the layers
         self._by_layer = False
         self._spans: tuple[Tree, list[tuple[int, Tree]]] | None = None
 
@@ -80,8 +84,7 @@ class MappedDecoder(Decoder[Any, Any]):
                 most = max(2 * plan.needs.tokens, (plan.spare - keys) // plan.needs.node)
                 self._spans = tree, list(_spans(tree, most))
             spans = self._spans[1]
-        total = count * sum(len(span) for _, span in spans)
-        self._advance = lambda nodes: self.progress(nodes / total)
+        self._work = count * sum(len(span) for _, span in spans)
         noise: list[np.ndarray] = []
         for offset, span in spans:
             for nodes, states in super().walk(span):
@@ -96,7 +99,7 @@ class MappedDecoder(Decoder[Any, Any]):
     ) -> Iterator[tuple[Pack, Tensor]]:
         if not self._by_layer:
             for pack, states in super().final_states(ops, packs):
-                self._advance(len(pack) * len(self.layers))
+                self.progress(len(pack) * len(self.layers) / self._work)
                 yield pack, states
             return
         listed = list(packs)
@@ -119,7 +122,7 @@ class MappedDecoder(Decoder[Any, Any]):
         state: State = {}
         for number, pack in enumerate(packs):
             streams[number] = _added(*layer.forward(ops, streams[number], None, pack, state, last))
-            self._advance(len(pack))
+            self.progress(len(pack) / self._work)
 
 
 def _added(stream: Tensor, delta: Tensor | None) -> Tensor:
@@ -177,8 +180,8 @@ class MappedModel(TreeModel):
     def _run(self, plan: TreePlan, progress: Progress) -> Scores:
         needs = self.body.plan.needs
         in_head = needs.head / (needs.head + sum(needs.layers))
-        idle, self.body.progress = self.body.progress, lambda done: progress(done * (1 - in_head))
+        self.body.progress = lambda done: progress(done * (1 - in_head))
         try:
             return super()._run(plan, lambda done: progress(done * in_head))
         finally:
-            self.body.progress = idle
+            self.body.progress = _unheard

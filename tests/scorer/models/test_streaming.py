@@ -25,10 +25,10 @@ TEXTS = ["the cat sleeps on the mat.", "the cat sleep on the mat.", "The owls hu
 CPU = torch.device("cpu")
 
 
-def streamed_scores(folder, monkeypatch, path="decoder"):
+def streamed_scores(folder, monkeypatch):
     limit_memory(monkeypatch, folder)
     scorer = Scorer(folder, batch_tokens=BATCH)
-    assert (scorer.provenance["streamed"], scorer.provenance["path"]) == (True, path)
+    assert (scorer.provenance["streamed"], scorer.provenance["path"]) == (True, "decoder")
     return scorer.score(TEXTS)["logprob"].to_list()
 
 
@@ -63,7 +63,7 @@ def test_an_adapter_is_merged_into_each_layer_as_it_streams(tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("family", "path", "settings"),
-    [("gpt_neox_japanese", "plain", {}), ("rwkv", "plain", {"rescale_every": 1})],
+    [("cohere", "hooks", {"intermediate_size": 96}), ("rwkv", "plain", {"rescale_every": 1})],
 )
 def test_a_family_off_the_decoder_is_offloaded(family, path, settings, tmp_path, monkeypatch):
     shape = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4, "vocab_size": 304}
@@ -72,8 +72,8 @@ def test_a_family_off_the_decoder_is_offloaded(family, path, settings, tmp_path,
     transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(tmp_path)
     byte_tokenizer().save_pretrained(tmp_path)
     limit_memory(monkeypatch, tmp_path, short_by=150_000)
-    placement = load_model(ModelSettings(str(tmp_path), batch_tokens=BATCH)).info.placement
-    assert placement.streamed_layers >= 2
+    info = load_model(ModelSettings(str(tmp_path), batch_tokens=BATCH)).info
+    assert info.placement.streamed_layers >= 2 and info.path == path
     found = Scorer(tmp_path, batch_tokens=BATCH).score(TEXTS)["logprob"].to_list()
     assert found == pytest.approx([*map(Reference(tmp_path).score, TEXTS)], abs=2e-3)
 
