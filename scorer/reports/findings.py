@@ -49,7 +49,7 @@ def measure_names(question: Question, preference: bool = False) -> MeasureNames:
 
 
 def tables(findings: Findings, compact: bool = True) -> list[Table]:
-    """Title every table. `compact` leaves out columns of zeros, and moves a lone model to the title."""
+    """Title every table. `compact` drops columns of zeros, and puts a lone model in the title."""
     shown, captions = [], _captions(findings)
     has_strays = not findings.stray_rows().is_empty()
     for name, frame in findings.tables.items():
@@ -111,7 +111,13 @@ def _captions(findings: Findings) -> dict[str, tuple[str, str]]:
         f"{summed.surprisal}; two-sided paired t-tests by item; p_holm is adjusted within each "
         f"model and group; d_z is the effect size. {of_mean}"
     )
-    macro = f" {MACRO} is the mean of the groups' accuracies." if _has_macro(findings) else ""
+    wald = f"Brackets: {level} adjusted Wald interval." if question.t_intervals else resampled
+    macro = macro_versus = ""
+    if _has_macro(findings):
+        macro = f" {MACRO} is the mean of the groups' accuracies."
+        macro_versus = (
+            f" {MACRO} is the mean of their differences, whose p is a normal approximation."
+        )
     tie = "goes to NOM" if question.topic else "chooses neither"
     winner = f"against {question.gold}" if question.multiple_choice else f"{first} over {others}"
     rho = f", rho its rank correlation with the change in {question.ratings}"
@@ -125,7 +131,7 @@ def _captions(findings: Findings) -> dict[str, tuple[str, str]]:
             "Difference in accuracy between models",
             "The model's accuracy less that of the one it is against, on the items of both. wins "
             "are the items that it alone has right, and losses those that the other alone has. p "
-            f"is McNemar's exact test, two-sided and unadjusted. {resampled}",
+            f"is McNemar's exact test, two-sided and unadjusted. {wald}{macro_versus}",
         ),
         "preference": (
             f"Preference for {first} over {others}",
@@ -162,7 +168,7 @@ def _captions(findings: Findings) -> dict[str, tuple[str, str]]:
         "perplexity": (
             "Perplexity",
             f"Of all texts together{place}. greedy, where shown, is the share of texts whose every "
-            f"token is the likeliest, with a Wilson interval. {resampled}",
+            f"token is the likeliest, with a Wilson interval. Brackets: {level} t interval.",
         ),
         **_effect_captions(findings, of_mean),
         **_reading_time_captions(question, of_mean),

@@ -14,8 +14,17 @@ from pylatexenc.latexencode import unicode_to_latex
 
 Column = list[list[str]]  # the header and each cell below it, as lines
 
-_PAGE_WIDTH, _PAGE_HEIGHT = 80, 49  # in digits and in lines, of 8-point type
-_CELL_WIDTHS = (70, 50, 36, 26, 20, 14)  # the widest that lets the table fit is taken
+_PAGE_WIDTH, _PAGE_HEIGHT = 82, 49  # in digits and in lines, of 8-point type
+# In characters. The first that lets the table fit is taken; if none does, the last.
+_CELL_WIDTHS = (70, 50, 36, 26, 20, 14, 20)
+_STACKED_BELOW = 30  # in narrower cells, an interval goes below its estimate
+_WIDTHS = {
+    **dict.fromkeys(" .,:[]ijlf-", 0.67),
+    **dict.fromkeys("0123456789acegorstz_/()", 1.0),
+    **dict.fromkeys("bdhknpquvxy", 1.12),
+    **dict.fromkeys("mw−<ABCDEFGHIJKLNOPQRSTUVXYZ", 1.67),
+}
+_WIDEST = 2.15  # W, and a kanji
 _FLOATS_AT_ONCE = 10  # LaTeX can hold back only so many before it must print them
 
 # Only these go through pylatexenc. For others it needs further packages, or prints a look-alike.
@@ -25,8 +34,13 @@ _COMMANDS = {
     # LaTeX's default font encoding lacks these, and T1 has them.
     **{c: rf"{{\fontencoding{{T1}}\selectfont{c}}}" for c in "«»‹›„‚ðÐþÞđĐŋŊąĄęĘįĮųŲ"},
     **{c: f"{{{c}}}" for c in "[]*"},  # a row's closing \\ would read these as its arguments
-    **{"`": r"\textasciigrave{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
-    **{"∅": r"$\emptyset$", "√": r"$\surd$", "′": "$'$", "▁": r"\textvisiblespace{}"},
+    "`": r"\textasciigrave{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "∅": r"$\emptyset$",
+    "√": r"$\surd$",
+    "′": "$'$",
+    "▁": r"\textvisiblespace{}",
 }
 _TRANSLATION = str.maketrans(_COMMANDS)
 _LIGATURE = re.compile(r"([-',])(?=\1)")  # -- would print as a dash, and '' as a quote
@@ -59,23 +73,27 @@ def _prose(text: str) -> str:
 
 def _wrap(cell: str, numeric: bool, width: int) -> list[str]:
     """Break a cell into lines. A number stays whole, but its interval may go below it."""
-    if not numeric:
-        return wcwidth.wrap(cell, width) or [""]
-    cell = re.sub(r"(?<!\w)-(?=\d)", "−", cell)
-    return re.split(r" (?=\[)", cell) if len(cell) > width else [cell]
+    if numeric:
+        cell = re.sub(r"(?<!\w)-(?=\d)", "−", cell)
+        return re.split(r" (?=\[)", cell) if width < _STACKED_BELOW else [cell]
+    lines = [""]
+    for part in re.findall(r"[^ :/_-]*[ :/_-]*", cell):  # a name breaks best at its joints
+        for piece in wcwidth.wrap(part, width, drop_whitespace=False):
+            if wcwidth.wcswidth(lines[-1] + piece.rstrip()) > width:
+                lines.append("")
+            lines[-1] += piece
+    return [line.strip() for line in lines]
 
 
 def _width(line: str) -> float:
     """Estimate the printed width, in digits."""
-    broad = sum(not (c.isdigit() or c.islower() and c.isascii()) or c in "mw" for c in line)
-    narrow, kanji = sum(c in " .,:/-()[]" for c in line), len(_JAPANESE.findall(line))
-    return len(line) + broad - 1.3 * narrow + 0.2 * kanji
+    return sum(_WIDTHS.get(character, _WIDEST) for character in line)
 
 
 def _panels(widths: list[float], numeric: list[bool]) -> list[list[int]]:
     """Group the columns so that each group fits the page, and begins with the row's labels."""
     labels = list(range(numeric.index(True) if any(numeric) else 1)) or [0]
-    while labels and sum(widths[place] for place in labels) > 0.7 * _PAGE_WIDTH:
+    while labels and sum(widths[: len(labels)]) + max([0, *widths[len(labels) :]]) > _PAGE_WIDTH:
         labels.pop()
     panels = [list(labels)]
     for place in range(len(labels), len(widths)):

@@ -98,3 +98,12 @@ def test_text_is_not_merged_into_ligatures():
     assert r"-\mbox{}-by '\mbox{}'a" in Table("t", "T", pl.DataFrame({"x": ["--by ''a"]})).render(
         "tex"
     )
+
+
+def test_an_ordinary_table_of_tests_is_one_float_with_whole_names():
+    numbers = {"n": 16, "difference": -5.4, "difference_low": -6.8, "difference_high": -3.9}
+    numbers |= {"t": -8.1, "df": 15, "p": 1e-5, "p_holm": 1e-5, "d_z": -2.0}
+    frame = pl.DataFrame({"region": ["critical"], "effect": "structure:filler:gap", **numbers})
+    latex = Table("t", "T", frame).render("tex")
+    assert latex.count(r"\begin{table}") == 1
+    assert all(word in latex for word in ("critical", "structure:", "filler:", "gap"))

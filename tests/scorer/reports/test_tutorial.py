@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ from tests.tex import tex_complaints
 
 ROOT = Path(__file__).parents[3]
 DOCS = ROOT / "docs"
-WORDS = "The old ferry left at dawn, and nobody on the quay saw it go through mist.".split()
+STORY = "The old ferry left at dawn, and nobody on the quay saw it go through mist."
+WORDS = STORY.split()
 
 
 def blocks(page, language):
@@ -30,7 +32,7 @@ def commands(page, model):
     """The arguments of each of the page's commands."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     return [
-        [model if before == "-m" else word for before, word in zip(words, words[1:], strict=False)]
+        [model if before == "-m" else word for before, word in pairwise(words)]
         for words in map(shlex.split, lines)
     ]
 

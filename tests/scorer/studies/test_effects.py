@@ -116,7 +116,7 @@ def test_rounding_before_the_sentences_differ_is_no_effect():
 
 def test_too_many_cells_are_refused():
     scores = factorial(BITS, ISLANDS).with_columns(a="item", b="item")
-    with pytest.raises(PairscoreError, match="288 conditions.*--by"):
+    with pytest.raises(PairscoreError, match=r"288 conditions.*--by"):
         compare(scores, factors="a,b,gap")
 
 
