@@ -102,7 +102,7 @@ def _launch_layer(shape: Shape, dtype: torch.dtype, form: Format) -> None:
     rows_triton.add_norm(stream, stream.to(dtype), gain, None if shape.gated else gain, 1e-5, form)
     sums = torch.zeros(_ROWS, shape.ffn * (2 if shape.gated else 1), dtype=dtype)
     rows_triton.activation(sums, shape.activation, shape.gated, form)
-    blocks, _ = sample_pack(1, stream.device, "triton").blocks
+    blocks = sample_pack(1, stream.device, "triton").blocks
     counts = [shape.heads, shape.kv_heads, shape.kv_heads]
     qkv = torch.zeros(len(blocks.depth), sum(counts), shape.size, dtype=dtype)
     if shape.rotated:
@@ -117,7 +117,7 @@ def _launch_layer(shape: Shape, dtype: torch.dtype, form: Format) -> None:
 
 def _launch_attention(name: str, dtype: torch.dtype) -> None:
     heads, kv_heads, size, value_size, scoring = _ATTENTIONS[name]
-    blocks, _ = sample_pack(1, torch.device("cpu"), "triton").blocks
+    blocks = sample_pack(1, torch.device("cpu"), "triton").blocks
     shapes = [(heads, size), (kv_heads, size), (kv_heads, value_size)]
     q, k, v = (torch.zeros(len(blocks.depth), *shape, dtype=dtype) for shape in shapes)
     attention_triton.tree_attention(q, k, v, blocks, scoring)
