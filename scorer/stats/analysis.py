@@ -15,7 +15,16 @@ from pairscore.stats.delta import add_delta
 from pairscore.stats.effects import add_effects
 from pairscore.stats.findings import Findings, as_given
 from pairscore.stats.human import with_human, without_readers
-from pairscore.stats.items import BITS, Row, in_region, leads, sentences, tabulate, verdicts
+from pairscore.stats.items import (
+    BITS,
+    Row,
+    in_conditions,
+    in_region,
+    leads,
+    sentences,
+    tabulate,
+    verdicts,
+)
 from pairscore.stats.perplexity import add_perplexity
 from pairscore.stats.question import DOUBTS, Question
 from pairscore.stats.reading_times import add_reading_times, regression_table
@@ -77,13 +86,10 @@ def analyse(sources: Any, asked: Question) -> Findings:
     return findings
 
 
-def _with_total(
-    table: pl.DataFrame,
-    findings: Findings,
-    rows_of: Callable[..., Iterable[Row]],
-    macro: Callable[..., Iterable[Row]] | None = None,
+def _with_totals(
+    table: pl.DataFrame, findings: Findings, rows_of: Callable[..., Iterable[Row]]
 ) -> pl.DataFrame:
-    """Tabulate each group, then all of a model's groups pooled, and then their `macro` average."""
+    """Tabulate each group, then all of a model's groups pooled, and then their macro average."""
     groups, question = findings.scores.groups, findings.question
     each = tabulate(table, groups, lambda part: rows_of(part, question))
     # The settings hold the same items, so they are not pooled.
@@ -92,16 +98,16 @@ def _with_total(
     if not pooled or table.n_unique(pooled) == 1:
         return each
     table, totals = table.with_columns(_group=pl.struct(pooled)), []
-    for label, total_of in ((ALL, rows_of), (MACRO, macro)):
-        if total_of:
-            together = table.with_columns(pl.lit(label).alias(name) for name in pooled)
-            totals.append(tabulate(together, groups, partial(total_of, question=question)))
+    for label in (ALL, MACRO):
+        together = table.with_columns(pl.lit(label).alias(name) for name in pooled)
+        total_of = partial(rows_of, question=question, macro=label == MACRO)
+        totals.append(tabulate(together, groups, total_of))
     return pl.concat([each.cast(totals[0].schema), *totals])
 
 
 def _versus(findings: Findings, items: pl.DataFrame, rows: pl.DataFrame) -> None:
     if (paired := versus.paired_items(findings, items, rows)).height:
-        findings.tables["versus"] = _with_total(paired, findings, versus.rows)
+        findings.tables["versus"] = _with_totals(paired, findings, versus.rows)
 
 
 def _suites(findings: Findings) -> None:
@@ -117,7 +123,7 @@ def _suites(findings: Findings) -> None:
     )
     findings.items["suites"] = table.drop("_margin")
     findings.record(rows, table)
-    shares = _with_total(table, findings, choices.accuracy, choices.macro_accuracy)
+    shares = _with_totals(table, findings, choices.accuracy)
     findings.tables["suites"] = shares.drop("ties", "unpaired", "unlabelled", *DOUBTS, strict=False)
     if "accuracy" not in findings.question.stats:
         _versus(findings, table, rows)
@@ -137,23 +143,16 @@ def _choices(findings: Findings) -> None:
         leader: Literal["gold", "first"] = "gold" if by_gold else "first"
         items = verdicts(leads(summed, scores.keys, question.conditions, leader, ragged=by_gold))
         findings.items["accuracy"] = items
-        findings.record(_compared(summed, question), items, "_gold" if by_gold else None)
-        findings.tables["accuracy"] = _with_total(
-            items, findings, choices.accuracy, choices.macro_accuracy
-        )
+        findings.record(in_conditions(summed, question), items, "_gold" if by_gold else None)
+        findings.tables["accuracy"] = _with_totals(items, findings, choices.accuracy)
         _versus(findings, items, rows)
     if question.labels:
-        _labels(findings, _compared(measured(question.preference_measure), question))
+        _labels(findings, in_conditions(measured(question.preference_measure), question))
     if question.ratings:
-        _ratings_within_items(findings, _compared(rows, question), measured)
+        _ratings_within_items(findings, in_conditions(rows, question), measured)
     by_item = question.ratings and findings.rated == "item"
     if "preference" in question.stats or question.gold or by_item:
         _preferences(findings, measured(question.preference_measure))
-
-
-def _compared(table: pl.DataFrame, question: Question) -> pl.DataFrame:
-    conditions = list(question.conditions)
-    return table.filter(pl.col("_condition").is_in(conditions)) if conditions else table
 
 
 def _labels(findings: Findings, table: pl.DataFrame) -> None:
@@ -175,7 +174,7 @@ def _ratings_within_items(findings: Findings, rows: pl.DataFrame, measured: Sent
     if _rated_by_unit(rows):
         findings.rated, table = rows["_level"][0], _units(findings, rows)
     else:
-        table = _compared(measured(question.preference_measure), question)
+        table = in_conditions(measured(question.preference_measure), question)
         if len(question.conditions) == 2 and not _rated_by_sentence(table):
             return
         findings.rated = "sentence"
@@ -233,7 +232,7 @@ def _preferences(findings: Findings, table: pl.DataFrame) -> None:
         chosen = choices.with_choices(verdicts(best), question)
         items = items.with_columns(chosen["_choice"])
     findings.items["preference" if len(conditions) == 2 else "f1"] = items
-    compared = _compared(table, question)
+    compared = in_conditions(table, question)
     if "preference" in question.stats:
         findings.record(compared, items)
         tables["preference"] = tabulate(items, groups, lambda t: choices.preference(t, question))

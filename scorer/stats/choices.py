@@ -17,25 +17,29 @@ from pairscore.stats.question import Question
 from pairscore.stats.states import OK
 
 
-def accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """Give the share of items whose expected condition wins. A tie is no win."""
+def accuracy(items: pl.DataFrame, question: Question, macro: bool = False) -> Iterator[Row]:
+    """Give the share of items whose expected condition wins. A tie is no win.
+
+    With `macro`, it is the mean of the shares in each `_group`.
+    """
+
+    def share_of(items: pl.DataFrame) -> Estimate:
+        won = items.select("_margin", "_state").filter(_state=OK)["_margin"].drop_nulls() > 0
+        return estimates.proportion(
+            int(won.sum()), len(won), question.bootstrap, question.t_intervals
+        )
+
+    if macro:
+        share = estimates.macro_average([share_of(part) for part in items.partition_by("_group")])
+    else:
+        share = share_of(items)
     good, counts = usable(items, close=True)
     margin = good["_margin"].drop_nulls()  # an item without a gold label has none
     wins, ties, n = int((margin > 0).sum()), int((margin == 0).sum()), len(margin)
-    share = estimates.proportion(wins, n, question.bootstrap, question.interval == "wilson")
     tally = {"correct": wins, "ties": ties, "wrong": n - wins - ties}
     if question.multiple_choice:
         tally["unlabelled"] = len(good) - n
     yield {"n": n, **share.columns("accuracy"), **tally, **counts, "note": share.note}
-
-
-def macro_accuracy(items: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """Average the accuracies of the items' `_group`s. The counts are those of all groups."""
-    rows = [row for group in items.partition_by("_group") for row in accuracy(group, question)]
-    columns = list(Estimate(None).columns("accuracy"))
-    mean = estimates.macro_average([Estimate(*(row[name] for name in columns)) for row in rows])
-    for total in accuracy(items, question):
-        yield total | mean.columns("accuracy") | {"note": mean.note}
 
 
 def preference(items: pl.DataFrame, question: Question) -> Iterator[Row]:

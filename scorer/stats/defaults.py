@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from pairscore.errors import PairscoreError
 from pairscore.stats import cells
 from pairscore.stats.contrasts import MAX_CONDITIONS
@@ -57,7 +59,10 @@ def settle(scores: StoredScores, asked: Question) -> Question:
     elif asked.gold and are_choices(conditions):
         conditions = tuple(sorted(conditions, key=int))
     elif asked.gold_base is not None:  # the labels count in the file's order
+        _require_one_order(scores, present)
         conditions = tuple(present)
+    elif asked.rt:  # every text counts, whether or not it has a condition
+        conditions = ()
     by_place = asked.gold_base is not None or (are_choices(conditions) and not asked.conditions)
     multiple_choice = bool(asked.gold) and (
         "accuracy" in asked.stats or (by_place and not asked.stats)
@@ -93,6 +98,17 @@ def settle(scores: StoredScores, asked: Question) -> Question:
 def are_choices(conditions: Sequence[str]) -> bool:
     """Say whether the conditions are places from 0, as `score --choices` names them."""
     return set(conditions) == set(map(str, range(len(conditions))))
+
+
+def _require_one_order(scores: StoredScores, conditions: Sequence[str]) -> None:
+    """Refuse items that list their conditions in different orders."""
+    place = pl.col("_condition").replace_strict(conditions, range(len(conditions)))
+    listed = scores.frame.select("_id", "_condition").drop_nulls().unique(maintain_order=True)
+    if listed.with_columns(place).filter(pl.col("_condition").diff().over("_id") < 0).height:
+        raise PairscoreError(
+            "--gold-base counts the conditions' places, but the items have them in different "
+            f"orders. Give their order with --conditions: {cells.listing(conditions)}"
+        )
 
 
 def _default_stats(question: Question, purpose: str, by_region: bool) -> list[str]:

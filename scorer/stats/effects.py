@@ -124,7 +124,7 @@ def add_effects(findings: Findings) -> None:
             yield from ({"against": against, **row} for row in within(paired))
 
     findings.tables["effects"] = _tidied(tabulate(items, scores.groups, within))
-    if (differences := _between_models(items, versus.same_items(findings))).height:
+    if (differences := _between_models(items, versus.same_items(findings), scores.groups)).height:
         findings.tables["effects_versus"] = _tidied(tabulate(differences, scores.groups, between))
 
 
@@ -132,7 +132,7 @@ def _bits(condition: str) -> str:
     return f"_bits_{condition}"
 
 
-def _between_models(items: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
+def _between_models(items: pl.DataFrame, links: pl.DataFrame, groups: list[str]) -> pl.DataFrame:
     """Subtract the opponent's surprisals. An effect on these is the difference of two effects."""
     if links.is_empty():
         return items.clear()
@@ -140,13 +140,17 @@ def _between_models(items: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
     theirs = items.select(
         "_region", pl.col(*bits, "_state").name.prefix("_their"), _other=pl.col("_id")
     )
-    both = items.join(links, on="_id", maintain_order="left").join(
-        theirs, on=["_other", "_region"], maintain_order="left"
+    ours = items.join(links.select("_id", "_other", "_against"), on="_id", maintain_order="left")
+    ours = ours.join(theirs, on=["_other", "_region"], how="left", maintain_order="left")
+    only_theirs = links.filter(pl.col("_id").is_null()).join(theirs, on="_other")
+    has_both = pl.col("_state").is_not_null() & pl.col("_their_state").is_not_null()
+    both = pl.concat([ours, only_theirs], how="diagonal_relaxed").filter(
+        has_both.any().over(*groups, "_against", "_region")
     )
     lacking = pl.any_horizontal(
         pl.col(name).is_not_null() & pl.col(f"_their{name}").is_null() for name in bits
     )
-    state = pl.max_horizontal("_state", "_their_state")
+    state = pl.max_horizontal(pl.col("_state", "_their_state").fill_null(UNPAIRED))
     return both.with_columns(
         *(pl.col(name) - pl.col(f"_their{name}") for name in bits),
         _state=pl.when(lacking, state == OK).then(UNPAIRED).otherwise(state),
@@ -194,9 +198,7 @@ def _f_test(scores: np.ndarray) -> Row:
     if n < 2:
         return {"df_effect": df_effect, "note": "an F test needs two items"}
     df = df_effect * (n - 1)
-    if np.ptp(scores, axis=0).max() < estimates.NOISE:
-        same = np.abs(scores).max() < estimates.NOISE
-        note = "no item differs" if same else "every item differs by the same amount"
+    if note := estimates.why_untestable(scores):
         return {"df_effect": df_effect, "df": df, "note": note}
     covariance = np.cov(scores, rowvar=False)
     f = float(n * (scores.mean(0) ** 2).sum() / np.trace(covariance))

@@ -145,6 +145,14 @@ def proportion(hits: int, n: int, bootstrap: Bootstrap = DEFAULT, wilson: bool =
     return Estimate(share, float(low), float(high), n)
 
 
+def why_untestable(differences: np.ndarray) -> str | None:
+    """Say so if the items' differences, [items, ...], vary by no more than rounding."""
+    if np.ptp(differences, axis=0).max() >= NOISE:
+        return None
+    same = np.abs(differences).max() < NOISE
+    return "no item differs" if same else "every item differs by the same amount"
+
+
 def paired_t(
     first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT, t: bool = True
 ) -> TTest:
@@ -154,25 +162,56 @@ def paired_t(
     n, difference = len(differences), mean(differences, bootstrap, t)
     if n < 2:
         return TTest(difference, note=notes("a t-test needs two items", note))
-    if np.ptp(differences) < NOISE:
-        same = np.abs(differences).max() < NOISE
-        reason = "no item differs" if same else "every item differs by the same amount"
+    if reason := why_untestable(differences):
         return TTest(difference, df=n - 1, note=notes(reason, note))
     statistic, p = map(float, stats.ttest_rel(a, b))
     return TTest(difference, statistic, n - 1, p, statistic / n**0.5, note)
 
 
-def mcnemar(first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT) -> McNemar:
-    """Run McNemar's exact two-sided test on whether each of two models has each item right."""
+def mcnemar(
+    first: ArrayLike, second: ArrayLike, bootstrap: Bootstrap = DEFAULT, wald: bool = True
+) -> McNemar:
+    """Run McNemar's exact two-sided test on whether each of two models has each item right.
+
+    The interval is Wald's after one win and one loss are added. Unlike the bootstrap's, it keeps
+    its coverage where few items differ.
+    """
     (a, b), note = complete(first, second)
     if not (n := len(a)):
         return McNemar(Estimate(None, note=notes("no usable items", note)))
     wins, losses = int((a > b).sum()), int((a < b).sum())
-    resampled = bootstrap.counts(np.array([wins, losses, n - wins - losses]))
-    bounds = bootstrap.bounds((resampled[:, 0] - resampled[:, 1]) / n)
+    value = (wins - losses) / n
+    low: float | None
+    high: float | None
+    if wald:
+        centre, differing = (wins - losses) / (n + 2), (wins + losses + 2) / (n + 2)
+        z = float(special.ndtri((1 + bootstrap.confidence) / 2))
+        half = z * ((differing - centre**2) / (n + 2)) ** 0.5
+        low, high = max(min(centre - half, value), -1.0), min(max(centre + half, value), 1.0)
+    else:
+        resampled = bootstrap.counts(np.array([wins, losses, n - wins - losses]))
+        low, high = bootstrap.bounds((resampled[:, 0] - resampled[:, 1]) / n)
     p = float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
     note = notes(None if wins + losses else "no item differs", note)
-    return McNemar(Estimate((wins - losses) / n, *bounds, n, note), wins, losses, p)
+    return McNemar(Estimate(value, low, high, n, note), wins, losses, p)
+
+
+def macro_mcnemar(groups: Sequence[McNemar]) -> McNemar:
+    """Average the groups' differences, and test that average as McNemar's test does their total.
+
+    An item weighs one over its group's size, so `p` is the normal approximation, with a continuity
+    correction, to the chance that coin tosses for wins and losses give such a sum.
+    """
+    difference = macro_average([group.difference for group in groups])
+    if difference.value is None:
+        return McNemar(difference)
+    wins, losses, n = np.array([(g.wins, g.losses, g.difference.n) for g in groups]).T
+    weights, differing = 1 / np.maximum(n, 1), wins + losses
+    p = 1.0
+    if differing.any():
+        excess = max(abs(weights @ (wins - losses)) - weights[differing > 0].min(), 0)
+        p = float(2 * special.ndtr(-excess / np.sqrt(weights**2 @ differing)))
+    return McNemar(difference, int(wins.sum()), int(losses.sum()), p)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

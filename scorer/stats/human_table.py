@@ -19,10 +19,16 @@ def joined(
     scores: StoredScores, table: pl.DataFrame, values: pl.DataFrame, question: Question, where: str
 ) -> StoredScores:
     """Give each row of the scores the `values` of the table's rows that match it."""
-    frame, shared = scores.frame, _shared(scores, table, question)
+    judged = {cells.require(name, table.columns, "column", where) for name in question.judged}
+    unjudged = table.drop(judged)
+    frame, shared = scores.frame, _shared(scores, unjudged)
     _require_items(scores, list(shared), where)
     on = [f"_by {name}" for name in shared]
-    keys = [_comparable(frame[ours], table[theirs]) for ours, theirs in shared.items()]
+    named = frame
+    if "item" in shared:  # which may still be a row number in some rows, as in a second file
+        item = pl.when("_named").then(pl.col("item").cast(pl.String))
+        named = frame.with_columns(item=item.otherwise(pl.lit("(no name)")))
+    keys = [_comparable(named[ours], table[theirs]) for ours, theirs in shared.items()]
     left, right = (
         pl.DataFrame(dict(zip(on, side, strict=True))) for side in zip(*keys, strict=True)
     )
@@ -33,8 +39,9 @@ def joined(
     several = answers.n_unique(on) < len(answers)
     if question.rt or (question.ratings and several and by_word):
         _require_words(scores, list(shared), where)
-    if question.ratings and several and not {"condition", "text"} & set(shared):
-        _refuse_mixed_conditions(scores, table.drop(shared.values()), right, where)
+    if question.rt or (question.ratings and several):
+        others = unjudged.drop(shared.values())
+        _refuse_mixed_sentences(scores, question, list(shared), others, right, where)
     if strays := len(answers.join(left, on=on, how="anti", nulls_equal=True)):
         if strays == len(answers):
             raise PairscoreError(
@@ -79,12 +86,9 @@ def _comparable(ours: pl.Series, theirs: pl.Series) -> tuple[pl.Series, pl.Serie
     return keys[0], keys[1]
 
 
-def _shared(scores: StoredScores, table: pl.DataFrame, question: Question) -> dict[str, str]:
+def _shared(scores: StoredScores, table: pl.DataFrame) -> dict[str, str]:
     """Pair each column of the scores that can be a key with the table's column of that name."""
     frame = scores.frame
-    table = table.drop(
-        {cells.require(name, table.columns, "column", "") for name in question.judged}
-    )
     theirs = [name for name, dtype in table.schema.items() if not dtype.is_nested()]
     ours = [
         name
@@ -134,18 +138,43 @@ def _require_words(scores: StoredScores, shared: Sequence[str], where: str) -> N
         )
 
 
-def _refuse_mixed_conditions(
-    scores: StoredScores, others: pl.DataFrame, keys: pl.DataFrame, where: str
+def _refuse_mixed_sentences(
+    scores: StoredScores,
+    question: Question,
+    shared: Sequence[str],
+    others: pl.DataFrame,
+    keys: pl.DataFrame,
+    where: str,
 ) -> None:
-    """Refuse to average ratings across a column that holds the conditions."""
-    for column in others.select(pl.col(pl.String)):
-        mixed = keys.with_columns(_other=column).n_unique() > keys.n_unique()
-        known, given = _comparable(scores.frame["_condition"].unique(), column.unique())
-        if mixed and set(given.drop_nulls()) == set(known.drop_nulls()) != set():
-            raise PairscoreError(
-                f"{where}: the column {column.name!r} holds the conditions. Name it 'condition', "
-                "so that each sentence gets its own ratings"
-            )
+    """Refuse to average rows that have the same `keys` and may be about different sentences.
+
+    Ratings of a pair as a whole need no condition, so they pass unless one of the table's `others`
+    has two values for an item, as a column of conditions or of sentences would.
+    """
+
+    def mixes(column: str, *within: str) -> bool:
+        known = list(dict.fromkeys([*within, *shared]))
+        return scores.frame.n_unique([*known, column]) > scores.frame.n_unique(known)
+
+    if mixes("_condition", "_id"):
+        lack = (
+            f"{where} shares only {cells.listing(shared)} with the scores, which does not tell an "
+            "item's conditions apart. Give it a column 'condition' with the scores' names for them"
+        )
+        if question.rt or len(question.conditions) != 2:
+            raise PairscoreError(lack)
+        for column in others.select(pl.col(pl.String, pl.Boolean), pl.selectors.integer()):
+            counts = keys.with_columns(_other=column).unique().group_by(keys.columns).len("_n")
+            if counts["_n"].max() == 2:
+                raise PairscoreError(
+                    f"{lack}. Its column {cells.unshielded(column.name)!r} may hold them; if "
+                    "the ratings are of whole pairs, remove that column"
+                )
+    elif mixes("_context", *scores.groups):
+        raise PairscoreError(
+            f"{where} has several rows for a text that was scored in several contexts. Give it a "
+            "column 'context', or one that names the items as the stimuli do"
+        )
 
 
 def refuse_conflicts(

@@ -21,6 +21,7 @@ from pairscore.stats.states import (
     UNPAIRED,
     UNSCORED,
 )
+from pairscore.stats.stored import SCORER_GROUPS
 from pairscore.stimuli.table import free_name
 
 HUMAN = ("_rating", "_gold", "_acceptable")
@@ -46,6 +47,12 @@ def in_region(region: Sequence[str]) -> pl.Expr:
     """Select the rows that count. A sentence that could not be scored has one row, in no region."""
     chosen = pl.col("_label").is_in(list(region)) if region else pl.lit(True)
     return chosen.fill_null(False) | pl.col("_index").is_null()
+
+
+def in_conditions(table: pl.DataFrame, question: Question) -> pl.DataFrame:
+    """Keep the rows of the question's conditions, or all rows if it has none."""
+    conditions = list(question.conditions)
+    return table.filter(pl.col("_condition").is_in(conditions)) if conditions else table
 
 
 def sentences(
@@ -225,7 +232,7 @@ def tabulate(
     table: pl.DataFrame, groups: Sequence[str], rows_of: Callable[[pl.DataFrame], Iterable[Row]]
 ) -> pl.DataFrame:
     """Put each group's rows under its labels, with a group's models next to each other."""
-    if outer := [name for name in groups if name not in ("model", "revision", "run")]:
+    if outer := [name for name in groups if name not in SCORER_GROUPS]:
         parts = [part for block in table.partition_by(outer) for part in block.partition_by(groups)]
     else:
         parts = table.partition_by(groups)

@@ -9,7 +9,7 @@ import polars as pl
 from pairscore.stats import cells, estimates
 from pairscore.stats.estimates import Estimate
 from pairscore.stats.findings import Findings
-from pairscore.stats.items import Row, in_region, sentences, tabulate
+from pairscore.stats.items import Row, in_conditions, in_region, sentences, tabulate
 from pairscore.stats.question import Question
 from pairscore.stats.states import DUPLICATED, OK, UNPAIRED, UNSCORED
 
@@ -25,9 +25,7 @@ _NEEDS = {
 def add_perplexity(findings: Findings) -> None:
     """Add the table `perplexity`, with a row for each group and condition."""
     scores, question = findings.scores, findings.question
-    rows = scores.rows_for(question.region)
-    if question.conditions:
-        rows = rows.filter(pl.col("_condition").is_in(list(question.conditions)))
+    rows = in_conditions(scores.rows_for(question.region), question)
     # No verdict is at stake, and leaving a text out would change the corpus.
     texts = sentences(rows.with_columns(_doubt=OK), scores.keys, "sum", question)
     for facts in (_lengths(rows, findings), _greedy(findings)):

@@ -167,7 +167,7 @@ class Question(Options):
     )
     interval: str = option(
         "wilson",
-        "Wilson intervals for accuracies and t intervals for means, or a bootstrap for both.",
+        "Intervals by formula (Wilson, adjusted Wald and t), or by a bootstrap.",
         INTERVALS,
         choices=("wilson", "bootstrap"),
     )
@@ -248,6 +248,7 @@ class Question(Options):
 
     @property
     def t_intervals(self) -> bool:
+        """Say whether intervals come from a formula, such as Student's, where there is one."""
         return self.interval != "bootstrap"
 
     @property

@@ -14,7 +14,7 @@ from pairscore.errors import PairscoreError
 from pairscore.stats import cells, doubts, estimates, versus
 from pairscore.stats.estimates import Estimate
 from pairscore.stats.findings import Findings, as_given
-from pairscore.stats.items import BITS, Row, in_region, tabulate
+from pairscore.stats.items import BITS, Row, in_conditions, in_region, tabulate
 from pairscore.stats.question import Question
 from pairscore.stats.regression import FOLDS, Regression, deal_folds
 from pairscore.stats.states import DUPLICATED, OK, STATES, UNSCORED
@@ -51,7 +51,7 @@ def at_lag(name: str, lag: int) -> str:
 def add_reading_times(findings: Findings) -> None:
     """Add the table `reading_times`, and `reading_times_versus` if models share words."""
     scores, question = findings.scores, findings.question
-    rows = scores.pick(["word"])
+    rows = in_conditions(scores.pick(["word"]), question)
     if rows.is_empty():
         raise PairscoreError("--rt needs word scores: score with --word-rows, or --level word")
     if question.spill > MAX_SPILL:
@@ -200,9 +200,9 @@ def _shared_words(words: pl.DataFrame, terms: Terms, links: pl.DataFrame) -> pl.
     theirs = used.select(
         *same, pl.col("_rt", *terms.of("surprisal")).name.prefix("_their"), _other=pl.col("_id")
     )
-    both = used.join(links, on="_id", maintain_order="left").join(
-        theirs, on=["_other", *same], nulls_equal=True, maintain_order="left"
-    )
+    both = used.join(
+        links.select("_id", "_other", "_against"), on="_id", maintain_order="left"
+    ).join(theirs, on=["_other", *same], nulls_equal=True, maintain_order="left")
     return both.filter(pl.col("_rt").is_close(pl.col("_their_rt")))
 
 

@@ -44,8 +44,14 @@ def with_joint_names(frame: pl.DataFrame, wanted: Sequence[str]) -> pl.DataFrame
     named = named.with_columns(moves=pl.col("_place").n_unique().over("_label") > 1)
     for (place,), there in named.partition_by("_place", as_dict=True).items():
         names = there["_label"].unique(maintain_order=True)
-        asked = str(place) in wanted if wanted else not there["moves"].any()
-        if asked and len(names) > 1 and there["_condition"].is_unique().all():
+        if len(names) == 1 or not there["_condition"].is_unique().all():
+            continue
+        if wanted:
+            asked = str(place) in wanted
+        else:  # two experiments in one table differ in their names too, but no item does
+            rows = frame.select("_id", "_label", "_place").filter(_place=place)
+            asked = not there["moves"].any() and rows.n_unique() > rows["_id"].n_unique()
+        if asked:
             joint = pl.when(pl.col("_place") == place).then(pl.lit("/".join(names)))
             frame = frame.with_columns(_label=joint.otherwise("_label"))
     return frame

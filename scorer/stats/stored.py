@@ -83,7 +83,9 @@ def load(sources: Any, question: Question) -> StoredScores:
     revision = ["revision"] if "revision" in free else []
     frame = _stack([prepare(file, by + usual + revision + identity, question) for file in files])
 
-    usual = [name for name in usual if _holds_items(frame, name, identity)]
+    # Row numbers start again in each input, so they never pair sentences across two.
+    needed = () if frame["_named"].all() else ("source_file",)
+    usual = [name for name in usual if name in needed or _holds_items(frame, name, identity)]
     if not question.item:
         identity = [name for name in usual if name in _SCOPES] + identity
     groups = [name for name in by + [n for n in usual if n in _GROUPS] if name != "model"]

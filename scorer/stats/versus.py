@@ -63,14 +63,17 @@ def paired_items(findings: Findings, items: pl.DataFrame, rows: pl.DataFrame) ->
 
 
 def same_items(findings: Findings) -> pl.DataFrame:
-    """Link each item's `_id` to the `_other` that it is under each opponent, `_against`."""
+    """Link each item's `_id` to the `_other` that it is under each opponent, `_against`.
+
+    One of the two is null where only one side has the item. With no opponent, the result is empty.
+    """
     scores = findings.scores
     rows = scores.rows_for(findings.question.region)
     items = rows.filter(pl.col("_id").is_first_distinct())
     items = items.select("_id", *scores.keys, _state=OK, _margin=pl.lit(None, pl.Float64))
     if (both := paired_items(findings, items, rows)).is_empty():
-        return pl.DataFrame(schema={"_id": pl.UInt32, "_other": pl.UInt32, "_against": pl.String})
-    return both.select("_against", _id="_id0", _other="_id1").drop_nulls()
+        return both
+    return both.select(*scores.keys, "_against", _id="_id0", _other="_id1")
 
 
 def _entrants(items: pl.DataFrame, scorer_groups: list[str]) -> list[Entrant]:
@@ -108,20 +111,32 @@ def _matches(entrants: list[Entrant]) -> Iterator[tuple[Entrant, Entrant]]:
             yield from product(models[one][first], models[other][second])
 
 
-def rows(paired: pl.DataFrame, question: Question) -> Iterator[Row]:
-    """Test one entrant's accuracy against each of its opponents'. A tie is not correct."""
+def rows(paired: pl.DataFrame, question: Question, macro: bool = False) -> Iterator[Row]:
+    """Test one entrant's accuracy against each of its opponents'. A tie is not correct.
+
+    With `macro`, each `_group` of items weighs the same.
+    """
+
+    def tested(items: pl.DataFrame) -> estimates.McNemar:
+        known = items.filter(_state=OK).drop_nulls(["_margin0", "_margin1"])
+        first, second = known["_margin0"] > 0, known["_margin1"] > 0
+        return estimates.mcnemar(first, second, question.bootstrap, question.t_intervals)
+
     for (against,), items in paired.partition_by("_against", as_dict=True).items():
         good, counts = usable(items, close=True)
-        known = good.drop_nulls(["_margin0", "_margin1"])
-        test = estimates.mcnemar(known["_margin0"] > 0, known["_margin1"] > 0, question.bootstrap)
+        if macro:
+            test = estimates.macro_mcnemar([tested(part) for part in items.partition_by("_group")])
+        else:
+            test = tested(items)
+        n = test.difference.n
         yield {
             "against": against,
-            "n": len(known),
+            "n": n,
             **test.difference.columns("difference"),
             "wins": test.wins,
             "losses": test.losses,
             "p": test.p,
-            **({"unlabelled": len(good) - len(known)} if question.multiple_choice else {}),
+            **({"unlabelled": len(good) - n} if question.multiple_choice else {}),
             **counts,
             "note": test.difference.note,
         }

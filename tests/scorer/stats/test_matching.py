@@ -40,9 +40,42 @@ def test_ratings_are_matched_on_text_beside_item(scores):
         rho(scores, human=human.with_columns(pl.col("item") + 1))
 
 
-def test_ratings_are_not_averaged_across_a_column_of_conditions(scores):
-    with pytest.raises(PairscoreError, match="'cond' holds the conditions"):
-        rho(scores, human=scores.select("item", "rating", cond="condition"))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pl.col("condition"),
+        pl.col("condition").replace({"good": "gram", "bad": "ungram"}),
+        (pl.col("condition") == "good").cast(int),
+        pl.col("text") + " .",
+    ],
+)
+def test_ratings_are_not_averaged_across_a_column_of_conditions(scores, kind):
+    with pytest.raises(PairscoreError, match="'kind' may hold them"):
+        rho(scores, human=scores.select("item", "rating", kind=kind))
+
+
+def test_several_peoples_ratings_of_a_pair_are_averaged(scores):
+    margins = scores.group_by("item").agg(rating=pl.col("logprob").first() - pl.last("logprob"))
+    human = pl.concat(margins.with_columns(pl.col("rating") + n, rater=n) for n in range(3))
+    assert rho(scores, human=human) == (12, approx(1))
+    four = scores.with_columns(
+        pl.col("item") // 2, pl.format("{}{}", "condition", pl.col("item") % 2).alias("condition")
+    )
+    with pytest.raises(PairscoreError, match="does not tell an item's conditions apart"):
+        rho(four, human=human)
+
+
+def test_ratings_are_not_averaged_across_contexts(scores):
+    cloze = scores.with_columns(context="text", text="condition", item_named=False)
+    with pytest.raises(PairscoreError, match="several contexts"):
+        rho(cloze, human=cloze.select("text", "rating", prefix="context"))
+    assert rho(cloze, human=cloze.select("text", "rating", "context")) == (24, approx(1))
+
+
+def test_one_files_names_do_not_vouch_for_anothers_row_numbers(scores):
+    both = [scores, scores.with_columns(item_named=False, model=pl.lit("n"))]
+    found = compare(both, human=scores.select("item", "condition", "rating"), ratings="rating")
+    assert found["correlation"].select("model", "n").rows() == [("m", 24), ("n", 0)]
 
 
 def test_a_condition_matches_whatever_its_case(scores):
@@ -95,6 +128,22 @@ def test_times_that_do_not_say_which_word_are_refused(stories):
             compare(stories, human=human, **options)
     with pytest.raises(PairscoreError, match="must count from 0"):
         rho(stories, human=stories.select("item", "rating", index="zone"))
+
+
+def test_times_are_not_averaged_across_conditions(stories):
+    words = stories.with_columns(item=1, condition=pl.format("c{}", "item"))
+    with pytest.raises(PairscoreError, match="does not tell an item's conditions apart"):
+        compare(words, human=words.select("item", "zone", rt="rating", cond="condition"), rt="rt")
+
+
+@pytest.mark.parametrize("conditions, n", [((), 27), ("a,b", 18)])
+def test_a_regression_has_the_conditions_that_are_named_or_every_text(
+    stories, caplog, conditions, n
+):
+    words = stories.with_columns(condition=pl.Series(["a", "b", None]).gather(stories["item"]))
+    found = compare(words, rt="rating", conditions=conditions)
+    assert found["reading_times"]["n"].item() == len(found["items"]) == n
+    assert ("left out" in caplog.text) == bool(conditions)
 
 
 def test_a_regression_gets_every_readers_row(stories):
@@ -178,6 +227,14 @@ def test_a_place_that_each_condition_names_differently_is_one_region():
     for options in ({"region": "2"}, {}):
         table = compare(scores, **options)["contrasts"].select("region", "n", "difference")
         assert expected in table.rows() and table["n"].min() == 3
+
+
+def test_two_experiments_keep_their_own_names_for_a_place():
+    scores = pl.concat(
+        unit_scores(np.ones((1, 2, 1)), conditions, [name]).with_columns(suite=pl.lit(name))
+        for name, conditions in (("verb", "ab"), ("noun", "cd"))
+    )
+    assert compare(scores)["contrasts"]["region"].to_list() == ["verb", "noun"]
 
 
 def test_regions_that_change_places_are_matched_by_name_unless_a_place_is_given():

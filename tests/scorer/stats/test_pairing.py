@@ -175,6 +175,21 @@ def test_conditions_from_other_stimuli_are_not_paired_by_row_number(tmp_path, ca
     assert compare(one_input)["accuracy"]["n"].to_list() == [0, 0]
 
 
+@pytest.mark.parametrize("named, item, n", [(False, (), 0), (False, "item", 3), (True, (), 3)])
+def test_row_numbers_pair_nothing_across_the_inputs_of_one_run(named, item, n):
+    scores = pair_scores([1, 1, 1], source_file=["good.csv", "bad.csv"] * 3, item_named=named)
+    assert compare(scores, item=item)["accuracy"]["n"].item() == n
+
+
+def test_gold_places_need_the_conditions_in_one_order():
+    rows = [(1, "x", -1), (1, "y", -2), (2, "y", -1), (2, "x", -2)]
+    scores = sentence_scores(rows, answer=0)
+    with pytest.raises(PairscoreError, match=r"different orders.*--conditions"):
+        compare(scores, gold="answer", gold_base=0)
+    found = compare(scores, gold="answer", gold_base=0, conditions="x,y")
+    assert found["accuracy"].select("n", "correct").row(0) == (2, 1)
+
+
 @pytest.mark.parametrize("option", SCORING_OPTIONS)
 def test_conditions_that_were_scored_differently_are_refused(tmp_path, option):
     good, bad = worded("abc", [1] * 3, ("good", "bad"), item_named=True).partition_by("condition")
@@ -276,8 +291,8 @@ def test_order_changes_no_estimate_and_the_counts_add_up(seed):
 
     rows, tables = pl.concat(files, how="diagonal_relaxed"), findings.tables
     items = rows.n_unique(["model", "setting", "item"])
-    pooled = 2 if grouped else 1  # the rows `(all)` count each item again
-    assert total(tables["accuracy"]) == items * (3 if grouped else 1)  # and so does `(macro)`
+    pooled = 3 if grouped else 1  # the rows `(all)` and `(macro)` count each item again
+    assert total(tables["accuracy"]) == items * pooled
     assert total(tables["preference"]) == total(tables["contrasts"]) == items
     assert total(tables["means"]) == 2 * items
     assert total(tables["f1"].filter(pl.col("class") == "(macro)")) == items

@@ -15,7 +15,7 @@ from pairscore.stats import compare
 from pairscore.stats.analysis import analyse
 from pairscore.stats.question import Question
 from pairscore.stats.revisions import step_of
-from tests.scores import pair_scores
+from tests.scores import pair_scores, unit_scores
 
 
 @pytest.mark.parametrize("wins, losses", [(0, 1), (9, 2), (3, 3), (0, 40), (5000, 5200)])
@@ -51,7 +51,44 @@ def test_versus_pairs_the_items_of_two_models():
     expected = scipy_stats.bootstrap(
         [lead], np.mean, method="percentile", rng=0
     ).confidence_interval
-    assert (row["difference_low"], row["difference_high"]) == approx(tuple(expected), abs=0.006)
+    for found in (row, compare(scores, interval="bootstrap")["versus"].row(0, named=True)):
+        assert (found["difference_low"], found["difference_high"]) == approx(expected, abs=0.006)
+
+
+@pytest.mark.parametrize("n", [6, 12, 24])
+def test_the_interval_of_a_difference_holds_where_few_items_differ(n):
+    """The coverage is exact: it sums the chances of all outcomes whose interval has the truth."""
+    outcomes = [(w, k - w, n - k) for k in range(min(n, 16) + 1) for w in range(k + 1)]
+    found = [
+        stats.mcnemar(*np.repeat([[1, 0, 0], [0, 1, 0]], sizes, axis=1)).difference
+        for sizes in outcomes
+    ]
+    for win, loss in ((0.2, 0.05), (0.1, 0.1), (0.03, 0.01)):
+        chances = scipy_stats.multinomial.pmf(outcomes, n, [win, loss, 1 - win - loss])
+        assert chances @ [each.low <= win - loss <= each.high for each in found] > 0.94
+
+
+def test_the_macro_difference_weighs_groups_equally():
+    counts = {"large": (30, 50, 320), "small": (16, 4, 40)}  # wins, losses and agreements
+    scores = pl.concat(
+        pair_scores(np.repeat(signs, sizes), UID=name, model=model)
+        for name, sizes in counts.items()
+        for model, signs in (("a", [1, -1, 1]), ("b", [-1, 1, 1]))
+    )
+    found = compare(scores, by="UID")
+    pooled, macro = found["versus"].tail(2).to_dicts()
+    a, b = found["accuracy"].filter(UID="(macro)")["accuracy"]
+    assert (macro["UID"], macro["n"], macro["difference"]) == ("(macro)", 460, approx(a - b))
+    assert pooled["difference"] < 0 < macro["difference"] == approx((12 / 60 - 20 / 400) / 2)
+
+    rng, resampled, tossed = np.random.default_rng(0), 0, 0
+    for sizes in map(np.array, counts.values()):
+        n, differing = sizes.sum(), sizes[:2].sum()
+        resampled += rng.multinomial(n, sizes / n, 20_000) @ [1, -1, 0] / n / 2
+        tossed += (2 * rng.binomial(differing, 0.5, 20_000) - differing) / n / 2
+    bounds = [macro["difference_low"], macro["difference_high"]]
+    assert bounds == approx(np.quantile(resampled, [0.025, 0.975]), abs=0.007)
+    assert macro["p"] == approx(np.mean(np.abs(tossed) >= macro["difference"] - 1e-12), abs=0.01)
 
 
 def test_versus_is_for_the_same_sentences_only(caplog):
@@ -72,7 +109,20 @@ def test_versus_of_suites_and_of_groups():
         {"suite": list("sstt") * 2, "item": [1, 2] * 4, "model": list("aaaabbbb")}
     ).with_columns(correct=pl.Series([True, True, True, False, False, True, False, False]))
     table = compare(verdicts)["versus"]
-    assert table.select("suite", "n", "wins").rows() == [("s", 2, 1), ("t", 2, 1), ("(all)", 4, 2)]
+    expected = [("s", 2, 1), ("t", 2, 1), ("(all)", 4, 2), ("(macro)", 4, 2)]
+    assert table.select("suite", "n", "wins").rows() == expected
+
+
+def test_an_effect_between_models_counts_the_items_that_either_lacks():
+    bits = np.random.default_rng(0).gamma(8, size=(2, 7, 2, 2))
+    first, second = (
+        unit_scores(bits[n], "ab", ["verb", "end"], model=name).filter(pl.col("item") != n)
+        for n, name in enumerate("mn")
+    )
+    found = compare([first, second], factors="condition", item="item")["effects_versus"]
+    assert found.select("region", "n", "unpaired").rows() == [("verb", 5, 2), ("end", 5, 2)]
+    effects = bits[:, 2:, 0] - bits[:, 2:, 1]
+    assert found["t"].to_list() == approx(scipy_stats.ttest_rel(*effects).statistic)
 
 
 def test_many_models_are_tested_against_the_best():
