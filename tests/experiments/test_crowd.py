@@ -133,7 +133,7 @@ def test_screen_keeps_the_best_four_fifths(task, tmp_path):
     answers = write_answers(tmp_path / "a.csv", honest(questions, 12) + spammers(questions))
     reproduce("screen", folder, answers, "-o", tmp_path / "workers.csv")
     workers = read_csv(tmp_path / "workers.csv")
-    assert {row["worker"]: row["reason"] for row in workers if row["kept"] == "false"} == {
+    assert {row["worker"]: row["reason"] for row in workers if row["kept"] == "FALSE"} == {
         **dict.fromkeys(("always-wa", "shrugs", "turns"), "low competence"),
         "careless": "failed validation",
     }
@@ -183,7 +183,7 @@ def test_answers_as_people_save_them(task, tmp_path, encoding, edit):
     folder, questions = task
     clean = write_answers(tmp_path / "clean.csv", honest(questions, 6))
     (tmp_path / "edited.csv").write_bytes(edit(clean.read_text("utf-8")).encode(encoding))
-    edited = reproduce("import", folder, tmp_path / "edited.csv")
+    edited = reproduce("import", folder, tmp_path / "edited.csv", "--encoding", encoding)
     assert edited.stdout == reproduce("import", folder, clean).stdout
     assert len(edited.stdout.splitlines()) == 17
 

@@ -119,8 +119,8 @@ def test_command_keeps_the_items_it_cannot_judge(tiny_model, tmp_path):
     assert verdicts["item"].to_list() == [10, 11, 12, 13, 14]
     assert verdicts["status"].gather([0, 1, 3]).to_list() == [
         "ok",
-        "no condition 'b'",
-        "b: no region 3",
+        "missing condition: 'b'",
+        "missing region: 3 of b",
     ]
     found = compare([out, scores])
     assert found["suites"].select("n", "unscored").row(0) == (1, 4)
