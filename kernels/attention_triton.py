@@ -61,15 +61,16 @@ def launch(
     elif wide > 64:
         tiles = Tiles(32 if wide <= 128 else 16, 16, 16, 8)
     else:
-        tiles = _TIMED if capability == 90 else Tiles(64, 16, 16, 4)
+        tiles = _TIMED if capability == 90 else Tiles(64, 16, 16, 8)
         # Six bfloat16 products give float32's accuracy on tensor cores. The interpreter has none.
         precision = "ieee" if triton.knobs.runtime.interpret else "bf16x6"
     return {
         "SIZE": size, "WIDE": _padded(size), "V_SIZE": value_size, "V_WIDE": _padded(value_size),
         "BLOCK": BLOCK, "PRECISION": precision,
         "QUERIES": tiles.queries, "OWN": tiles.own_keys, "KEYS": tiles.keys,
-        # Unless it is told that it may have them all, ptxas spills a little to save registers.
-        "num_warps": tiles.warps, "num_stages": 1, "maxnreg": 255, **FUSED,
+        "num_warps": tiles.warps, "num_stages": 1, **FUSED,
+        # Here ptxas would rather spill a little than take the last registers.
+        **({"maxnreg": 255} if tiles.warps == 8 else {}),
     }  # fmt: skip
 
 

@@ -2,7 +2,8 @@
 
 A column of the state never meets another. So a task takes one strip of one head's state,
 [key size, WIDTH], which stays in the L1 cache while it runs through the whole pack. In preorder a
-node follows its parent except after a leaf, so the strip is copied only at forks.
+node follows its parent except after a leaf, so the strip is copied only at forks and checkpoints.
+Whole states exist only for the checkpoints that pass from one pack to the next.
 """
 
 from typing import Any
@@ -23,12 +24,6 @@ from pairscore.kernels.tasks import threads
 _SUMS = 4  # kept apart, so that no multiply-add waits for the one before
 _AHEAD = 3  # slots. The rows lie too far apart for the CPU to foresee them
 _SILU = ACTIVATIONS.index("silu")
-
-
-def state_shape(inputs: Inputs) -> tuple[int, int, int]:
-    """Give the heads, and the key size and value size as `recur` pads them."""
-    (_, _, size), (_, heads, value_size) = inputs.k.shape, inputs.v.shape
-    return heads, size + -size % _SUMS, value_size + -value_size % WIDTH
 
 
 @njit(forceinline=True)
@@ -64,9 +59,8 @@ def _copy(target: Any, at: int, step: int, source: Any, start: int, stride: int,
 @kernel
 def _one_strip(
     out: Any, q: Any, k: Any, v: Any, decay: Any, rate: Any, corrects: bool,
-    checkpoints: Any, line: int, size: int, steps: Any, is_fork: Any, space: Any,
+    size: int, steps: Any, is_fork: Any, space: Any, checkpoints: Any,
 ) -> None:  # fmt: skip
-    """`checkpoints` locates this strip, whose lines lie `line` apart there."""
     order, level, parent, loads, stores = steps
     terms = size * WIDTH
     strip, forks = space[:terms], space[terms:]  # the latter by level
@@ -75,8 +69,7 @@ def _one_strip(
         if parent[slot] < 0 and loads[slot] < 0:
             strip[:] = 0
         elif parent[slot] < 0:
-            start = checkpoints.start + loads[slot] * checkpoints.stride
-            _copy(strip, 0, WIDTH, checkpoints.data, start, line, size)
+            _copy(strip, 0, WIDTH, checkpoints, loads[slot] * terms, WIDTH, size)
         elif parent[slot] != previous:
             _copy(strip, 0, WIDTH, forks, (level[slot] - 1) * terms, WIDTH, size)
         query, key = q.start + slot * q.stride, k.start + slot * k.stride
@@ -101,56 +94,69 @@ def _one_strip(
         if is_fork[slot]:
             _copy(forks, level[slot] * terms, WIDTH, strip, 0, WIDTH, size)
         if stores[slot] >= 0:
-            start = checkpoints.start + stores[slot] * checkpoints.stride
-            _copy(checkpoints.data, start, line, strip, 0, WIDTH, size)
+            _copy(checkpoints, stores[slot] * terms, WIDTH, strip, 0, WIDTH, size)
         previous = slot
 
 
 @parallel_kernel
 def _recur(
     out: Any, q: Any, k: Any, v: Any, slot_strides: Any, head_strides: Any, decay: Any, rate: Any,
-    corrects: bool, group: int, checkpoints: Any, shape: Any, order: Any, level: Any, parent: Any,
-    loads: Any, stores: Any, is_fork: Any, space: Any,
+    corrects: bool, group: int, shape: Any, order: Any, level: Any, parent: Any, loads: Any,
+    stores: Any, is_fork: Any, space: Any, checkpoints: Any, inherited: Any, kept: Any, left: Any,
 ) -> None:  # fmt: skip
+    """Each worker has a row of `space`, and one of `checkpoints` for its current strip."""
     heads, size, wide = shape
     q_slot, k_slot, v_slot = slot_strides
     q_head, k_head, v_head = head_strides
-    strips, workers = wide // WIDTH, len(space)
+    strips, workers, terms = wide // WIDTH, len(space), size * WIDTH
     for index in prange(workers):
         me = np.int64(index)
         for task in range(heads * strips * me // workers, heads * strips * (me + 1) // workers):
             head, column = task // strips, task % strips * WIDTH
+            corner = head * size * wide + column
+            for n in range(len(inherited)):
+                _copy(checkpoints[me], n * terms, WIDTH, inherited[n], corner, wide, size)
             _one_strip(
                 Head(out, head * wide + column, heads * wide),
                 Head(q, head // group * q_head, q_slot),
                 Head(k, head // group * k_head, k_slot),
                 Head(v, head * v_head + column, v_slot),
-                decay[head], rate[head], corrects,
-                Head(checkpoints, head * size * wide + column, heads * size * wide), wide, size,
-                (order, level, parent, loads, stores), is_fork, space[me],
+                decay[head], rate[head], corrects, size,
+                (order, level, parent, loads, stores), is_fork, space[me], checkpoints[me],
             )  # fmt: skip
+            for n in range(len(kept)):
+                _copy(left[n], corner, wide, checkpoints[me], kept[n] * terms, WIDTH, size)
 
 
-def recur(inputs: Inputs, corrects: bool, checkpoints: Tensor, steps: Steps) -> Tensor:
-    """Do what `recurrence_reference.recur` does. A checkpoint has the `state_shape`."""
-    heads, size, wide = shape = state_shape(inputs)
+def recur(
+    inputs: Inputs, corrects: bool, steps: Steps, inherited: Tensor | None, kept: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return `recurrence_reference.recur`'s result, and the checkpoints whose numbers are `kept`.
 
-    def padded(part: Tensor, length: int) -> Tensor:
-        missing = length - part.shape[2]
+    `inherited` has those that the pack before kept, which are the first of this one's.
+    """
+
+    def padded(part: Tensor, multiple: int) -> Tensor:
+        missing = -part.shape[2] % multiple
         return float_rows(functional.pad(part, (0, missing)) if missing else part)
 
-    q, k, v = padded(inputs.q, size), padded(inputs.k, size), padded(inputs.v, wide)
-    out = torch.empty(v.shape, dtype=torch.float32)
+    q, k, v = padded(inputs.q, _SUMS), padded(inputs.k, _SUMS), padded(inputs.v, WIDTH)
+    heads, size, wide = shape = v.shape[1], k.shape[2], v.shape[2]
+    out, left = v.new_empty(v.shape), v.new_empty(len(kept), heads * size * wide)
     slot_strides, head_strides, _ = zip(q.stride(), k.stride(), v.stride(), strict=True)
     decay, rate = (part.T.contiguous().numpy() for part in (inputs.decay, inputs.rate))
     is_fork = np.bincount(steps.parent + 1, minlength=len(v) + 1)[1:] > 1
-    space = out.new_empty(threads(), (steps.level.max() + 2) * size * WIDTH).numpy()
+    space, checkpoints = (
+        v.new_empty(threads(), strips * size * WIDTH).numpy()
+        for strips in (steps.level.max() + 2, steps.checkpoints + 1)
+    )
     _recur(
         flat(out), storage(q), storage(k), storage(v), slot_strides, head_strides, decay, rate,
-        corrects, heads // k.shape[1], flat(checkpoints), shape, steps.order, steps.level,
-        steps.parent, steps.load, steps.store, is_fork, space,
+        corrects, heads // k.shape[1], shape, steps.order, steps.level, steps.parent, steps.load,
+        steps.store, is_fork, space, checkpoints,
+        (left[:0] if inherited is None else inherited).numpy(), kept.numpy(), left.numpy(),
     )  # fmt: skip
-    return out[..., : inputs.v.shape[2]]
+    return out[..., : inputs.v.shape[2]], left
 
 
 @njit(forceinline=True, fastmath={"contract"})

@@ -116,6 +116,7 @@ MORE_DECODER_FAMILIES = {
         "attention_types": [[["global", "local"], 1]],
         "initializer_range": 0.2,
     },
+    "phi3": _GROUPED | {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 20},
     "gpt_neox_japanese": _COMMON,
     "xglm": {"d_model": 32, "num_layers": 2, "attention_heads": 4, "ffn_dim": 56, "init_std": 0.2},
     "smollm3": _GROUPED | _WINDOWS | {"no_rope_layers": [0, 1], "use_sliding_window": True},
@@ -162,10 +163,10 @@ MORE_DECODER_FAMILIES = {
 HOOKED_FAMILIES = {
     "cohere": _GROUPED | {"logit_scale": 0.5},
     "phi": _GROUPED,
-    "phi3": _GROUPED | {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 20},
 }
 TREE_FAMILIES = DECODER_FAMILIES | HOOKED_FAMILIES
-PLAIN_FAMILIES = {
+# Tests of particular limits of the hooks use these.
+_AWKWARD_FAMILIES = {
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "llama4_text": _GROUPED | {"head_dim": 8, "num_local_experts": 2, "intermediate_size_mlp": 56},
 }
@@ -180,7 +181,7 @@ MASKED_FAMILIES = {
         "initializer_range": 0.2,
     },
 }
-FAMILIES = TREE_FAMILIES | MORE_DECODER_FAMILIES | PLAIN_FAMILIES | MASKED_FAMILIES
+FAMILIES = TREE_FAMILIES | MORE_DECODER_FAMILIES | _AWKWARD_FAMILIES | MASKED_FAMILIES
 _SPECIAL = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "mask_token": "<mask>"}
 _TEXT = [
     "the cat sleeps on the mat. The cats sleep, and the owls hunt.",

@@ -20,6 +20,7 @@ class Arithmetic(Protocol[Operand, Prepared]):
     name: str  # differs between any two of one device, as the probe's verdicts are kept under it
     kernels: str  # whose run between the products: numba, triton or torch
     device: torch.device
+    dtype: torch.dtype  # whose precision the products have
 
     def bytes_per_weight(self, stored: torch.dtype) -> float:
         """Return the size of a prepared weight, for a checkpoint that stores it in this dtype."""

@@ -18,7 +18,7 @@ _ROWS_AN_EXPERT = 256  # on average: enough to hide reading its weights from mem
 _LARGEST_PACK = 8192
 # How far 16 bits may move a router's logit, as a share of the logits' size for a random input.
 # These are about eight times the median error of SmolLM2's normed stream, and above its largest.
-_DRIFT = {"int16": 3e-3, "float16": 1e-2}
+_DRIFT = {torch.int16: 3e-3, torch.float16: 1e-2}
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Experts(FeedForward[L]):
     def _is_close(self, ops: Arithmetic[Any, L], routed: Tensor, routes: Routes) -> Tensor:
         """Find the nodes to which float32 might have given other experts."""
         size = routed.square().mean(1).sqrt() * self.router.weight.norm(dim=1).max()
-        return routes.leeway < _DRIFT[ops.name] * size
+        return routes.leeway < _DRIFT[ops.dtype] * size
 
     def operations(self: "Experts[int]") -> int:
         routed = self.router.active * self.experts[0].operations() + 2 * self.router.weight.numel()

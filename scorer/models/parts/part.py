@@ -28,30 +28,12 @@ class Part(Generic[L]):
                 return tuple(map(inner, value))
             return value.converted(convert) if isinstance(value, Part) else value
 
-        def linear(value: Any) -> Any:
-            return None if value is None else convert(value)
+        def changed(name: str) -> Any:
+            value = getattr(self, name)
+            return convert(value) if name in self.linears and value is not None else inner(value)
 
-        return _rebuilt(
-            self, lambda name, value: (linear if name in self.linears else inner)(value)
-        )
-
-    def to(self, device: torch.device) -> Self:
-        """Move the small tensors, such as the norms'. The linear layers stay where they are."""
-
-        def moved(value: Any) -> Any:
-            if isinstance(value, Tensor | Part):
-                return value.to(device)
-            if isinstance(value, tuple):
-                return tuple(map(moved, value))
-            return _rebuilt(value, lambda _, inner: moved(inner)) if is_dataclass(value) else value
-
-        part: Self = _rebuilt(self, lambda name, old: old if name in self.linears else moved(old))
-        return part
-
-
-def _rebuilt(record: Any, change: Callable[[str, Any], Any]) -> Any:
-    names = [field.name for field in fields(record)]
-    return replace(record, **{name: change(name, getattr(record, name)) for name in names})
+        part: Any = self
+        return replace(part, **{field.name: changed(field.name) for field in fields(part)})
 
 
 class Mixer(Part[L], ABC):

@@ -50,24 +50,31 @@ def _decay(logarithm: Tensor) -> Tensor:
 
 
 def _recur(pack: Pack, state: State, own: Inputs, corrects: bool) -> Tensor:
-    steps, carry, kept = pack.steps
+    steps, carry, _ = pack.steps
     pairs = list(zip(state.get("inputs") or [part[:0] for part in own], own, strict=True))
     state["inputs"] = [carry.keep(*pair) for pair in pairs]
     inputs = Inputs(*map(torch.cat, pairs)) if len(steps.order) > len(pack) else own
-
-    shape = (own.v.shape[1], own.k.shape[2], own.v.shape[2])
-    if pack.kernels == "numba":
-        shape = recurrence_cpu.state_shape(own)
-    checkpoints = own.decay.new_empty(steps.checkpoints, *shape)
-    if "checkpoints" in state:
-        checkpoints[: len(state["checkpoints"])] = state["checkpoints"]
-    if pack.kernels == "numba":
-        out = recurrence_cpu.recur(inputs, corrects, checkpoints, steps)
-    elif pack.kernels == "triton":
-        from pairscore.kernels import recurrence_triton
-
-        out = recurrence_triton.recur(inputs, corrects, checkpoints, pack.runs)
-    else:
-        out = recurrence_reference.recur(inputs, corrects, checkpoints, pack.runs)
-    state["checkpoints"] = checkpoints.index_select(0, kept)
+    run = _in_strips if pack.kernels == "numba" else _in_waves
+    out, state["checkpoints"] = run(pack, inputs, corrects, state.get("checkpoints"))
     return out[-len(pack) :]
+
+
+def _in_strips(
+    pack: Pack, inputs: Inputs, corrects: bool, inherited: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    steps, _, kept = pack.steps
+    return recurrence_cpu.recur(inputs, corrects, steps, inherited, kept)
+
+
+def _in_waves(
+    pack: Pack, inputs: Inputs, corrects: bool, inherited: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    steps, _, kept = pack.steps
+    (_, heads, value_size), size = inputs.v.shape, inputs.k.shape[2]
+    checkpoints = inputs.decay.new_empty(steps.checkpoints, heads, size, value_size)
+    if inherited is not None:
+        checkpoints[: len(inherited)] = inherited
+    kernel = recurrence_reference.recur
+    if pack.kernels == "triton":
+        from pairscore.kernels.recurrence_triton import recur as kernel
+    return kernel(inputs, corrects, checkpoints, pack.runs), checkpoints.index_select(0, kept)

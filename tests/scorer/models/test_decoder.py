@@ -22,12 +22,9 @@ from pairscore.models.attention import AttentionBody
 from pairscore.models.base import ModelInfo, NoLowPrecision, Wanted
 from pairscore.models.budget import Budget
 from pairscore.models.decoder import Decoder
-from pairscore.models.long_rope import with_long_rope
 from pairscore.models.parts.pack import packs
 from pairscore.models.parts.router import Router
 from pairscore.models.plain import PlainModel
-from pairscore.models.readout import Readout
-from pairscore.models.tree import TreeModel
 from pairscore.networks.transformer import Transformer, TransformerShape
 from pairscore.plan.tree import build_tree
 from tests.tiny import DECODER_FAMILIES, MORE_DECODER_FAMILIES, random_model
@@ -140,7 +137,10 @@ def test_the_cpu_kernels_match_the_models_own_forward(family, changes):
 @pytest.mark.parametrize("family", NEW_PARTS)
 def test_each_part_in_plain_torch_matches_the_models_own_forward(family):
     module = tiny(family)
-    assert_matches(decoder_of(module, TorchArithmetic(torch.float32, DEVICE)), module)
+    exact = decoder_of(module, TorchArithmetic(torch.float32, DEVICE))
+    assert_matches(exact, module)
+    errors = (states(exact.low_precision()) - states(exact)).abs().amax(1)
+    assert 0 < errors.median() < 2e-2  # in float16, where a router may choose otherwise for a few
 
 
 @pytest.mark.parametrize("family", ["gpt_neox", "gemma2", "olmo2", "deepseek_v3", "qwen3_5_text"])
@@ -219,19 +219,18 @@ def test_long_rope_rotates_each_text_as_its_length_asks():
     expected = torch.cat(
         [p[range(len(ids) - 1), ids[1:]] for p, ids in zip(own, lists, strict=True)]
     )
-    body, head = decoder_of(module, Float32Arithmetic()), Readout(borrow(module)).head
-    one_rotation = TreeModel(INFO, None, body, head)
+    model = load(module)
+    assert model.info.path == "decoder"
 
     def scores(model):
         found = model.run(model.plan(sequences_of(lists), Wanted()), lambda _: None).logprob
         return found[~np.isnan(found)]
 
-    model = with_long_rope(one_rotation, Reader(module).long_rope_limit)
     assert scores(model) == pytest.approx(expected.numpy(), abs=1e-4)
     if INSTRUCTIONS:
         assert scores(model.low_precision()) == pytest.approx(expected.numpy(), abs=2e-2)
     with pytest.raises(RuntimeError, match="LongRoPE"):
-        scores(one_rotation)
+        scores(model.short)
 
 
 @pytest.mark.parametrize("kernels", ["numba", "triton"])
@@ -379,7 +378,7 @@ def test_layers_are_read_as_stored_and_each_may_run_over_all_packs_before_the_ne
     all_packs = list(packs(tree, 5, ops.device, ops.kernels))
     streams = [body.embed(ops, pack) for pack in all_packs]
     for number in range(len(reader)):
-        layer, state = reader.layer(number).to(ops.device).converted(ops.prepare), {}
+        layer, state = reader.layer(number).converted(ops.prepare), {}
         streams = [
             layer.forward(ops, *stream, pack, state, number == len(reader) - 1)
             for stream, pack in zip(streams, all_packs, strict=True)
