@@ -87,7 +87,7 @@ def _push(stack: Any, level: int, k: Any, v: Any, node: int, is_root: bool) -> N
 
 
 @njit(forceinline=True)
-def _softmax(scores: Any, low: int, high: int, end: int, scoring: Any, lanes: Any) -> float:
+def _softmax(scores: Any, low: int, high: int, end: int, scoring: Any, lanes: Any) -> Any:
     """Exponentiate scores[low:high], hiding all but the window before `end`; return their sum."""
     for at in range(low, high, WIDTH):
         scaled = load(scores, at) * splat(scoring.scale)

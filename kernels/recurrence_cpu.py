@@ -9,7 +9,6 @@ Whole states exist only for the checkpoints that pass from one pack to the next.
 from typing import Any
 
 import numpy as np
-import torch
 from numba import njit, prange
 from torch import Tensor
 from torch.nn import functional

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pairscore.models.arithmetic import Arithmetic

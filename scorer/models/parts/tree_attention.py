@@ -41,9 +41,8 @@ def _on_stack(
     rows: Tensor | None,
 ) -> Tensor:
     if "stack" not in state:
-        state["stack"] = KeyValueStack(
-            *qkv[0].shape[1:], qkv[2].shape[2], int(pack.tree.depth.max()) + 1
-        )
+        (_, heads, size), levels = qkv[0].shape, int(pack.tree.depth.max()) + 1
+        state["stack"] = KeyValueStack(heads, size, qkv[2].shape[2], levels)
     stack: KeyValueStack = state["stack"]
     wanted = np.full(len(pack), rows is None)
     if rows is not None:
