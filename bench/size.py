@@ -27,7 +27,6 @@ from pairscore.loaders.load import load_model
 from pairscore.models.base import Wanted, low_precision
 from pairscore.plan.sequences import Sequences
 from pairscore.settings import ModelSettings
-from pairscore.timing import figures
 
 # Width, layers, the feed-forward part's width, the vocabulary, and whether the head is tied.
 SHAPES = {
@@ -221,7 +220,7 @@ def main(
         report = race(
             Case(checkpoint, nodes, int(max_memory * 1e9)), contenders or CONTENDERS, repeats
         )
-    click.echo(figures.table(report["results"]))
+    click.echo(json.dumps(report, indent=2))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def load(
     info = replace(info, quantization=loader.quantization)
     limit, tokens = allowance(device, settings.max_memory), settings.batch_tokens
     if kind == "causal" and (model := decoder_model(module, info, tokenizer, tokens, limit)):
-        return model
+        return loader.files.guarding(model)
 
     def fresh() -> Any:
         place(another := mapped(), limit, name, batch)
@@ -65,5 +65,5 @@ def load(
     batch = fit_budget(module, tokens).tokens
     info = replace(info, placement=place(module, limit, name, batch))
     if kind == "causal":
-        return hooked_model(Readout(module), fresh, info, tokenizer, tokens)
-    return bidirectional_model(module, fresh, info, tokenizer, settings)
+        return loader.files.guarding(hooked_model(Readout(module), fresh, info, tokenizer, tokens))
+    return loader.files.guarding(bidirectional_model(module, fresh, info, tokenizer, settings))

@@ -17,6 +17,7 @@ from pairscore.loaders.gguf import GgufFile
 from pairscore.loaders.module import auto_class, caps_attention
 from pairscore.loaders.quiet import loading
 from pairscore.loaders.source import Source, brief
+from pairscore.loaders.unchanged import MappedFiles
 from pairscore.models.streaming_tensor import Mapped, loaded, replace_weights
 from pairscore.settings import ModelSettings
 
@@ -30,9 +31,10 @@ class ModuleLoader:
         self._source, self._settings = source, settings
         self._dtype: torch.dtype = getattr(torch, settings.dtype)
         self.quantization: str | None = None
+        self.files = MappedFiles()
         self._quantized: dict[str, Any] | None = None
         with loading(source, "configuration"):
-            self.gguf = GgufFile(source.file(source.gguf)) if source.gguf else None
+            self.gguf = GgufFile(self.files.add(source.file(source.gguf))) if source.gguf else None
             if self.gguf:
                 self.config, self.quantization = self.gguf.config(), self.gguf.quantization
                 return
@@ -123,7 +125,7 @@ class ModuleLoader:
         tensors: dict[str, Tensor] = {}
         for file in self._files():
             tensors |= transformers.modeling_utils.load_state_dict(
-                file, weights_only=not self._settings.allow_pickle
+                self.files.add(file), weights_only=not self._settings.allow_pickle
             )
         return {name: value for name, value in tensors.items() if isinstance(value, Tensor)}
 

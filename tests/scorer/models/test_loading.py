@@ -98,3 +98,16 @@ def test_a_revision_of_a_training_run_is_its_subfolder(tiny_model, tmp_path):
     )
     with pytest.raises(PairscoreError, match="checkpoint-20, checkpoint-100 with --revision"):
         find_checkpoint(ModelSettings(str(run)))
+
+
+def test_weights_that_are_overwritten_after_loading_are_refused(folder):
+    file = folder / "model.safetensors"
+    kept = Scorer(folder)
+    before, content = kept.score(["the cat"])["logprob"][0], file.read_bytes()
+    file.unlink()  # the old file lives on in its mapping
+    file.write_bytes(content[:-8] + bytes(8))
+    assert kept.score(["the cat"])["logprob"][0] == before
+    scorer = Scorer(folder)
+    file.write_bytes(content)
+    with pytest.raises(PairscoreError, match=r"model\.safetensors was changed after"):
+        scorer.score(["the cat"])
