@@ -182,7 +182,9 @@ def race(case: Case, contenders: tuple[str, ...], repeats: int) -> dict[str, Any
         row["share_of_first"] = first["seconds"] / run["seconds"]
         row["largest_difference"] = float(np.abs(run["scores"] - first["scores"]).max())
         results.append(row)
-    return {"model": case.folder.name, "max_memory": case.max_memory, "results": results}
+    peaks = {row["contender"]: round(row["peak_gb"], 2) for row in results}
+    setting = {"model": case.folder.name, "max_memory": case.max_memory}
+    return setting | {"peak_gb": peaks, "results": results}
 
 
 def measure_size(repeats: int) -> dict[str, Any]:
