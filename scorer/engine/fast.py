@@ -96,11 +96,12 @@ def score_fast(
             backend.score(_Rescoring(settled.missing_from(pages()), store, meter.advance))
 
     rescored = len(RowSet(results.filter(errors.is_close) for results in _committed(store)))
-    arithmetics, scales, n_kept = set(), 0.0, 0
+    arithmetics: set[str] = set()
+    scales, n_kept = 0.0, 0
     for results in _committed(store):
         kept = results.filter(pl.col("_gap") > errors.margin)
         arithmetics.update(kept["arithmetic"].unique())
-        scales, n_kept = scales + kept["_scale"].sum(), n_kept + kept.height
+        scales, n_kept = scales + float(kept["_scale"].sum()), n_kept + kept.height
     return {
         "arithmetic": ", ".join(sorted(arithmetics)) or "float32",
         "sampled": errors.sampled,

@@ -62,6 +62,7 @@ class Loop:
     def score(self, scheduler: Scheduler, low_precision: bool = False) -> None:
         preparing: deque[Future[Batch | None]] = deque()
         committing: deque[Future[None]] = deque()
+        n_rows, share_left = 0, 0.0  # of the chunk that is running
 
         def prepare_next() -> "Batch | None":
             if (rows := scheduler.take(self.sizer.cost)) is None:

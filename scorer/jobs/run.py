@@ -48,7 +48,8 @@ def score_files(
     `model`, `revision` and `name` may be lists.
     """
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return run_job(Job.of(tuple(map(os.fspath, paths)), Path(output), model=model, **options))
+    names = tuple(os.fspath(path) for path in paths)
+    return run_job(Job.of(names, Path(output), model=model, **options))
 
 
 def run_job(job: Job, backends: Backends | None = None) -> Summary:
