@@ -194,7 +194,7 @@ def _spelled(ids: list[int]) -> str:
 
 def run(names: list[str] | None = None) -> dict[str, Any]:
     """Check these configurations, or all. Print a line for each, and return the results."""
-    results = {}
+    results: dict[str, dict[str, Any]] = {}
     for name in names or configurations():
         try:
             model = build(name)

@@ -58,7 +58,7 @@ class FastLinear(nn.Module):
         self.activation: str | None = None
         packs = weight.dtype == torch.float32 and uses_tile(weight.device)
         self.packed = pack(weight, self.bias) if packs else None
-        self._unpacked = None if self.packed else weight
+        self._unpacked: Tensor = weight.new_empty(0) if self.packed else weight
 
     @functools.cached_property
     def weight(self) -> Tensor:
@@ -148,7 +148,9 @@ def _fuse(parent: nn.Module, fusable: Collection[nn.Module]) -> None:
     children = dict(parent.named_children())
     for first, second in _FEEDS:
         layer, activation = children.get(first), children.get(second)
-        if isinstance(layer, FastLinear) and activation in fusable and not is_patched(activation):
+        if activation is None or activation not in fusable or is_patched(activation):
+            continue
+        if isinstance(layer, FastLinear):
             kind = type(activation).__name__
             if layer.packed:
                 layer.activation = _ACTIVATIONS[kind]

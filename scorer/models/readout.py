@@ -1,8 +1,7 @@
 """Splits a transformers model into its body and a head that our kernels can run."""
 
-import functools
 import inspect
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -16,6 +15,8 @@ from pairscore.models.head import Head, LinearHead, LogitsHead
 from pairscore.models.head_streamed import StreamedHead
 from pairscore.models.linear import is_patched
 from pairscore.models.streaming_tensor import Mapped
+
+_OPTIONAL_INPUTS = ("use_cache", "position_ids")
 
 
 class _Reached(Exception):
@@ -33,22 +34,13 @@ def agree(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
     return bool(errors.max() <= tolerance)
 
 
-@functools.cache
-def _arguments(kind: Any) -> Container[str] | None:
-    """Name the arguments of a custom class's `forward`. None is for one that takes all of ours."""
-    parameters = inspect.signature(kind.forward).parameters
-    is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return None if is_open and kind.__module__.startswith("transformers.") else parameters.keys()
-
-
 def _logits(module: Any, ids: Tensor | None, **inputs: Any) -> Tensor:
-    """Call the model, with those of the inputs that it takes."""
-    if (known := _arguments(type(module))) is None or "input_ids" in known:
-        inputs, given = inputs | {"input_ids": ids}, ()
-    else:
-        given = (ids,)
-    taken = {name: value for name, value in inputs.items() if known is None or name in known}
-    output = module(*given, **taken)
+    """Call the model. Custom code is given an optional input only if its `forward` names it."""
+    named = inspect.signature(type(module).forward).parameters
+    is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
+    if not (is_open and type(module).__module__.startswith("transformers.")):
+        inputs = {k: v for k, v in inputs.items() if k in named or k not in _OPTIONAL_INPUTS}
+    output = module(input_ids=ids, **inputs) if "input_ids" in named else module(ids, **inputs)
     if isinstance(output, Mapping):
         return output["logits"]
     return output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
