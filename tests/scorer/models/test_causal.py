@@ -11,7 +11,7 @@ from pairscore import Scorer
 from pairscore.loaders import hooked
 from pairscore.models import device, hooks, recurrent_hooks
 from pairscore.models.decoder import Decoder
-from tests.tiny import DECODER_FAMILIES, TREE_FAMILIES, Reference, save_model
+from tests.tiny import TREE_FAMILIES, Reference, save_model
 
 CONTEXTS = ["", "The owls hunt.", "The owls hunt, and the cats sleep on the mat. 雨が降った。"]
 TEXTS = [" the cat sleeps.", " the cats sleep.", " the cat", " 猫が鳴いた。", " 猫は鳴いた。"]
@@ -31,15 +31,16 @@ def scores(scorer, table=TABLE):
 def test_matches_the_models_own_forward(family, tmp_path, caplog):
     folder = save_model(family, tmp_path)
     scorer = Scorer(folder, batch_tokens=37)
-    assert scorer.provenance["path"] == ("decoder" if family in DECODER_FAMILIES else "hooks")
+    assert scorer.provenance["path"] == ("hooks" if family in ("cohere", "phi") else "decoder")
     assert not [record for record in caplog.records if record.name == "pairscore"]
     assert scores(scorer) == pytest.approx(expected(folder), abs=1e-3)
 
 
 def test_the_check_alone_catches_a_recurrent_layer(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))  # no verdict is shared
     monkeypatch.setattr(hooked, "_known_obstacle", lambda module: "")
     monkeypatch.delitem(recurrent_hooks._STAND_INS, "mamba_selective_scan")
-    folder = save_model("mamba", tmp_path, initializer_range=0.5)
+    folder = save_model("mamba", tmp_path / "model", initializer_range=0.5)
     for _ in range(2):  # the second load reads the verdict from the cache
         caplog.clear()
         assert scores(Scorer(folder)) == pytest.approx(expected(folder), abs=1e-3)
@@ -61,7 +62,8 @@ def test_a_window_that_the_layers_do_not_announce_is_not_trusted(tmp_path, monke
 
 
 def test_unknown_work_after_the_head_falls_back_to_the_models_logits(tmp_path, monkeypatch):
-    folder = save_model("gemma2", tmp_path)
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))  # no verdict is shared
+    folder = save_model("gemma2", tmp_path / "model")
     kind = type(Reference(folder).model)
     forward = kind.forward
 

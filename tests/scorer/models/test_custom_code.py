@@ -78,3 +78,13 @@ def test_a_model_that_defines_only_its_forward(tmp_path):
 def test_mntp_adds_the_start_token_that_a_tokenizer_leaves_out():
     found = scores(mini(MiniForMaskedLM), tokenizer=byte_tokenizer(), method="mntp")
     assert found == own_scores("mntp")
+
+
+def test_a_model_whose_states_depend_on_the_length_reads_its_last_token_too():
+    class ByLengthForCausalLM(MiniForCausalLM):  # as ProphetNet's do
+        def logits(self, ids):
+            return super().logits(ids) * ids.shape[1]
+
+    model, ids = mini(ByLengthForCausalLM), torch.tensor([TOKENIZER.encode(TEXTS[0])])
+    right = model.logits(ids)[0, :-1].log_softmax(-1).gather(1, ids[:, 1:].T).sum().item()
+    assert scores(model, tokenizer=TOKENIZER)[0] == pytest.approx(right, abs=1e-3)

@@ -45,7 +45,6 @@ def test_a_kind_of_layer_shares_prefixes_and_matches_its_own_forward(name):
     ("name", "cause"),
     [
         ("mpt", "its attention cannot be replaced"),
-        ("prophetnet", "its attention cannot be replaced"),  # a text's length changes its states
         ("doge", "its attention has a mask of its own"),
         ("pegasus", "it numbers its tokens' positions by itself"),
         ("minimax", "its tokens affect each other in a way that pairscore does not know"),
@@ -58,7 +57,11 @@ def test_plain_batches_match_too_and_name_their_cause(name, cause):
 
 
 def test_the_notice_has_no_exceptions_text(tmp_path, monkeypatch, caplog):
-    folder, modeling = save_model("cohere", tmp_path), transformers.models.cohere.modeling_cohere
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))  # no verdict is shared
+    folder, modeling = (
+        save_model("cohere", tmp_path / "model"),
+        transformers.models.cohere.modeling_cohere,
+    )
     forward = modeling.CohereModel.forward
 
     def wants_rising_positions(self, *given, position_ids=None, **named):
@@ -73,6 +76,7 @@ def test_the_notice_has_no_exceptions_text(tmp_path, monkeypatch, caplog):
 
 
 def test_attention_may_be_called_by_its_arguments_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAIRSCORE_CACHE", str(tmp_path / "cache"))  # no verdict is shared
     interface = type(transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS)
     get = interface.get_interface
 
@@ -83,7 +87,7 @@ def test_attention_may_be_called_by_its_arguments_names(tmp_path, monkeypatch):
         return call
 
     monkeypatch.setattr(interface, "get_interface", by_name)
-    assert Scorer(save_model("cohere", tmp_path)).provenance["path"] == "hooks"
+    assert Scorer(save_model("cohere", tmp_path / "model")).provenance["path"] == "hooks"
 
 
 def test_other_threads_keep_their_own_recurrences(monkeypatch):
@@ -154,7 +158,7 @@ def test_sequences_that_differ_only_in_their_last_token_share_a_row(lists):
 
 
 def test_longrope_switches_at_the_same_length_as_in_one_pass_over_the_text(tmp_path):
-    folder = save_model("phi3", tmp_path)
+    folder = save_model("phi3", tmp_path, hidden_act="tanh")  # which the decoder lacks
     texts, reference = ["q" * size for size in range(18, 23)], Reference(folder)
     found = Scorer(folder).score(texts)["logprob"].to_list()
     assert found == pytest.approx([reference.score(text) for text in texts], abs=1e-3)

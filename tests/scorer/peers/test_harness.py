@@ -39,6 +39,8 @@ def requests(kind, arguments):
 
 def saved(family, folder, template="$A", **changes):
     tokenizer = byte_tokenizer(template)
+    if family.endswith("+hooks"):  # the decoder lacks this activation
+        family, changes = family.removesuffix("+hooks"), changes | {"hidden_act": "tanh"}
     if family in FAMILIES:
         return str(save_model(family, folder, tokenizer, **changes))
     for part in (census.build(family, vocab_size=len(tokenizer), **changes), tokenizer):
@@ -71,6 +73,7 @@ def greedy_pair(folder):
         ("openai-gpt", "$A", {}),  # in plain batches, with a table of positions
         ("phi3", "$A", {"max_length": 20}),  # whose rotation switches past 20 tokens
         ("phi3", "$A", {"max_length": 21}),
+        ("phi3+hooks", "$A", {"max_length": 20}),
     ],
 )
 def test_the_numbers_are_hfs(tmp_path, family, template, options, monkeypatch):
@@ -124,7 +127,7 @@ def test_an_encoder_decoders_numbers_are_hfs(tmp_path, family):
     assert logprobs(PairscoreLM(folder, max_length=20), pairs) == pytest.approx(right, abs=1e-3)
 
 
-@pytest.mark.parametrize("family", ["mpt", "phi3", "mamba"])  # plain, plain if long, and hooks
+@pytest.mark.parametrize("family", ["mpt", "phi3+hooks", "mamba"])  # plain, plain if long, hooks
 def test_a_four_way_choice_reads_no_more_tokens_than_in_hf(tmp_path, family, monkeypatch):
     monkeypatch.setattr(harness, "_CHUNK_TOKENS", 50)
     folder = saved(family, tmp_path)
