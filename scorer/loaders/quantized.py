@@ -53,7 +53,7 @@ def format_of(settings: dict[str, Any]) -> str:
         if (sparse := (settings.get("sparsity_config") or {}).get("format", "dense")) != "dense":
             raise unread(f"compressed-tensors' {sparse}")
         groups = (settings.get("config_groups") or {}).values()
-        kinds = {group.get("format") or settings.get("format") for group in groups}
+        kinds = {str(group.get("format") or settings.get("format")) for group in groups}
         if other := kinds - _COMPRESSED_FORMATS:
             raise unread(f"compressed-tensors' format {other.pop()}")
         return " ".join(["compressed-tensors", *sorted(kinds)])
@@ -187,6 +187,7 @@ def _compressed_tensors(tensors: Tensors, settings: dict[str, Any]) -> None:
         compressor = package.BaseCompressor.get_value_from_registry(scheme.format or config.format)
         if "weight_g_idx" in set(parts) - set(compressor.compression_param_names(scheme)):
             raise unread("compressed-tensors' reordered groups (actorder: group)")
+        shape: Sequence[int]
         if "weight_shape" in parts:
             shape = parts["weight_shape"].tolist()
         elif "weight" in parts:

@@ -7,7 +7,6 @@ runs over a whole tree and then the next, and only the residual stream is kept b
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -138,14 +137,13 @@ def _spans(tree: Tree, most: int) -> Iterator[tuple[int, Tree]]:
     for part in range(count):
         start, stop = len(tree) * part // count, len(tree) * (part + 1) // count
         nodes = np.append(np.flatnonzero(tree.end[:start] > start), np.arange(start, stop))
-        place = partial(np.searchsorted, nodes)
-        parent = np.where(tree.parent[nodes] < 0, -1, place(tree.parent[nodes]))
+        parent = np.where(tree.parent[nodes] < 0, -1, nodes.searchsorted(tree.parent[nodes]))
         span = replace(
             tree,
             token=tree.token[nodes],
             depth=tree.depth[nodes],
             parent=parent.astype(np.int32),
-            end=place(tree.end[nodes]).astype(np.int32),
+            end=np.asarray(nodes.searchsorted(tree.end[nodes]), np.int32),
             predicts=tree.predicts[nodes] & (nodes >= start),
         )
         yield stop - len(nodes), span

@@ -1,7 +1,7 @@
 """Converts layers from the checkpoint one after another, and reads ahead while each one runs."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -29,9 +29,9 @@ class LayerReader:
         self._layers, self._arithmetic = layers, arithmetic
         # torch keeps freed memory by stream, so one stream must serve every chunk.
         on_gpu = layers and arithmetic.device.type == "cuda"
-        self._stream: Any = torch.cuda.Stream(arithmetic.device) if on_gpu else None  # type: ignore[no-untyped-call]
+        self._stream: Any = torch.cuda.Stream(arithmetic.device) if on_gpu else None
 
-    def after(self, resident: list[Layer[Any]]) -> Iterator[Layer[Any]]:
+    def after(self, resident: list[Layer[Any]]) -> Generator[Layer[Any], None, None]:
         """Yield the `resident` layers while the first of ours is read, and then ours."""
         if not self._layers:
             yield from resident

@@ -74,7 +74,7 @@ class Mapped(Tensor):
         args, kwargs = tree_map_only(Mapped, loaded, (args, kwargs))
         return func(*args, **kwargs)
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self.detach()
 
@@ -92,7 +92,7 @@ class Mapped(Tensor):
         copy = loaded(self).clone()
         return nn.Parameter(copy, False) if isinstance(self, nn.Parameter) else copy
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Mapped({tuple(self.shape)}, {self.dtype}, {self.device})"
 
 
