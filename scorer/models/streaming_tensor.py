@@ -18,7 +18,9 @@ Rows = slice | Tensor  # along the first dimension
 Fetch = Callable[[Tensor], Tensor]  # brings a piece of the checkpoint to the device
 Read = Callable[[Rows, Fetch], Tensor]
 EVERY_ROW = slice(None)
-_BLOCK = 2**25  # weights that one product reads at once, so that a vocabulary is never read whole
+# Weights that one product reads at once: few enough that the allocator reuses their memory. An
+# expanded weight takes more, as some formats expand all of it for each block.
+_BLOCK, _EXPANDED_BLOCK = 2**20, 2**25
 
 
 class Mapped(Tensor):
@@ -236,7 +238,8 @@ def _look_up(table: Tensor, ids: Tensor, *_: Any) -> Tensor:
 
 
 def _row_blocks(weight: Tensor) -> list[slice]:
-    step = max(1, _BLOCK // math.prod(weight.shape[1:]))
+    block = _EXPANDED_BLOCK if getattr(weight, "is_expanded", False) else _BLOCK
+    step = max(1, block // math.prod(weight.shape[1:]))
     return [slice(start, start + step) for start in range(0, len(weight), step)]
 
 
