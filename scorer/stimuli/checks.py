@@ -7,42 +7,79 @@ import polars as pl
 
 from pairscore.errors import PairscoreError
 from pairscore.names import PLACE_NAMES, READER_NAMES, plain_name
-from pairscore.stimuli.cells import Cells
+from pairscore.stimuli.cells import Cells, nulls
 from pairscore.stimuli.design import Design
 
 
-def check_word_rows(cells: Cells, design: Design, place: Callable[[int], str]) -> None:
-    """Refuse words that would get the wrong words before them. `place` describes a row."""
-    cells.strings(design.recipes[0].text[0], "--word-rows")
-    if design.item:
-        labels = pl.DataFrame({name: cells.label(name) for name in design.item})
-        if len(rows := labels.select(pl.all_horizontal(pl.all().is_null())).to_series().arg_true()):
-            raise PairscoreError(
-                f"{place(rows[0])} has no {' or '.join(design.item)}, so its word belongs to no "
-                "text. Under --word-rows, every row needs its item"
-            )
-    if design.position or cells.verbatim:
-        return
-    same_text = pl.int_range(cells.frame.height, eager=True) > 0  # as the row before
-    for name in filter(None, (*design.item, design.condition)):
-        same_text &= ~_changes(cells.label(name))
-    for name in _other_columns(cells, design):
-        if plain_name(name) in PLACE_NAMES:
-            contradicts = cells.whole_numbers(name).diff() != 1
-            advice = f"If it gives each word's place, pass --position {name}"
-        elif plain_name(name) in READER_NAMES:
-            contradicts = _changes(cells.label(name))
-            advice = f"Name each word's place with --position, or add {name} to --item"
-        elif not design.item and _divides_into_stretches(cells.label(name)):
-            contradicts = _changes(cells.label(name))
-            advice = f"If it names the texts, pass --item {name}"
-        else:
-            continue
-        if len(rows := (contradicts & same_text).arg_true()):
-            raise PairscoreError(
-                f"{place(rows[0])}: by the column {name!r}, this word may not follow the one "
-                f"above it. {advice}. --verbatim joins an item's rows as they stand"
-            )
+@dataclass
+class WordOrderCheck:
+    """Follows an input's rows of words, for any that would get the wrong words before them."""
+
+    describe: Callable[[str], str]  # a row's place, for a message
+    _keys: tuple[str, ...] = ()  # the columns that the rows of one text share
+    # The labels and places of the rows that wait for the end of their text.
+    _labels: pl.DataFrame = field(default_factory=pl.DataFrame)
+    _places: pl.Series = field(default_factory=lambda: nulls(0))
+
+    def add(self, cells: Cells, design: Design, places: pl.Series) -> None:
+        if design.item:
+            items = pl.DataFrame({name: cells.label(name) for name in design.item})
+            unnamed = items.select(pl.all_horizontal(pl.all().is_null())).to_series()
+            if len(rows := unnamed.arg_true()):
+                raise PairscoreError(
+                    f"{self.describe(places[rows[0]])} has no {' or '.join(design.item)}, so its "
+                    "word belongs to no text. Under --word-rows, every row needs its item"
+                )
+        if design.position or cells.verbatim or not len(places):
+            return
+        self._keys = tuple(filter(None, (*design.item, design.condition)))
+        others = _other_columns(cells, design)
+        if design.item:  # else any column may be what names the texts
+            others = [name for name in others if plain_name(name) in PLACE_NAMES | READER_NAMES]
+        if others:
+            labels = pl.DataFrame({name: cells.label(name) for name in (*self._keys, *others)})
+            self._labels = pl.concat([self._labels, labels], how="diagonal")
+            self._places = pl.concat([self._places, places])
+        if others and design.item:
+            self._check(self._text_starts().arg_true()[-1])
+
+    def close(self) -> None:
+        if self._labels.height:
+            self._check(self._labels.height)
+
+    def _text_starts(self) -> pl.Series:
+        starts = pl.int_range(self._labels.height, eager=True) == 0
+        for name in self._keys:
+            starts |= _changes(self._labels[name])
+        return starts
+
+    def _check(self, count: int) -> None:
+        """Check and forget the first `count` rows, which hold whole texts."""
+        starts, labels, places = self._text_starts()[:count], self._labels[:count], self._places
+        self._labels, self._places = self._labels[count:], places[count:]
+        for column in labels.drop(self._keys):
+            name, changes = column.name, _changes(column) & ~starts
+            if plain_name(name) in PLACE_NAMES:
+                # A number that stays the same through a text is the text's own, and no place.
+                texts = starts.cum_sum()
+                varies = texts.is_in(texts.filter(changes).implode())
+                steps = Cells(labels, "").whole_numbers(name).diff()
+                contradicts = (steps != 1) & varies & ~starts
+                advice = f"If it gives each word's place, pass --position {name}"
+            elif plain_name(name) in READER_NAMES:
+                contradicts = changes
+                advice = f"Name each word's place with --position, or add {name} to --item"
+            elif _divides_into_stretches(column):
+                contradicts = changes
+                advice = f"If it names the texts, pass --item {name}"
+            else:
+                continue
+            if len(rows := contradicts.arg_true()):
+                raise PairscoreError(
+                    f"{self.describe(places[rows[0]])}: by the column {name!r}, this word may not "
+                    f"follow the one above it. {advice}. --verbatim joins an item's rows as they "
+                    "stand"
+                )
 
 
 def _other_columns(cells: Cells, design: Design) -> list[str]:

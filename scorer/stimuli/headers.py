@@ -1,7 +1,7 @@
 """Finds a table's columns by name, and shows them when none is recognised."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -37,6 +37,7 @@ def header_hint(layout: Layout) -> HeaderHint:
 class Headers:
     frame: pl.DataFrame
     source: str
+    nested_before: Collection[str] = ()  # the dotted names that the input's earlier blocks had
     nested: dict[str, pl.Series] = field(default_factory=dict)  # the dotted names found so far
 
     def find(self, wanted: str) -> str | None:
@@ -44,7 +45,8 @@ class Headers:
         found = _matching(wanted, self.frame.columns)
         if len(found) > 1:
             raise PairscoreError(f"{self.source}: the columns {found} could each be {wanted!r}")
-        if not found and (cells := nested_column(self.frame, wanted)) is not None:
+        may_lack = wanted in self.nested_before
+        if not found and (cells := nested_column(self.frame, wanted, may_lack)) is not None:
             self.nested[wanted] = cells
             return wanted
         return found[0] if found else None
@@ -75,22 +77,26 @@ class Headers:
         return PairscoreError("\n".join([*lines, _LAYOUTS]))
 
 
-def nested_column(frame: pl.DataFrame, name: str) -> pl.Series | None:
-    """Read the field `a.b` of a column of objects, of lists of objects, or of their JSON."""
+def nested_column(frame: pl.DataFrame, name: str, may_lack: bool = False) -> pl.Series | None:
+    """Read the field `a.b` of a column of objects, of lists of objects, or of their JSON.
+
+    With `may_lack`, objects of which none has the field give nulls.
+    """
     outer, *fields = name.split(".")
     if not fields or len(found := _matching(outer, frame.columns)) != 1:
         return None
-    cells = frame[found[0]]
+    cells, absent = frame[found[0]], pl.Series(name, dtype=pl.String).clear(frame.height)
     if cells.dtype == pl.String:
+        cells = cells.set(cells.str.contains(r"^\s*(?:NA\s*)?$").fill_null(False), None)
         with contextlib.suppress(pl.exceptions.PolarsError):
             cells = cells.str.json_decode(infer_schema_length=None)
     if cells.null_count() == len(cells):  # a block of a file may lack the objects
-        return pl.Series(name, dtype=pl.String).clear(len(cells))
+        return absent
     for wanted in fields:
         inner = cells.dtype.inner if isinstance(cells.dtype, pl.List) else cells.dtype
         names = [each.name for each in inner.fields] if isinstance(inner, pl.Struct) else []
         if len(found := _matching(wanted, names)) != 1:
-            return None
+            return absent if may_lack and inner in (pl.Struct, pl.Null) and not found else None
         if isinstance(cells.dtype, pl.List):
             cells = cells.list.eval(pl.element().struct.field(found[0]))
         else:

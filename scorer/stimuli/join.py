@@ -15,7 +15,6 @@ UNSPACED = (
 _CLOSING = (
     r"""[\p{Pe};:!?%…‥،؛؟।॥]|[.,](?:\D|$)|["'](?:[\s.,;:!?]|$)|\p{Pf}(?:\W|$)|“[.,;:!?]"""
     r"|(?:['’](?:s|t|d|m|re|ve|ll)|n['’]t)\b"  # English clitics
-    r"|-\p{L}"  # dira-t-il
 )
 _OPENING = r"[\p{Ps}¿¡]|(?:^|[\s\p{Ps}])[«‹‘]"
 _QUOTE = r'["„“”]'
@@ -24,12 +23,17 @@ _ELIDED = (
     "[cdjlmnst]|(?:jus|lors|puis|quoi|quel|pres)?qu|(?:a|da|de|ne|su|co|que|be)ll"
     "|quest|sant|(?:ness|ciasc|alc|qualc)?un|buon|co[ms]|dov|anch|senz|tutt|mezz|quant|qualcos"
 )
+_CLOSED_QUOTATION = r"(?:^|\s)['‘]\w(?:[^'’]|['’]\w)*['’]$"  # rock 'n', or 'that is all'
+# After these, a hyphen stands for a part that two compounds share: Warenankauf und -verkauf
+_CONJUNCTION = r"\b(?:and|or|und|oder|sowie|en|of|och|og|eller|ja|tai|és|vagy)$"
 _TURKISH_SUFFIX = (
     "y?[aeıiuü]|y?l[ae]|n?[dt][ae](?:n|ki)?|n?[ıiuü]n|n[aeıiuü]|l[ae]r\\w*|l[ıiuü]|[dt][ıiuü]r"
 )
-# How the left side ends and the right side begins, where it takes both to tell.
-_BOUND_PAIRS = (
-    (rf"(?i)\b(?:{_ELIDED})['’]$", r"^\w"),
+# How the left side ends and the right side begins, where it takes both to tell. A third pattern
+# gives the left sides that are exceptions.
+_BOUND_PAIRS: tuple[tuple[str, ...], ...] = (
+    (rf"(?i)(?:^|[^\w'’])(?:{_ELIDED})['’]$", r"^\w", _CLOSED_QUOTATION),
+    (r"\w$", r"^-\p{L}", _CONJUNCTION),  # dira-t-il
     (r"(?:\p{Lu}\w*|\d)$", rf"^['’](?:{_TURKISH_SUFFIX})(?:$|[^\w'’])"),  # after names only
     (r"(?:^|\D)\p{Sc}$", r"^\.?\d"),
     # Digits and ASCII punctuation belong to no script, so look past them: です! + 3月に
@@ -71,9 +75,12 @@ def _touch(before: pl.Series, after: pl.Series, in_quote: pl.Series | None) -> p
             in_quote = before.str.count_matches(_QUOTE) % 2 == 1
         closes = in_quote.zip_with(is_lone_mark, closes)
         touch |= may_open & in_quote
-    for ending, beginning in _BOUND_PAIRS:
-        if (begins := after.str.contains(beginning)).any():
-            touch |= begins & before.str.contains(ending)
+    for ending, beginning, *exceptions in _BOUND_PAIRS:
+        if (bound := after.str.contains(beginning)).any():
+            bound &= before.str.contains(ending)
+            for exception in exceptions if bound.any() else ():
+                bound &= ~before.str.contains(exception)
+            touch |= bound
     return touch | closes
 
 

@@ -61,6 +61,8 @@ def _fill(headers: Headers, layout: Layout) -> Design:
         )
     regions = ("before", "filler", "after")
     fillers = headers.require_distinct(layout.fill, "--fill")
+    if len(fillers) == 1 and headers.find("condition"):  # a long table
+        return Design((Recipe(None, (text,), (), regions, filler=fillers[0]),))
     return Design(tuple(Recipe(name, (text,), (), regions, filler=name) for name in fillers))
 
 

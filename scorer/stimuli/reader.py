@@ -16,7 +16,7 @@ from pairscore.io.read import Input
 from pairscore.names import SOURCE_COLUMN
 from pairscore.settings import Layout, Request
 from pairscore.stimuli.cells import Cells
-from pairscore.stimuli.checks import TurnCheck, check_word_rows
+from pairscore.stimuli.checks import TurnCheck, WordOrderCheck
 from pairscore.stimuli.conflicts import check_layout
 from pairscore.stimuli.design import Design
 from pairscore.stimuli.headers import Headers
@@ -119,12 +119,15 @@ class _Reading:
         """Yield the stimuli of the next input, block by block."""
         layout, request = self.reader.layout, self.reader.request
         bare_contexts = bool(request.top_k) and request.level == "sentence"
-        turns = TurnCheck(len(layout.alternate))
+        turns, word_order = TurnCheck(len(layout.alternate)), WordOrderCheck(origin.describe)
         counter = ItemCounter(layout, self._inputs, self._numbered_items)
         has_texts = has_regions = False
+        headers = Headers(pl.DataFrame(), origin.name)
         for block in blocks:
-            headers = Headers(block.frame, origin.name)
+            headers = Headers(block.frame, origin.name, set(headers.nested))
             design = find_design(headers, layout, bare_contexts)
+            if design.position:  # also for a later block that has no number in that column
+                layout = replace(layout, position=design.position)
             cells = Cells(block.frame.with_columns(**headers.nested), origin.name, layout.verbatim)
             items = counter.identify(cells, design)
             if layout.limit:
@@ -135,6 +138,8 @@ class _Reading:
             if layout.alternate and not layout.verbatim:
                 turns.add(cells, design)
             stimuli = self._of_block(block, cells, design, items, origin)
+            if design.cell == "word":
+                word_order.add(cells, design, stimuli.places)
             has_texts |= stimuli.work["_text"].is_not_null().any()
             has_regions |= stimuli.work["_region_starts"].is_not_null().any()
             has_regions |= design.region_list is not None
@@ -144,6 +149,7 @@ class _Reading:
         self._inputs += 1
         self._numbered_items = counter.close(origin.name)
         turns.close(origin.name)
+        word_order.close()
         if request.level == "region" and has_texts and not has_regions:
             raise PairscoreError(
                 f"{origin.name} has no regions for --level region. Give it a list column "
@@ -155,8 +161,6 @@ class _Reading:
     ) -> Stimuli:
         reader, layout, request = self.reader, self.reader.layout, self.reader.request
         places = f"{origin.unit} " + block.lines.cast(pl.String)
-        if design.cell == "word":
-            check_word_rows(cells, design, lambda row: origin.describe(places[row]))
         by_region = request.level == "region"
         texts = TextMaker(reader.separator, layout.region_marker, by_region, layout.verbatim)
         maker = SentenceMaker(layout, texts, any_length=bool(request.stride or request.max_context))

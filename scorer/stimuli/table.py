@@ -87,6 +87,7 @@ class SentenceMaker:
                 sentences = tidy.trim_texts(sentences, self.texts.separator)
         if design.is_wide:  # else a context without a text may be asked for its next tokens
             causes.append(where(sentences["_text"].is_null(), "missing text"))
+            causes.append(where(~sentences["_text"].str.contains(r"\S"), "empty text"))
         return sentences.with_columns(_status=pl.coalesce(causes)).drop("context_status")
 
     def _of_recipes(self, cells: Cells, design: Design) -> pl.DataFrame:
@@ -108,6 +109,7 @@ class SentenceMaker:
 
     def _of_words(self, cells: Cells, design: Design) -> pl.DataFrame:
         (recipe,) = design.recipes
+        cells.strings(recipe.text[0], "--word-rows")  # refuses lists
         words, status = cells.written(recipe.text[0]), cells.not_text(recipe.text, "word")
         if design.position:
             unplaced = cells.whole_numbers(design.position).is_null() & words.str.contains(r"\S")

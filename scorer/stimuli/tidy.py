@@ -26,7 +26,7 @@ _LIST = (
     r"""|(?:c|list|array)\(\s*["'\[](?s:.*)\)|\(\s*["'].*["'],\s*["'].*["']\s*\))\s*$"""
 )
 _OBJECT = r"""^\s*\{\s*(?:["'](?s:.*))?\}\s*$"""
-_BESIDE_BLANK = r"[^\p{L}\p{N}_]|\p{Han}|\p{Hiragana}|\p{Katakana}|\p{Thai}"
+_BESIDE_BLANK = r"[^\p{L}\p{N}_]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]"
 _BLANK = rf"{MASKS}|___|(?:^|{_BESIDE_BLANK})_+(?:$|{_BESIDE_BLANK})"
 _AS_WRITTEN = "pass --verbatim to score it as written"
 # Each pattern, with the status of a row that has it.

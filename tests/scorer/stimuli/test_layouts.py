@@ -152,6 +152,33 @@ def test_fillers_fill_the_one_blank():
     assert stimuli({"s": ["a __"], "x": ["b"]}, variants="s", fill="x")["text"].item() == "a b"
 
 
+def test_one_filler_keeps_the_conditions_of_a_long_table():
+    table = {"item": [1, 1], "condition": ["sg", "pl"], "text": ["Owls _."] * 2}
+    result = stimuli(table | {"verb": ["hunts", "hunt"]}, fill="verb")
+    assert scored(result) == [("sg", None, "Owls hunts."), ("pl", None, "Owls hunt.")]
+
+
+@pytest.mark.parametrize("last", ['{"id": 1}', '{"stem": "", "options": []}', "NA", ""])
+@pytest.mark.parametrize("block_rows", [1, 9])
+def test_a_nested_field_may_be_missing_from_some_rows(tmp_path, monkeypatch, last, block_rows):
+    monkeypatch.setattr(block, "BLOCK_ROWS", block_rows)
+    first = '{"stem": "Bees make", "options": [{"text": "honey"}]}'
+    pl.DataFrame({"q": [first, last], "n": [1, 2]}).write_csv(tmp_path / "a.csv")
+    result = stimuli_of_files(tmp_path / "a.csv", context="q.stem", choices="q.options.text")
+    assert result.select("_context", "_text", "_status").rows() == [
+        ("Bees make", "honey", None),
+        (None, None, "no list of choices"),
+    ]
+
+
+def test_a_later_block_whose_objects_cannot_be_read_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(block, "BLOCK_ROWS", 1)
+    table = pl.DataFrame({"q": ['{"stem": "Bees"}', '{"stem": '], "text": ["hum.", "hoot."]})
+    table.write_csv(tmp_path / "a.csv")
+    with pytest.raises(PairscoreError, match=r"q\.stem"):
+        stimuli_of_files(tmp_path / "a.csv", context="q.stem")
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
 @pytest.mark.parametrize("choices", ["question.choices.text", "Question.choices"])
 def test_dotted_names_read_nested_fields(tmp_path, name, choices):

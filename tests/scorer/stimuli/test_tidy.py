@@ -100,6 +100,7 @@ def test_what_nobody_sees_is_read_as_it_looks(written, meant):
     [
         (None, "because the _ was small.", "its text has a blank: name the columns that fill it"),
         (None, "猫__寝た。", "its text has a blank"),
+        (None, "고양이_ 잤다.", "its text has a blank"),
         (None, "It is [MASK].", "its text has a blank"),
         (None, "a\x0bb", "it has a control character"),
         (None, '["the", "cat"]', "it looks like a list"),

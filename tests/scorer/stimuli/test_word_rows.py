@@ -7,6 +7,8 @@ import pytest
 from pytest import approx
 
 from pairscore import PairscoreError, Scorer, score_files
+from pairscore.io import block
+from tests.scorer.stimuli.reading import stimuli_of_files
 from tests.tiny import Reference
 
 STORIES = {1: "The old owl hunted at night near the river and slept all day.", 2: "Snow fell."}
@@ -97,6 +99,38 @@ def test_a_column_that_contradicts_the_files_order_is_refused(scorer, table, adv
     with pytest.raises(PairscoreError, match=advice):
         scorer.score(table, word_rows="word")
     assert scorer.score(table, word_rows="word", verbatim=True)["logprob"].null_count() == 0
+
+
+@pytest.mark.parametrize("block_rows", [1, 2, 3, 4, 9])
+@pytest.mark.parametrize(
+    ("columns", "refused_line"),
+    [
+        ({"story": "111222"}, 5),
+        ({"speaker": "AABBAA"}, None),
+        ({"item": "111111", "subj": "111222"}, 5),
+        ({"item": "111222", "pos": "123112"}, 6),
+        ({"item": "111222", "pos": "123123"}, None),
+        ({"item": "111222", "number": "777888"}, None),
+    ],
+)
+def test_the_files_order_is_judged_alike_in_any_blocks(
+    tmp_path, monkeypatch, block_rows, columns, refused_line
+):
+    monkeypatch.setattr(block, "BLOCK_ROWS", block_rows)
+    table = {name: list(cells) for name, cells in (columns | {"word": "abcdef"}).items()}
+    pl.DataFrame(table).write_csv(tmp_path / "a.csv")
+    if refused_line:
+        with pytest.raises(PairscoreError, match=f"line {refused_line} of"):
+            stimuli_of_files(tmp_path / "a.csv", word_rows="word")
+    else:
+        assert stimuli_of_files(tmp_path / "a.csv", word_rows="word")["_status"].count() == 0
+
+
+def test_a_word_without_a_place_gets_its_status_in_a_block_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(block, "BLOCK_ROWS", 1)
+    (tmp_path / "a.csv").write_text("word,zone\na,1\nb,\nc,2\n")
+    status = stimuli_of_files(tmp_path / "a.csv", word_rows="word")["_status"]
+    assert status[1].startswith("its text has a word without a place")
 
 
 @pytest.mark.parametrize(

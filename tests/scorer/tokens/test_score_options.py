@@ -95,6 +95,8 @@ def test_a_bare_context_gets_its_likeliest_next_tokens(scorer, reference):
         assert row.items() >= {"logprob": None, "rank": None, "n_tokens": 0, "status": "ok"}.items()
     pair = {"context": ["the"], "sentence_good": ["cat"], "sentence_bad": [None]}
     assert scorer.score(pair, top_k=3)["status"].to_list() == ["ok", "missing text"]
+    pair["sentence_bad"] = [" "]
+    assert scorer.score(pair, top_k=3)["status"].to_list() == ["ok", "empty text"]
 
 
 def test_a_sentence_has_its_surprisal_in_bits(scorer, reference):
