@@ -8,12 +8,13 @@ import polars as pl
 from pairscore.engine.prompts import with_prompts
 from pairscore.engine.rules import Rules
 from pairscore.engine.status import refuse, screen
-from pairscore.engine.tokenized import Tokenized, tokenize
+from pairscore.engine.tokenized import END_MARK_LENGTH, Tokenized, tokenize
 from pairscore.engine.windows import Windows
 from pairscore.plan.sequences import Sequences, bounds_of
 from pairscore.settings import Request
 from pairscore.tokens import cloze
 from pairscore.tokens.align import Units
+from pairscore.tokens.characters import lengths_of
 from pairscore.tokens.words import split_words
 
 _WORDS_UNKNOWN = (
@@ -63,6 +64,7 @@ def encode(work: pl.DataFrame, request: Request, rules: Rules) -> Encoded:
     words = None
     if request.level == "word" or request.frequencies:
         words = split_words(rows["_text"], rows["_words"], request.words, rows["_context"])
+        words = _with_whole_end_marks(words, rows)
         misspelled = pl.when(pl.col("_words").is_not_null()).then(
             pl.lit("its words do not spell its text")
         )
@@ -90,6 +92,18 @@ def encode(work: pl.DataFrame, request: Request, rules: Rules) -> Encoded:
         parts=parts,
         sequences=parts[0].sequences(),
     )
+
+
+def _with_whole_end_marks(words: Units, rows: pl.DataFrame) -> Units:
+    """Join the words into which a dictionary has cut a final `<eos>`."""
+    is_marked = (rows["_body"] != rows["_text"]).to_numpy()
+    if not is_marked.any():
+        return words
+    ends, row_of = lengths_of(rows["_text"]), words.rows()
+    mark_starts = (ends - is_marked * END_MARK_LENGTH)[row_of]
+    spans, kept = words.spans.copy(), words.spans[:, 0] <= mark_starts
+    spans[:, 1] = np.where(spans[:, 1] > mark_starts, ends[row_of], spans[:, 1])
+    return Units(bounds_of(np.bincount(row_of[kept], minlength=len(rows))), spans[kept])
 
 
 def _whole_windows(

@@ -13,7 +13,7 @@ from pairscore.tokens.base import Tokens
 from pairscore.tokens.characters import Characters, lengths_of
 from pairscore.tokens.words import UNSPACED_LETTER, split_words
 
-_END_MARK_LENGTH = len("<eos>")
+END_MARK_LENGTH = len("<eos>")
 
 
 @dataclass(frozen=True)
@@ -127,5 +127,5 @@ def _with_last_tokens(found: Tokenized, rows: pl.DataFrame, eos: bool, rules: Ru
         bounds=tokens.bounds + bounds_of(added),
         spans=extended(tokens.spans, body_end),
     )
-    cores = extended(found.cores, end - _END_MARK_LENGTH * is_marked)
+    cores = extended(found.cores, end - END_MARK_LENGTH * is_marked)
     return replace(found, tokens=tokens, has_end=has_end, cores=cores)

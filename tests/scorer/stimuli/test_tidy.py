@@ -131,6 +131,13 @@ def test_a_final_eos_is_the_end_token(scorer, reference, eos):
     assert alone["logprob"].item() == approx(units[1], abs=1e-4)
 
 
+def test_a_final_eos_is_one_word_of_a_japanese_text(scorer, reference):
+    pytest.importorskip("unidic_lite")
+    found = scorer.score(["猫は寝た。<eos>", "猫は"], level="word")
+    assert found["word"].to_list() == ["猫", "は", "寝", "た", "。", "<eos>", "猫", "は"]
+    assert found["logprob"][5] == approx(reference.score("</s>", "猫は寝た。"), abs=1e-4)
+
+
 def test_eos_is_five_characters_when_verbatim_and_nothing_to_a_masked_lm(
     scorer, reference, tmp_path
 ):
