@@ -15,7 +15,7 @@ from pairscore.engine.order import MemorySorter, Order
 from pairscore.engine.results import attach
 from pairscore.engine.scheduler import MemoryStore, score_missing
 from pairscore.loaders.load import load_model
-from pairscore.options import refuse_unknown, take
+from pairscore.options import Changes, refuse_unknown, take
 from pairscore.settings import Layout, ModelSettings, Request, check_fast
 from pairscore.stimuli.reader import StimulusReader
 
@@ -116,7 +116,7 @@ def _score_table(
     order = Order(MemorySorter)
     order.add(stimuli)
     pages, total = list(order.drain()), stimuli.work.height
-    store, provenance = MemoryStore(), loop.provenance
+    store, provenance = MemoryStore(), loop.provenance | layout.recorded(Changes.SCORES)
     if request.fast:
         provenance["fast"] = score_fast(loop, lambda: pages, total, store, progress)
     else:

@@ -73,10 +73,12 @@ class Options:
     """The base of a frozen dataclass of options. It converts and checks each as declared."""
 
     def __post_init__(self) -> None:
+        options = declared(self)
         for name, default in defaults(self).items():
             value = getattr(self, name)
-            value = default if value is None else _checked(name, declared(self)[name], value)
-            object.__setattr__(self, name, value)
+            if value is not None:
+                value = _checked(name, options[name], value, is_switch=default is False)
+            object.__setattr__(self, name, default if value is None else value)
 
     def recorded(self, *kinds: Changes) -> dict[str, Any]:
         """Return the options of these kinds, as JSON would give them back."""
@@ -88,8 +90,10 @@ def as_json(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _checked(name: str, declaration: Option, given: Any) -> Any:
+def _checked(name: str, declaration: Option, given: Any, is_switch: bool) -> Any:
     try:
+        if is_switch:
+            return _switch(given)
         value = declaration.convert(given) if declaration.convert else given
         for each in value if isinstance(value, tuple) else (value,):
             if declaration.choices and each not in declaration.choices:
@@ -97,7 +101,15 @@ def _checked(name: str, declaration: Option, given: Any) -> Any:
                 raise ValueError(f"must be one of {', '.join(declaration.choices)}")
     except ValueError as error:
         raise PairscoreError(f"{name} {error}, not {given!r}") from None
+    except TypeError:
+        raise PairscoreError(f"{name} cannot be {given!r}") from None
     return value
+
+
+def _switch(given: Any) -> bool:
+    if given not in (True, False):  # as text, "false" would be true
+        raise ValueError("must be True or False")
+    return bool(given)
 
 
 def names(given: str | Iterable[str]) -> tuple[str, ...]:
@@ -109,8 +121,8 @@ def names(given: str | Iterable[str]) -> tuple[str, ...]:
 
 def number(given: Any) -> float:
     try:
-        return float(given)
-    except (TypeError, ValueError):
+        return float(str(given))  # which True is not
+    except ValueError:
         raise ValueError("must be a number") from None
 
 

@@ -217,7 +217,7 @@ class Layout(Options):
         choices=SETTINGS,
     )
     columns: tuple[str, ...] = _columns("Names for a table with no header.", metavar="NAME,...")
-    verbatim: bool = option(
+    verbatim: bool = _scoring(
         False, "Score cells exactly as written: outer spaces, NA, <eos> and blanks too.", WHERE
     )
     limit: int | None = option(
@@ -315,7 +315,7 @@ class Request(Options):
 # The provenance's entries that change a text's score, and their values where one is not recorded.
 SCORING_OPTIONS: dict[str, Any] = {
     declaration.recorded_as or name: as_json(defaults(group)[name])
-    for group in (ModelSettings, Request)
+    for group in (ModelSettings, Layout, Request)
     for name, declaration in declared(group).items()
     if declaration.changes is Changes.SCORES
 }

@@ -11,7 +11,7 @@ import torch
 
 from pairscore import __version__
 from pairscore.engine.encode import Encoded, encode
-from pairscore.engine.reduce import result_rows, sentence_scores
+from pairscore.engine.reduce import result_rows, sentence_scores, token_scores
 from pairscore.engine.rules import Rules, chat_rules, plain_rules
 from pairscore.engine.scheduler import ScoredChunk
 from pairscore.loaders.load import load_model
@@ -116,6 +116,10 @@ class Engine:
         results = result_rows(batch.encoded, scores, frequencies, request, self._rules(request))
         results = spread_scores(batch.work, results)
         return ScoredChunk(results, batch.work.height, batch.n_tokens, batch.n_forward)
+
+    def token_scores(self, batch: Batch, scores: Scores) -> np.ndarray:
+        """Give the scores of the texts' tokens, as they are summed."""
+        return token_scores(batch.encoded, scores, self._rules(batch.request))
 
     def sentence_scores(self, batch: Batch, scores: Scores) -> pl.DataFrame:
         """Give `_row`, `_item`, `logprob` and `n_tokens` of each sentence that the model ran."""

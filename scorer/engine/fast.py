@@ -234,13 +234,14 @@ class FastEngine:
         """Give the sample its exact results, and the other rows 16-bit ones with their gaps."""
         engine = self._engine
         sentences = engine.sentence_scores(batch, output.scores)
-        tokens = _tokens(batch, output.scores).with_columns(shared=_IS_SHARED)
+        tokens = _tokens(engine, batch, output.scores).with_columns(shared=_IS_SHARED)
         gaps = item_gaps(sentences.join(_scales(tokens), on="_row", how="left"))
         exact_sums = engine.sentence_scores(output.sample, output.sample_scores)
+        exact_tokens = _tokens(engine, output.sample, output.sample_scores)
         errors = (
             sentences.join(exact_sums.select("_row", exact="logprob"), on="_row")
             .select("_row", _error=(pl.col("logprob") - pl.col("exact")).abs())
-            .join(_scaled_errors(tokens, _tokens(output.sample, output.sample_scores)), on="_row")
+            .join(_scaled_errors(tokens, exact_tokens), on="_row")
         )
         if not errors["_error"].count():  # nothing vouches for this chunk
             gaps = gaps.with_columns(_gap=pl.lit(0.0))
@@ -259,7 +260,7 @@ class FastEngine:
         return replace(scored, results=results, forward=scored.forward + sample.forward)
 
 
-def _tokens(batch: "Batch", scores: Scores) -> pl.DataFrame:
+def _tokens(engine: "Engine", batch: "Batch", scores: Scores) -> pl.DataFrame:
     """List the scored tokens, with their sentence, `place` in it, `logprob` and `noise`."""
     text = batch.encoded.text
     places = text.places[text.scored]
@@ -268,7 +269,7 @@ def _tokens(batch: "Batch", scores: Scores) -> pl.DataFrame:
     )
     return sentences[text.rows()[text.scored]].with_columns(
         place=pl.int_range(pl.len()).over("_row"),
-        logprob=pl.Series(scores.logprob[places], dtype=pl.Float64),
+        logprob=pl.Series(engine.token_scores(batch, scores)[text.scored]),
         noise=pl.Series(np.ones(len(places)) if scores.noise is None else scores.noise[places]),
     )
 

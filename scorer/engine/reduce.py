@@ -24,7 +24,7 @@ def result_rows(
 ) -> pl.DataFrame:
     """Make a row for each unit of `request.level`, and one for each text that has no score."""
     rows, level = encoded.rows, request.level
-    logprob, division = _token_scores(encoded, scores, rules), divide(encoded, level)
+    logprob, division = token_scores(encoded, scores, rules), divide(encoded, level)
     frame = _sums(encoded, division, logprob, level, rules.tokenizer.unk_id).with_columns(
         crosses_boundary=division.crosses_boundary,
         same_tokens=rows["same_tokens"][division.row_of],
@@ -58,7 +58,7 @@ def result_rows(
 
 def sentence_scores(encoded: Encoded, scores: Scores, rules: Rules) -> pl.DataFrame:
     """Give each text's `_row`, `_item`, `logprob` and `n_tokens`. A sum not finite is null."""
-    logprob = _token_scores(encoded, scores, rules)
+    logprob = token_scores(encoded, scores, rules)
     text, n_rows = encoded.text, len(encoded.rows)
     row_of = text.rows()[text.scored]
     totals = np.bincount(row_of, logprob[text.scored], n_rows).astype(np.float64)
@@ -68,7 +68,7 @@ def sentence_scores(encoded: Encoded, scores: Scores, rules: Rules) -> pl.DataFr
     )
 
 
-def _token_scores(encoded: Encoded, scores: Scores, rules: Rules) -> np.ndarray:
+def token_scores(encoded: Encoded, scores: Scores, rules: Rules) -> np.ndarray:
     """Take the texts' token scores in float64, with the word correction if it was asked for."""
     logprob = scores.logprob[encoded.text.places].astype(np.float64)
     if scores.mass is None:

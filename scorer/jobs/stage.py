@@ -40,6 +40,7 @@ class Staged:
     sentences: int
     own: int  # the sentences of this shard
     sizes: list[int]  # of the three files, so that a lost last page is noticed
+    added: list[str]  # the result's columns, under whose names no column of the user's is kept
 
 
 def reader_of(job: Job) -> StimulusReader:
@@ -67,7 +68,8 @@ def staging(
 
     def stage_unless_sound() -> Staged:
         with phases.timing("staging"):
-            if staged := _sound_staging(folder):
+            staged = _sound_staging(folder)
+            if staged and staged.added == list(reader_of(job).added_columns):
                 return staged
             (folder.path / "staged.json").unlink(missing_ok=True)
             staged = _stage(sources, job, folder, stop)
@@ -134,7 +136,7 @@ def _stage(sources: Sequence[Input], job: Job, folder: Folder, stop: threading.E
     write(folder.work, work_in_scoring_order())
     schema = {name: common.schema[name] for name in reader.column_order(common.schema)}
     write(folder.schema, [pl.DataFrame(schema=schema | {PLACE: pl.String})])
-    return Staged(sentences, own, _sizes(folder))
+    return Staged(sentences, own, _sizes(folder), list(reader.added_columns))
 
 
 def _until(stop: threading.Event, items: Iterable[T]) -> Iterator[T]:

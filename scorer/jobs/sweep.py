@@ -17,6 +17,7 @@ from pairscore.jobs.job import Job
 from pairscore.jobs.pages import read_pages_ahead
 from pairscore.jobs.stage import Staged
 from pairscore.jobs.store import FolderStore
+from pairscore.options import Changes
 from pairscore.progress import Stopwatch
 from pairscore.settings import ModelSettings
 
@@ -54,7 +55,7 @@ class Sweep:
 
         with self.phases.timing("loading"):
             backend = self.backends.open(job, settings, self.waits)
-        provenance = dict(backend.provenance)
+        provenance = backend.provenance | job.layout.recorded(Changes.SCORES)
         self._require_same_frequencies(provenance)
         if note is None:
             note = {"asked": asked, "provenance": provenance}

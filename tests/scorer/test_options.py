@@ -46,7 +46,7 @@ def test_a_size_needs_a_unit_and_must_be_above_0(given):
     [
         *({"temperature": value} for value in (0, -1, "nan", "inf", "warm")),
         *({"top_k": 2.5}, {"max_context": 0}, {"predictors": "entropy,size"}),
-        {"chat_arg": "thinking", "chat": True},
+        *({"eos": "false"}, {"max_context": True}, {"chat_arg": "thinking", "chat": True}),
     ],
 )
 def test_a_bad_value_is_refused_by_its_options_name(options):

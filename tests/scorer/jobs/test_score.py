@@ -265,3 +265,11 @@ def test_formulas_are_written_bare_only_on_request(score, cli):
     cli("merge", "safe.csv", "-o", "merged.csv", "--plain-csv")
     written = [pl.read_csv(f"{name}.csv")["text"][0] for name in ("safe", "plain", "merged")]
     assert written == ["'=1+1", "=1+1", "=1+1"]
+
+
+def test_conditions_that_were_read_by_different_rules_are_not_compared(score, cli):
+    for name, options in (("good", ["--verbatim"]), ("bad", [])):
+        Path("one.csv").write_text(f"item,condition,text\na,{name},So {name}. <eos>\n")
+        score("one.csv", "-o", f"{name}.csv", *options)
+    refused = cli("compare", "good.csv", "bad.csv")
+    assert refused.exit_code == 2 and "verbatim" in refused.stderr
