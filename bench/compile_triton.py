@@ -75,7 +75,7 @@ _ATTENTIONS = {
 _RECURRENCES = {"Qwen3.5": (16, 32, 128, 128, True), "Granite-4": (1, 48, 128, 64, False)}
 _VOCABULARY = 50_257  # GPT-2's
 _SUBSETS = Wanted(torch.ones(2, _VOCABULARY, dtype=torch.bool))
-_REQUESTS = {
+_REQUESTS: dict[str, Wanted[torch.Tensor]] = {
     "plain": Wanted(),
     "soft cap": Wanted(),
     "subsets": _SUBSETS,

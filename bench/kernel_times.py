@@ -50,7 +50,8 @@ def _head(x: Tensor) -> Forms:
     else:
         tiled = CpuOutput(pack(weight))
         ours = {"numba": tiled.scores}
-        ours |= {"numba, int16": tiled.low_precision().scores} if INSTRUCTIONS else {}
+        if INSTRUCTIONS:
+            ours["numba, int16"] = tiled.low_precision().scores
     forms: Forms = {"torch": lambda: log_softmax_gather(x @ weight.T, rows, rows * 3).logprob}
     return forms | {
         name: functools.partial(lambda run: run(*case).logprob, run) for name, run in ours.items()
