@@ -31,8 +31,8 @@ def overview(tables: Tables) -> list[Table]:
     found = [Table("summary", "Each benchmark's statistic", wide, note)]
     if tables["versus"].height:
         note = (
-            "McNemar's test on all of a benchmark's items, pooled. p_holm allows for the other "
-            "tests on that benchmark."
+            "The difference between two models' statistics, paired by item. p_holm allows for the "
+            "other tests on that benchmark."
         )
         found.append(Table("versus", "Paired tests", tables["versus"], note))
     return found
@@ -55,8 +55,8 @@ def sections(benchmarks: Sequence[Benchmark], tables: Tables, limit: int | None)
     for benchmark in benchmarks:
         summary = tables["summary"].filter(benchmark=benchmark.name)
         breakdown = tables["breakdown"].filter(pl.col("group") != ALL, benchmark=benchmark.name)
-        blocks = [describe(benchmark), *_curves(benchmark, summary)]
-        found.append(Section(benchmark.name, blocks + _breakdown(benchmark, breakdown)))
+        blocks: list[str | Table | Figure] = [describe(benchmark), *_curves(benchmark, summary)]
+        found.append(Section(benchmark.name, [*blocks, *_breakdown(benchmark, breakdown)]))
     return found
 
 

@@ -64,8 +64,8 @@ def measure(
         test = _paired_test(benchmark, [_scores(inputs, run) for run in pair])
         rows["versus"] += [row | {"benchmark": benchmark.name} for row in test]
     tables = {name: pl.DataFrame(rows[name], schema) for name, schema in SCHEMAS.items()}
-    adjusted = holm(tables["versus"]["p"].to_numpy())
-    tables["versus"] = tables["versus"].with_columns(p_holm=pl.Series(adjusted).fill_nan(None))
+    adjusted = holm(tables["versus"]["p"].to_list())
+    tables["versus"] = tables["versus"].with_columns(p_holm=pl.Series(adjusted, dtype=pl.Float64))
     return tables
 
 
@@ -106,7 +106,7 @@ def _estimates(benchmark: Benchmark, scores: pl.DataFrame) -> tuple[Row, list[Ro
     if "perplexity" in tables:
         table, column, more = tables["perplexity"], "greedy", ["word_perplexity"]
     else:
-        table, column, more = tables.get("accuracy", tables.get("suites")), "accuracy", []
+        table, column, more = tables["suites" if "suites" in tables else "accuracy"], "accuracy", []
     groups = {row[by] if by else ALL: row for row in table.iter_rows(named=True)}
     total = groups.get(ALL) or next(iter(groups.values()))
     overall = groups.get(MACRO, total) if benchmark.average == "macro" else total
@@ -125,20 +125,17 @@ def _estimate(row: Row, column: str, statistic: str) -> Row:
 
 
 def _paired_test(benchmark: Benchmark, pair: list[pl.DataFrame]) -> list[Row]:
-    """Test two models against each other on all the items, pooled."""
+    """Test the difference between two models' statistics, averaged as the benchmark averages."""
+    macro = benchmark.average == "macro" and benchmark.by in pair[0].columns
     if compare_options(benchmark).get("stats") == "perplexity":
         tables = compare(list(map(_greedy_verdicts, pair)))
     else:
-        tables = compare(pair, **compare_options(benchmark))
-    if "versus" not in tables:
+        tables = compare(pair, **compare_options(benchmark), by=benchmark.by if macro else None)
+    if (tests := tables.get("versus")) is None:
         return []
-    return [tables["versus"].row(_total_place(tables["versus"]), named=True)]
-
-
-def _total_place(table: pl.DataFrame) -> int:
-    """Find the pooled row, since `compare` groups suites and some layouts without being asked."""
-    pooled = table.select(pl.any_horizontal(pl.col(pl.String) == ALL)).to_series()
-    return pooled.index_of(True) or 0
+    # `compare` also groups unasked, as it does suites. With one group, there is only its row.
+    total = tests.filter(pl.any_horizontal(pl.col(pl.String) == (MACRO if macro else ALL)))
+    return [(total if total.height else tests).row(0, named=True)]
 
 
 def _greedy_verdicts(tokens: pl.DataFrame) -> pl.DataFrame:

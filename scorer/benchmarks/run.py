@@ -151,7 +151,9 @@ class Evaluation:
     def _job(self, benchmark: Benchmark, settings: ModelSettings) -> Job:
         """Make the job. A definition's `bos` and `separator` apply unless the user chose others."""
         inputs, plain = self._inputs[benchmark.name], ModelSettings(settings.model)
-        chosen = {name: v for name, v in vars(settings).items() if v != getattr(plain, name)}
+        chosen: dict[str, Any] = {
+            name: v for name, v in vars(settings).items() if v != getattr(plain, name)
+        }
         output = self._scored(benchmark, settings).path
         job = Job.of(inputs.files, output, **inputs.options | chosen | {"model": settings.model})
         ours = replace(settings, bos=job.models[0].bos, separator=job.models[0].separator)

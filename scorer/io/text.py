@@ -22,7 +22,7 @@ _BYTE_ORDER_MARKS = {  # UTF-32's come first, since one of them begins with one 
 }
 # Undecodable bytes become half a surrogate pair, which no text holds, so their line can be named.
 _UNDECODED = "\udfff"
-codecs.register_error("pairscore", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("pairscore", lambda error: (_UNDECODED, error.end))
 _HEAD_CHARACTERS = 1 << 20
 _SOME_LINES = re.compile(rf"(?:.*+\n){{1,{BLOCK_ROWS}}}")
 

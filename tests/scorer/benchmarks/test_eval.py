@@ -196,6 +196,18 @@ def test_checkpoints_give_curves_and_models_a_paired_test(
     assert "sling: learning curve" in page and "<b>tiny" not in page and "&lt;b&gt;tiny" in page
 
 
+def test_the_paired_test_is_of_the_benchmarks_own_average(tmp_path, training_run):
+    pairs_file(tmp_path / "set/short.jsonl", PAIRS[:1])
+    pairs_file(tmp_path / "set/long.jsonl", PAIRS[1:])
+    names = [f"{name}={tmp_path / 'set'}" for name in ("sling", "blimp-supplement")]
+    tables = evaluate(names, training_run)
+    for test in tables["versus"].iter_rows(named=True):
+        first, last = tables["summary"].filter(benchmark=test["benchmark"])["value"]
+        sign = 1 if test["model"].endswith("-100") else -1
+        assert test["difference"] == pytest.approx(sign * (last - first))
+    assert tables["versus"].height == 2 and tables["versus"]["difference"][1] != 0
+
+
 def test_a_stopped_run_resumes_and_no_score_is_replaced_unasked(tmp_path, tiny_model, monkeypatch):
     path, out = pairs_file(tmp_path / "pairs.jsonl"), tmp_path / "out"
     names, jobs, run_job = [f"blimp={path}", f"sling={path}"], [], run.run_job
