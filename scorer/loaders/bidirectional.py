@@ -34,6 +34,11 @@ def bidirectional_model(
     budget = fit_budget(module, settings.batch_tokens)
     readout, live = packed(Readout(module), fresh)
     model = unpacked_model(readout, info, tokenizer, budget, settings.method)
+    if info.seq2seq and readout.counts_later_tokens():  # a text's score would depend on its padding
+        raise PairscoreError(
+            f"the decoder of {info.name} is not causal: a token's prediction changes when more "
+            "tokens follow it"
+        )
     if isinstance(model, MaskedModel):
         _narrow_if_exact(model, live)
     return model

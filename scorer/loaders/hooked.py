@@ -59,7 +59,7 @@ def hooked_model(
 def plain_model(readout: Readout, info: ModelInfo, tokenizer: Tokenizer, budget: Budget) -> Model:
     """Score by the module's own forward, once it has shown itself to be causal."""
     _require_causal(readout, info.name)
-    whole = EVERY_LENGTH if _counts_later_tokens(readout) else _read_whole(readout.module.config)
+    whole = EVERY_LENGTH if readout.counts_later_tokens() else _read_whole(readout.module.config)
     return PlainModel(info, tokenizer, readout, budget, whole)
 
 
@@ -136,15 +136,6 @@ def _require_causal(readout: Readout, name: str) -> None:
         )
     if not agree(first, second, readout.module.dtype):
         raise PairscoreError(f"{name} is not a causal LM: its predictions see later tokens")
-
-
-@torch.inference_mode()
-def _counts_later_tokens(readout: Readout) -> bool:
-    """Say whether a token's state depends on how many follow it, as it does in ProphetNet."""
-    module = readout.module
-    ids = torch.arange(4, 12, device=module.device)[None]
-    whole, shorter = (readout.states(row, use_cache=False) for row in (ids, ids[:, :-1]))
-    return not agree(shorter, whole[:-1], module.dtype)
 
 
 def _known_obstacle(module: Any) -> str:

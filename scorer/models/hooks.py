@@ -40,7 +40,7 @@ class Router:
         except (NotImplementedError, torch.OutOfMemoryError, MemoryError):
             raise
         except Exception as error:
-            if _is_from_a_kernel(error):
+            if _is_from_a_kernel(error) or "allocate memory" in str(error):  # as a CPU says it
                 raise
             raise NotImplementedError("its code fails on tokens that branch") from error
         finally:

@@ -159,12 +159,19 @@ class SplitModel:
         weight = plan.short.n_forward / max(1, plan.n_forward)
         short = self.short.run(plan.short, lambda share: progress(share * weight))
         long = self.long.run(plan.long, lambda share: progress(share * (1 - weight)))
+        if (short.noise is None) != (long.noise is None):  # a half that ran nothing has no noise
+            short, long = _with_noise(short), _with_noise(long)
         joined = {
             field: np.concatenate([values, vars(long)[field]])[plan.order]
             for field, values in vars(short).items()
             if values is not None
         }
         return Scores(**joined)
+
+
+def _with_noise(scores: Scores) -> Scores:
+    unknown = np.full(len(scores.logprob), np.nan, np.float32)
+    return replace(scores, noise=unknown) if scores.noise is None else scores
 
 
 def without_last_tokens(model: Model) -> Model:

@@ -58,7 +58,8 @@ def _trial_inputs(module: Any) -> dict[str, Any]:
 
 
 @torch.inference_mode()
-def _own_logits(module: Any) -> Tensor:
+def trial_logits(module: Any) -> Tensor:
+    """Return the logits that a model of any kind gives for two short rows."""
     try:
         return _logits(module, **_trial_inputs(module))
     except Exception as error:  # any model's code may fail in any way, and no path is left
@@ -80,7 +81,7 @@ def logit_transform(module: Any) -> tuple[float, float | None] | None:
         return None
     raw: list[Tensor] = []
     with layer.register_forward_hook(lambda _m, _i, output: raw.append(output.float().clone())):
-        logits = _own_logits(module).float()
+        logits = trial_logits(module).float()
     if len(raw) != 1 or raw[0].shape != logits.shape:
         return None
     config = module.config.get_text_config()
@@ -101,7 +102,7 @@ def logit_transform(module: Any) -> tuple[float, float | None] | None:
 
 def logits_head(module: Any) -> LogitsHead:
     """Make the head that takes the module's own logits."""
-    return LogitsHead(_own_logits(module).shape[-1], module.dtype)
+    return LogitsHead(trial_logits(module).shape[-1], module.dtype)
 
 
 def _head_of(module: Any) -> Head:
@@ -140,6 +141,18 @@ class Readout:
     def trial_states(self) -> Tensor:
         """Return the states of two short rows that begin with the same two tokens."""
         return self.states(**_trial_inputs(self.module))
+
+    @torch.inference_mode()
+    def counts_later_tokens(self) -> bool:
+        """Say whether a token's state depends on how many follow it, as it does in ProphetNet."""
+        ids = torch.arange(4, 12, device=self.module.device)[None]
+
+        def states(row: Tensor) -> Tensor:
+            if self.module.config.is_encoder_decoder:
+                return self.states(ids, decoder_input_ids=row, use_cache=False)
+            return self.states(row, use_cache=False)
+
+        return not agree(states(ids[:, :-1]), states(ids)[:-1], self.module.dtype)
 
     def identity(self, info: ModelInfo) -> tuple[object, ...]:
         """List everything that a check of this model depends on."""

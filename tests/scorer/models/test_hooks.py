@@ -13,6 +13,7 @@ from torch import nn
 from bench import census
 from pairscore import Scorer
 from pairscore.models.linear import direct_feeds, pack_linears
+from pairscore.models.parts import tree_attention
 from pairscore.models.plain import build_rows
 from tests.tiny import Reference, byte_tokenizer, random_model, save_model
 from tests.tiny_trees import sequences_of
@@ -170,3 +171,11 @@ def test_experts_and_recurrences_keep_the_tree_in_16_bits(name, dtype):
     found = census.check(census.build(name, WINDOW), WINDOW, batch_tokens=37, dtype=dtype)
     assert found["path"] == "hooks"
     assert found["error"] < 1.5  # of about 35 nats; rounding tips some of the routers' calls
+
+
+def test_a_lack_of_memory_in_the_probe_is_not_remembered(tmp_path, monkeypatch):
+    folder = save_model("cohere", tmp_path, intermediate_size=41)
+    with monkeypatch.context() as patch:
+        patch.setattr(tree_attention, "attend", lambda *_: torch.empty(2**58))
+        assert Scorer(folder).provenance["path"] == "plain"
+    assert Scorer(folder).provenance["path"] == "hooks"

@@ -108,3 +108,13 @@ def test_what_does_not_apply_is_refused(tiny_model):
     tokenizer._switch_to_target_mode = None  # as Marian's and mBART's have
     with pytest.raises(PairscoreError, match="translation model"):
         Scorer(model, tokenizer=tokenizer)
+
+
+def test_a_decoder_that_padding_would_change_is_refused():
+    sizes = {"hidden_size": 32, "vocab_size": 304, "init_std": 0.2}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"num_{side}_layers": 1, f"{side}_ffn_dim": 32}
+    torch.manual_seed(0)
+    model = transformers.ProphetNetForConditionalGeneration(transformers.ProphetNetConfig(**sizes))
+    with pytest.raises(PairscoreError, match="not causal"):
+        Scorer(model, tokenizer=byte_tokenizer("$A </s>")).score(TEXTS)

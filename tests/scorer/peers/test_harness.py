@@ -141,7 +141,7 @@ def test_a_four_way_choice_reads_no_more_tokens_than_in_hf(tmp_path, family, mon
         for lm in lms:
             counts.append(0)
             found.append(logprobs(lm, pairs))
-    assert counts[0] <= counts[1]
+    assert 0 < counts[0] <= counts[1]
     assert found[0] == pytest.approx(found[1], abs=1e-3)
 
 
