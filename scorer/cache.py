@@ -14,25 +14,25 @@ _JUDGED = ("kernels", "plan", "tokens", "networks", "models", "loaders")  # what
 
 
 def cache_dir() -> Path:
-    """`PAIRSCORE_CACHE`, else `pairscore` in the user's cache folder."""
+    """Find `PAIRSCORE_CACHE`, or else `pairscore` in the user's cache folder."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("PAIRSCORE_CACHE") or base / "pairscore")
 
 
 @functools.cache
 def _code_digest() -> str:
-    """A hash of the code that answers are about. It changes between versions, in a checkout."""
+    """Hash the code that answers are about. It changes between versions, in a checkout."""
     digest = hashlib.sha256(__version__.encode())
     for name in _JUDGED:
         package = importlib.util.find_spec(f"pairscore.{name}")
         for folder in (package and package.submodule_search_locations) or ():
-            for source in sorted(Path(folder).glob("*.py")):
+            for source in sorted(Path(folder).rglob("*.py")):
                 digest.update(source.read_bytes())
     return digest.hexdigest()
 
 
 def cached_answer(key: tuple[object, ...], ask: Callable[[], str]) -> str:
-    """The one-line result of `ask`, which runs once for each key and state of the code."""
+    """Return the one-line result of `ask`, which runs once for each key and state of the code."""
     name = hashlib.sha256(repr((_code_digest(), key)).encode()).hexdigest()
     path = cache_dir() / "answers" / name
     with contextlib.suppress(OSError, UnicodeError):

@@ -10,7 +10,7 @@ from typing import IO
 
 @contextlib.contextmanager
 def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
-    """A file that replaces `path` when the block ends. After a failure, `path` is as it was.
+    """Open a file that replaces `path` when the block ends. After a failure, `path` is as it was.
 
     The draft lies beside `path`, or in `scratch`, which must be on the same file system.
     """
@@ -20,7 +20,7 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]
 
 @contextlib.contextmanager
 def atomic_path(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """As `atomic_write`, for a library that opens the file itself. The draft keeps the suffix."""
+    """Name a draft, with the same suffix, for a library that opens the file itself."""
     draft = (scratch or path.parent) / f".pairscore-{uuid.uuid4().hex}{path.suffix}"
     try:
         yield draft
@@ -33,7 +33,7 @@ def atomic_path(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def durable(path: Path) -> Iterator[IO[bytes]]:
-    """A draft whose content is on the disk when the block ends, for `move_into_place`."""
+    """Open a draft whose content is on the disk when the block ends, for `move_into_place`."""
     with path.open("wb") as file:
         yield file
         file.flush()

@@ -88,8 +88,10 @@ class Worker:
             from pairscore.loaders.allowance import allowance
             from pairscore.models.device import choose_device
 
-            whole = allowance(choose_device("cpu"), settings.max_memory)
-            self._max_memory = whole.total // self._sharers
+            whole = allowance(choose_device("cpu"), None)
+            self._max_memory = whole.taken + whole.room // self._sharers
+            if settings.max_memory:
+                self._max_memory = min(self._max_memory, settings.max_memory // self._sharers)
         return replace(settings, max_memory=self._max_memory)
 
     def start(self, task: Task) -> _Reply:
