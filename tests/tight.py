@@ -11,6 +11,7 @@ BATCH = 8  # tokens, few enough that a tiny model's weights outweigh its activat
 def limit_memory(monkeypatch, folder, short_by=1, **options):
     """Allow `short_by` bytes less than the model needs whole, with `batch_tokens=BATCH`.
 
+    With None, allow the least that the decoder takes. It then cuts each tree into short spans.
     A real `max_memory` counts the test process too, whose size drifts by more than a tiny model.
     """
 
@@ -18,5 +19,6 @@ def limit_memory(monkeypatch, folder, short_by=1, **options):
         monkeypatch.setattr(pretrained, "allowance", lambda *_: Allowance(0, total, "the test"))
 
     allow(2**40)
-    whole = load_model(ModelSettings(str(folder), batch_tokens=BATCH, **options)).info.placement
-    allow(whole.memory - short_by)
+    whole = load_model(ModelSettings(str(folder), batch_tokens=BATCH, **options))
+    needed = whole.info.placement.memory
+    allow(whole.body.plan.needs.least if short_by is None else needed - short_by)

@@ -12,6 +12,7 @@ from pairscore.cache import cached_verdict
 from pairscore.errors import PairscoreError
 from pairscore.loaders.source import ADAPTER_CONFIG, Source
 from pairscore.loaders.weights import ModuleLoader
+from pairscore.models.readout import trial_logits
 from pairscore.models.streaming_tensor import Fetch, Mapped, Rows, loaded, replace_weights
 
 _CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq")  # peft repeats them when it loads
@@ -36,10 +37,11 @@ def adapted(loader: ModuleLoader, adapter: Source, revision: str) -> Any:
 
     def merges_exactly() -> bool:
         nonlocal merged
-        expected = _predictions(module)
+        expected = trial_logits(module).log_softmax(-1)
         try:
             merged = _merged(wrapper)
-            return bool((_predictions(merged) - expected).abs().max() <= _MERGE_TOLERANCE)
+            errors = trial_logits(merged).log_softmax(-1) - expected
+            return bool(errors.abs().max() <= _MERGE_TOLERANCE)
         except Exception:  # each kind of adapter that cannot merge says so in its own way
             return False
 
@@ -139,9 +141,3 @@ def _merge(layer: Any) -> Any:
     copied = copy.deepcopy(layer)
     copied.merge()
     return copied.get_base_layer()
-
-
-@torch.inference_mode()
-def _predictions(module: Any) -> Tensor:
-    ids = torch.arange(5, 13, device=module.device)[None]
-    return module(input_ids=ids).logits.log_softmax(-1)

@@ -1,5 +1,6 @@
 """Refuses to score with mapped files that were rewritten after the model loaded."""
 
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -31,22 +32,21 @@ class MappedFiles:
 
     def guarding(self, model: Any) -> Model:
         """Make the model, and its 16-bit twin, check the files before and after every run."""
-        run = model.run
+        # A cycle of references would keep its weights in memory after its last user has gone.
+        own, kind = weakref.ref(model), type(model)
 
         def checked(plan: Plan, progress: Progress) -> Scores:
             self.check()
-            scores: Scores = run(plan, progress)
+            scores: Scores = kind.run(own(), plan, progress)
             self.check()
             return scores
 
+        def checked_twin() -> Model:
+            self.check()
+            return self.guarding(kind.low_precision(own()))
+
         model.run = checked
         if isinstance(model, HasLowPrecision):
-            twin = model.low_precision
-
-            def checked_twin() -> Model:
-                self.check()
-                return self.guarding(twin())
-
             vars(model)["low_precision"] = checked_twin
         guarded: Model = model
         return guarded

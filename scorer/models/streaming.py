@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pairscore.models.arithmetic import Arithmetic
 from pairscore.models.base import NoLowPrecision, Placement, Progress, Scores, low_precision
-from pairscore.models.budget import Budget
+from pairscore.models.budget import Budget, TryAgain
 from pairscore.models.decoder import Decoder
 from pairscore.models.head import Head
 from pairscore.models.parts.layer import Layer
@@ -60,34 +60,40 @@ class MappedDecoder(Decoder[Any, Any]):
         self.progress: Progress = _unheard  # told the share of a walk that is done
         self._work = 1  # of this walk: its nodes times the layers
         self._by_layer = False
-        self._spans: tuple[Tree, list[tuple[int, Tree]]] | None = None
 
     def converted(self, arithmetic: Arithmetic[Any, Any]) -> "MappedDecoder":
         """Make a twin from the checkpoint, in the memory that this decoder leaves."""
         weights, plan = self.weights, self.plan
         embedding = weights.ends.embedding
         needs = needs_of(weights.layers, embedding, weights.head, arithmetic, plan.needs.tokens)
-        if (twin := residency(needs, plan.room - plan.kept)) is None:
+        room = plan.room - plan.kept
+        if plan.layers < len(weights.layers):  # our larger buffers must fit beside what it keeps
+            room = max(room - max(0, plan.needs.buffers - needs.buffers), min(room, needs.least))
+        if (twin := residency(needs, room)) is None:
             raise NoLowPrecision("there is no memory for a 16-bit layer as well")
         return MappedDecoder(weights, arithmetic, Budget(self.budget.tokens), twin)
 
     def walk(self, tree: Tree) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Go layer by layer if some are streamed, or if all their keys and values would not fit."""
         plan, count = self.plan, len(self.sizes)
-        keys = plan.needs.level * (int(tree.depth.max(initial=0)) + 1)
+        longest = int(tree.depth.max(initial=0)) + 1
+        keys = plan.needs.level * longest
         self._by_layer = plan.layers < count or count * keys > plan.spare
-        spans = [(0, tree)]
-        if self._by_layer:
-            # After an overflow, `Decoder.walk` knows the tree that it must widen by its identity.
-            if self._spans is None or self._spans[0] is not tree:
-                most = max(2 * plan.needs.tokens, (plan.spare - keys) // plan.needs.node)
-                self._spans = tree, list(_spans(tree, most))
-            spans = self._spans[1]
+        # Each span repeats its ancestors, so one that is shorter than a text would save nothing.
+        most = max(2 * plan.needs.tokens, longest, (plan.spare - keys) // plan.needs.node)
+        spans = list(_spans(tree, most)) if self._by_layer else [(0, tree)]
         self._work = count * sum(len(span) for _, span in spans)
         noise: list[np.ndarray] = []
+        overflowed = tree is self._overflowed
         for offset, span in spans:
-            for nodes, states in super().walk(span):
-                yield nodes + offset, states
+            # An overflow widens every span. Else two that overflow would take turns for ever.
+            self._overflowed = span if overflowed else None
+            try:
+                for nodes, states in super().walk(span):
+                    yield nodes + offset, states
+            except TryAgain:
+                self._overflowed = tree
+                raise
             if self.noise is not None:  # a twin's, of which the ancestors' is known already
                 noise.append(self.noise[sum(map(len, noise)) - offset :])
         if noise:

@@ -30,6 +30,7 @@ class Mapped(Tensor):
     files: tuple[Tensor, ...]
     stored_dtype: torch.dtype
     is_expanded: bool  # reading it computes, as for a quantized weight, and does not just copy
+    cut_from: tuple["Mapped", slice] | None = None  # if it is some rows of an expanded weight
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -180,7 +181,10 @@ def _slice(x: Mapped, dim: int = 0, start: Any = None, end: Any = None, step: in
             return x.read(kept.start + step * rows, fetch)
         return x.read(slice(kept[rows].start, kept[rows].stop, kept[rows].step), fetch)
 
-    return _like(x, (len(kept), *x.shape[1:]), read)
+    part = _like(x, (len(kept), *x.shape[1:]), read)
+    if x.is_expanded:
+        part.cut_from = x, slice(start, end, step)
+    return part
 
 
 def _select(x: Mapped, dim: int, index: int) -> Tensor:
@@ -200,6 +204,13 @@ def _split(x: Mapped, sizes: Any, dim: int = 0) -> list[Mapped]:
     return parts
 
 
+def _read_together(parts: Sequence[Mapped], fetch: Fetch) -> list[Tensor]:
+    """Read weights. One that several are cut from, as head after head, is expanded only once."""
+    cuts = [part.cut_from or (part, EVERY_ROW) for part in parts]
+    wholes = {whole: whole.read(EVERY_ROW, fetch) for whole in dict(cuts)}
+    return [wholes[whole][rows] for whole, rows in cuts]
+
+
 def _joined(parts: Sequence[Any], dim: int, stacks: bool) -> Any:
     if not all(isinstance(part, Mapped) for part in parts):
         return NotImplemented
@@ -217,7 +228,7 @@ def _joined(parts: Sequence[Any], dim: int, stacks: bool) -> Any:
         if stacks:
             chosen = torch.arange(len(parts))[rows].tolist()
             return join([parts[number].read(EVERY_ROW, fetch) for number in chosen])
-        return join([part.read(EVERY_ROW, fetch) for part in parts])[rows]
+        return join(_read_together(parts, fetch))[rows]
 
     files = {id(file): file for part in parts for file in part.files}
     kinds = {part.stored_dtype for part in parts}

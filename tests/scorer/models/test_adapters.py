@@ -7,12 +7,14 @@ import sys
 import peft
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from pairscore import PairscoreError, Scorer
 from pairscore.loaders.checkpoint import find_checkpoint
 from pairscore.loaders.source import locate
 from pairscore.settings import ModelSettings
+from tests.scorer.models.test_seq2seq import TABLE, own_scores, save_seq2seq
 from tests.tiny import Reference, save_model, unigram_tokenizer
 from tests.tiny_adapters import adapted_scores, save_adapter, with_lora
 
@@ -176,3 +178,12 @@ def test_the_revision_covers_every_part_but_no_spelling(base, adapter, tmp_path)
         change()
         seen.append(revision(adapter, tokenizer=str(tokenizer)))
     assert len(set(seen)) == len(seen)
+
+
+def test_an_adapter_of_an_encoder_decoder(tmp_path):
+    base = save_seq2seq("t5", tmp_path / "base")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(base)
+    wrapper = with_lora(model, task_type="SEQ_2_SEQ_LM").eval()
+    wrapper.save_pretrained(tmp_path / "adapter")
+    right = own_scores(wrapper, transformers.AutoTokenizer.from_pretrained(base))
+    assert Scorer(tmp_path / "adapter").score(TABLE)["logprob"].to_list() == right

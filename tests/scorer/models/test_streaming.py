@@ -1,5 +1,9 @@
 """Models that do not fit their allowance, against their own forward and against resident ones."""
 
+import gc
+import threading
+import weakref
+
 import numpy as np
 import polars as pl
 import pytest
@@ -26,7 +30,7 @@ CPU = torch.device("cpu")
 
 
 def streamed_scores(folder, monkeypatch):
-    limit_memory(monkeypatch, folder)
+    limit_memory(monkeypatch, folder, short_by=None)
     scorer = Scorer(folder, batch_tokens=BATCH)
     assert (scorer.provenance["streamed"], scorer.provenance["path"]) == (True, "decoder")
     return scorer.score(TEXTS)["logprob"].to_list()
@@ -137,9 +141,10 @@ def test_the_16_bit_twin_streams_in_what_memory_is_left(larger, monkeypatch):
     resident = low_precision(load_model(settings))
     for short_by in (-5 * 10**6, 25 * 10**6):  # the exact model is whole, then streamed too
         limit_memory(monkeypatch, larger, short_by)
-        twin = low_precision(load_model(settings))
+        twin = low_precision(exact := load_model(settings))
         assert twin.info.streamed and twin.arithmetic == "int16" and not resident.info.streamed
         np.testing.assert_allclose(run(twin), run(resident), atol=2e-3)
+        assert twin.body.plan.kept <= exact.body.plan.spare
 
 
 def test_a_run_that_is_stopped_midway_spoils_nothing(larger, monkeypatch):
@@ -154,7 +159,43 @@ def test_a_run_that_is_stopped_midway_spoils_nothing(larger, monkeypatch):
     before = run(model)
     with pytest.raises(KeyboardInterrupt):
         run(model, stop)
+    for thread in threading.enumerate():
+        if thread.name.startswith("pairscore-weights"):
+            thread.join(20)
+            assert not thread.is_alive()
     np.testing.assert_array_equal(run(model), before)
+
+
+def test_a_tree_that_overflows_in_several_spans_is_run_again_once(tiny_model, monkeypatch):
+    limit_memory(monkeypatch, tiny_model, short_by=None)
+    model, shares = load_model(ModelSettings(str(tiny_model), batch_tokens=BATCH)), []
+    right, wider = run(model), model.body.arithmetic
+
+    class Overflowing:
+        def __getattr__(self, name):
+            return getattr(wider, name)
+
+        def widened(self):
+            return wider
+
+        def finish(self, *given):
+            return wider.finish(*given) * torch.nan
+
+    def count(share):
+        shares.append(share)
+        assert sum(shares) < 2.5
+
+    model.body.arithmetic = Overflowing()
+    np.testing.assert_array_equal(run(model, count), right)
+
+
+def test_a_model_is_freed_with_its_last_reference(tiny_model):
+    gc.disable()
+    try:
+        body = weakref.ref(load_model(ModelSettings(str(tiny_model))).body)
+        assert body() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bert"])
@@ -229,3 +270,17 @@ def test_a_mapped_weight_cannot_be_changed_unnoticed():
     for change in (weight.zero_, weight.data[0].zero_, lambda: setattr(weight, "data", weight * 2)):
         with pytest.raises(NotImplementedError, match="stays in its checkpoint"):
             change()
+
+
+def test_a_weight_that_is_sorted_by_head_is_expanded_once():
+    right, reads = torch.arange(24.0).view(12, 2), []
+
+    def read(rows, fetch):
+        reads.append(rows)
+        return right[rows]
+
+    def by_head(x):
+        return torch.cat([x[first : first + 2] for first in (0, 6, 2, 8, 4, 10)])
+
+    weight = by_head(Mapped.computed(right.shape, right.dtype, [], read))
+    assert torch.equal(loaded(weight), by_head(right)) and len(reads) == 1
