@@ -74,16 +74,17 @@ def _attention(source: Source, module: Any) -> Mixer[Linear]:
 def _scoring(source: Source, module: Any, size: int, device: torch.device) -> Scoring:
     family = source.family
     window = find(module, family.window)
-    if family.is_local and find(module, family.is_local) != "local":
+    # The probe may reach neither a window nor a cap, so one that is not found must not pass for
+    # none: `getattr` raises where `find` would not.
+    if family.is_local and getattr(module, family.is_local) != "local":
         window = None
     kinds = getattr(source.config, "layer_types", None)
-    # A window may be too wide to probe, so one that is not found must not pass for none.
     if family.window and not window and kinds and kinds[module.layer_idx] == "sliding_attention":
         raise NotImplementedError("its sliding window is not where it was expected")
     return Scoring(
         family.scale or getattr(module, "scaling", size**-0.5),
         window=window,
-        softcap=find(module, family.softcap),
+        softcap=getattr(module, family.softcap) if family.softcap else None,
         sinks=small(find(module, family.sinks)),
         slopes=_alibi_slopes(source.config.num_attention_heads, device) if family.alibi else None,
     )

@@ -19,12 +19,14 @@ _PLAIN_TORCH = (
     *(nn.Linear, nn.Embedding, nn.LayerNorm, nn.Conv1d),
     *(nn.Dropout, nn.Identity, nn.ModuleList, nn.SiLU, nn.ReLU),
 )
+# What a family may take from elsewhere in transformers. Nemotron-H has Zamba's norm in 5.17.
+_BORROWED = ("Conv1D", "Zamba2RMSNormGated", *ACTIVATIONS)
 
 
 def _is_stock(module: nn.Module, family_file: str) -> bool:
     """Tell whether transformers built this module so. Adapters and quantizers put their own in."""
     kind = type(module)
-    known = kind in _PLAIN_TORCH or kind.__name__ in ("Conv1D", *ACTIVATIONS)
+    known = kind in _PLAIN_TORCH or kind.__name__ in _BORROWED
     return (known or kind.__module__ == family_file) and not is_patched(module)
 
 

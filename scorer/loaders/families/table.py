@@ -128,6 +128,7 @@ _GRANITE_MOE = replace(
     router="router",
 )
 _LFM2 = Family(
+    rotary="rotary_emb|pos_emb",  # LFM2-MoE has the second in transformers 5.17
     final_norm="embedding_norm",
     mixer="conv|self_attn",
     feed_forward="feed_forward",
@@ -208,12 +209,11 @@ FAMILIES = {
         qkv=("q_proj", "k_proj", "v_proj|k_proj"),
         head_norms=("q_norm", "k_norm|q_norm"),
         value_norm="v_norm",
-        router="router",
     ),
     # With experts.
     "MixtralModel": Family(window="config.sliding_window"),
     "Qwen2MoeModel": Family(window="sliding_window"),
-    "Qwen3MoeModel": _QWEN3,
+    "Qwen3MoeModel": replace(_QWEN3, window="config.sliding_window"),
     "OlmoeModel": Family(head_norms=_QK_NORMS, unsupported=("clip_qkv",)),
     "GraniteMoeModel": _GRANITE_MOE,
     "GraniteMoeSharedModel": _GRANITE_MOE,
