@@ -80,6 +80,8 @@ _MODEL_STAGES = (
     Case("hybrid", "bfloat16", 4_000),  # Qwen3.5's, with three Gated DeltaNets to one attention
 )
 _JOBS = (Case("GPT-2", "float16", 10**6), Case("GPT-2", "float32", 10**6))
+_TARGET_SECONDS = {"float16": 75, "float32": 170}  # for those jobs, on an H200
+_TARGET_STREAMED = 0.85  # of the resident rate
 
 
 def random_model(shape: str, device: torch.device, tiny: bool) -> Any:
@@ -255,6 +257,8 @@ def time_jobs(tiny: bool) -> list[Any]:
             results.append(_report("Whole job", case, found))
             phases, waited = _seconds_by_name(found["phases"]), _seconds_by_name(found["waited"])
             print(f"  {pairs:,} pairs in {found['seconds']:.0f} s: {phases}")
+            if not tiny:
+                print(f"  the target on an H200 is {_TARGET_SECONDS[case.dtype]} s")
             print(f"  the loaded device sat idle {found['idle_share']:.0%} of the time: {waited}")
             print(f"  before it, a small job that compiles and checks the kernels: {first:.0f} s")
     return results
@@ -291,6 +295,7 @@ def main(parts: tuple[str, ...], tiny: bool) -> None:
         _, streamed = report["streaming"]["results"]
         print(
             f"\nLlama-3-8B's shape in 10 GB: {streamed['share_of_first']:.0%} of its resident rate"
+            f"\n  the target is {_TARGET_STREAMED:.0%}"
         )
         figures.save(report, OUT)
     if "kernels" in parts:
