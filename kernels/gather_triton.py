@@ -4,9 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
+from pairscore.kernels.rows_triton import FUSED
 from pairscore.kernels.scores import Scores
 
-FUSED = {"enable_fp_fusion": True}  # Triton 3.10 changes the default
 LAUNCH = {"COLUMNS": 2048, "num_warps": 8, **FUSED}
 
 

@@ -11,7 +11,8 @@ import torch
 import triton
 import triton.language as tl
 
-from pairscore.kernels.gather_triton import FUSED, capped, member_bits
+from pairscore.kernels.gather_triton import capped, member_bits
+from pairscore.kernels.rows_triton import FUSED
 from pairscore.kernels.scores import ONLY_LOGPROBS, Scores, Wanted
 
 SPLIT = 2048  # words of the vocabulary per program

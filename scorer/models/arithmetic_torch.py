@@ -14,7 +14,7 @@ from pairscore.models.base import NoLowPrecision
 from pairscore.models.precision import name_of
 from pairscore.models.weights import Linear, Norm
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
@@ -36,9 +36,9 @@ def activated(sums: Tensor, layer: TorchLinear) -> Tensor:
     """Apply the layer's activation, or its gated form, to the results of its product."""
     assert layer.activation is not None
     if not layer.gated:
-        return _ACTIVATIONS[layer.activation](sums)
+        return ACTIVATIONS[layer.activation](sums)
     gates, values = sums.chunk(2, 1)
-    return _ACTIVATIONS[layer.activation](gates) * values
+    return ACTIVATIONS[layer.activation](gates) * values
 
 
 class TorchArithmetic(Arithmetic[Tensor, TorchLinear]):

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from pairscore.models.arithmetic import Arithmetic
-from pairscore.models.parts.mlp import ACTIVATIONS
+from pairscore.models.arithmetic_torch import ACTIVATIONS
 from pairscore.models.parts.pack import Pack
 from pairscore.models.parts.part import FeedForward, L
 from pairscore.models.weights import Norm

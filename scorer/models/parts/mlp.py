@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -23,15 +22,6 @@ def clamped_swiglu(sums: Tensor, steepness: float, limit: float) -> Tensor:
     gates, values = sums.chunk(2, 1)
     opened = functional.silu(gates.clamp(max=limit).mul_(steepness), inplace=True)
     return opened.mul_(values.clamp_(-limit, limit).add_(1).div_(steepness))
-
-
-# By the names that a `Linear` gives them.
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": functional.gelu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "silu": functional.silu,
-    "relu": functional.relu,
-}
 
 
 @dataclass(frozen=True)
