@@ -212,8 +212,9 @@ def test_the_loader_proves_a_family_with_new_parts(family):
     assert_scores_as_its_forward(model, module)
 
 
-def test_long_rope_rotates_each_text_as_its_length_asks():
-    module, lists = tiny("phi3"), [list(range(5, 5 + length)) for length in (20, 21, 30, 4)]
+@pytest.mark.parametrize("lengths", [(20, 21, 30, 4), (20, 4), (21, 30)])  # the limit is 20
+def test_long_rope_rotates_each_text_as_its_length_asks(lengths):
+    module, lists = tiny("phi3"), [list(range(5, 5 + length)) for length in lengths]
     with torch.no_grad():
         own = [module(torch.tensor([ids])).logits[0].log_softmax(1) for ids in lists]
     expected = torch.cat(
@@ -222,15 +223,29 @@ def test_long_rope_rotates_each_text_as_its_length_asks():
     model = load(module)
     assert model.info.path == "decoder"
 
-    def scores(model):
-        found = model.run(model.plan(sequences_of(lists), Wanted()), lambda _: None).logprob
-        return found[~np.isnan(found)]
+    def scores(model, field="logprob"):
+        found = model.run(model.plan(sequences_of(lists), Wanted()), lambda _: None)
+        return getattr(found, field)[~np.isnan(found.logprob)]
 
     assert scores(model) == pytest.approx(expected.numpy(), abs=1e-4)
     if INSTRUCTIONS:
-        assert scores(model.low_precision()) == pytest.approx(expected.numpy(), abs=2e-2)
-    with pytest.raises(RuntimeError, match="LongRoPE"):
-        scores(model.short)
+        twin = model.low_precision()
+        assert scores(twin) == pytest.approx(expected.numpy(), abs=2e-2)
+        assert (scores(twin, "noise") > 0).all()
+    if 30 in lengths:
+        with pytest.raises(RuntimeError, match="LongRoPE"):
+            scores(model.short)
+
+
+@pytest.mark.parametrize(
+    ("family", "place"), [("gpt_neo", "attention_type"), ("gemma2", "attn_logit_softcapping")]
+)
+def test_a_window_or_a_cap_that_transformers_keeps_elsewhere_is_not_taken_for_none(family, place):
+    module = tiny(family)
+    for part in module.modules():
+        vars(part).pop(place, None)
+    with pytest.raises(AttributeError, match=place):
+        Reader(module).layer(1)
 
 
 @pytest.mark.parametrize("kernels", ["numba", "triton"])
