@@ -53,7 +53,7 @@ def find_shape(text: Text, dialect: Dialect, hint: HeaderHint, usual: str) -> Sh
     """Find the delimiter and the header, or None in a blank file. `usual` is tried first."""
     marks = [usual, *_DELIMITERS]
     if re.fullmatch(r'"[\w.]+"( "[\w.]+")+', text.head[0]):  # as R's write.table begins
-        marks.append(" ")
+        marks = [" "]
     marks = [dialect.delimiter] if dialect.delimiter else marks
     heads = {mark: _first_records(text.head, mark, dialect.quotes) for mark in marks}
     rows = {mark: list(head.values()) for mark, head in heads.items()}
@@ -71,18 +71,21 @@ def find_shape(text: Text, dialect: Dialect, hint: HeaderHint, usual: str) -> Sh
     line, *below = list(heads[mark])[found.place :]
     header, written = titles_at(rows[mark], found.place, hint), text.head[line - 1]
     fields = _usual_width(rows[mark][found.place + 1 :])
-    numbered = all(re.match(r'"\d+"|$', text.head[number - 1]) for number in below)
+    numbered = all(re.match(r'"[\d.]+"|$', text.head[number - 1]) for number in below)
     if fields == len(header) + 1 and written.startswith('"') and numbered:
         header = ["", *header]  # R's write.table gives its row names no title
+    body_line = below[0] if below else len(text.head) + 1
+    # A program that quotes the header, as R does, also escapes any stray mark.
+    quoted = text.head[body_line - 2].rstrip().endswith('"')
     return Shape(
         header=header,
         delimiter=mark if len(header) > 1 or dialect.delimiter else _NO_DELIMITER,
         header_line=line,
-        body_line=below[0] if below else len(text.head) + 1,
+        body_line=body_line,
         hinted=bool(named),
         padded=len(header) > 1 and written.count(f"{mark} ") >= len(header) - 1,
         fields=_usual_width(rows[mark][found.place :]),
-        quotes=dialect.quotes,
+        quotes=dialect.quotes or ("csv" if quoted else None),
     )
 
 
@@ -134,8 +137,6 @@ def _headerless(
 
 def settle_quotes(text: Text, shape: Shape) -> Shape:
     """Decide whether a TSV's quotation marks wrap cells or are text. Programs write both."""
-    if shape.header_line and text.head[shape.body_line - 2].rstrip().endswith('"'):
-        return shape
     edge, plain = rf"(?:^|{shape.mark})", rf'[^"{shape.mark}]'
     signs = {
         "opens": f'{edge}"',

@@ -204,7 +204,7 @@ class _Opener:
         if undecided and not (dialect.delimiter or names or self._is_table(text, shape)):
             return Input(file, kind, partial(plain_blocks, text, "text"))
         tabbed = shape.delimiter == "\t" or kind == "tsv" or (undecided and len(shape.header) == 1)
-        if tabbed and not dialect.quotes:
+        if tabbed and not shape.quotes:
             shape = settle_quotes(text, shape)
         if shape.header_line > 1 or (undecided and shape.header_line):
             file.notice(logging.INFO, f"line {shape.header_line} is read as the header")

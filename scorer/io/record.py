@@ -98,6 +98,8 @@ def _expand(cells: pl.Series, latest: dict[str, str], name: str) -> pl.Series:
     if not short.any():
         return cells
     places = {_abbreviation(text): place for place, text in enumerate(known)}
+    escaped = ((place, text) for place, text in enumerate(known) if text.startswith("'"))
+    places |= {"'" + _abbreviation(text[1:]): place for place, text in escaped}
     found = cells.replace_strict(places, default=None, return_dtype=pl.UInt32)
     if (lost := (short & found.is_null()).index_of(True)) is not None:
         raise PairscoreError(

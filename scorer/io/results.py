@@ -67,10 +67,11 @@ def _provenance(source: Input) -> dict[str, Any]:
 
 
 def _typed(source: Input) -> Input:
+    # A result that has lost its record is taken to have been written with the defaults. One in a
+    # typed format may come straight from `Scorer.score`, so it keeps its apostrophes.
+    record = source.record or Record(escaped=source.untyped, abbreviated=True)
     if source.format in ("parquet", "arrow"):
-        return source
-    # A result that has lost its record is taken to have been written with the defaults.
-    record = source.record or Record(escaped=source.format in ("csv", "tsv"), abbreviated=True)
+        return replace(source, record=record)
 
     def blocks() -> Iterator[Block]:
         block = None

@@ -290,3 +290,15 @@ def test_an_abbreviation_whose_text_is_gone_is_refused(tmp_path):
         read_results(path)
     write_results(table, path, {}, overwrite=True, plain_csv=True)
     assert pl.read_csv(path).equals(table)
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet", "jsonl"])
+def test_a_csv_result_that_was_saved_in_another_format_has_its_whole_texts(tmp_path, kind):
+    table = words_of(400).with_columns(text="- " + pl.col("text"))
+    write_results(table, tmp_path / "out.csv", {})
+    saved, path = pl.read_csv(tmp_path / "out.csv"), tmp_path / f"saved.{kind}"
+    {"xlsx": saved.write_excel, "parquet": saved.write_parquet, "jsonl": saved.write_ndjson}[kind](
+        path
+    )
+    (text,) = read_results(path)[0]["text"].unique()
+    assert text == ("" if kind == "xlsx" else "'") + table["text"][0]

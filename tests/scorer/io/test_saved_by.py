@@ -52,3 +52,15 @@ def test_json_that_is_not_records_says_how_to_save_it(tmp_path, orient):
     TABLE.to_json(tmp_path / "in.json", orient=orient)
     with pytest.raises(PairscoreError, match="orient='records'"):
         read_table(tmp_path / "in.json")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '"item","text"\n1,"It cost 1,000.\nThen 2,000."\n',
+        '"item" "text"\n"1.1" 1 "It cost 1,000.\nThen 2,000."\n',  # a repeated row's name
+    ],
+)
+def test_r_quotes_its_header_so_a_cell_of_several_lines_is_meant(tmp_path, written):
+    (path := tmp_path / "in.csv").write_text(written)
+    assert read_table(path).select("item", "text").rows() == [("1", "It cost 1,000.\nThen 2,000.")]
