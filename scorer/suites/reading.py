@@ -30,16 +30,8 @@ class Suite:
     items: dict[int, dict[str, Sentence]]
 
 
-def read_suite(source: str | Path | Mapping[str, Any], first_only: bool = False) -> Suite:
-    """Read a file, or a suite already parsed from JSON."""
-    suite, *others = read_each_suite(source, first_only)
-    if others:
-        raise PairscoreError(f"{source} holds {1 + len(others):,} suites; name one of its members")
-    return suite
-
-
 def read_each_suite(source: str | Path | Mapping[str, Any], first_only: bool) -> list[Suite]:
-    """Read a file, or each suite in an archive."""
+    """Read a file, each suite in an archive, or a suite already parsed from JSON."""
     if isinstance(source, Mapping):
         return [_suite(source, "the suite", first_only)]
     with contextlib.ExitStack() as cleanup:

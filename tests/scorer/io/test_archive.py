@@ -164,13 +164,11 @@ def test_the_suites_in_an_archive(tmp_path, caplog, monkeypatch):
     path = pack(tmp_path / "a.tar.xz", suites | {"info.json": b"{}", "results.csv": OWLS})
     assert [suite.name for suite in reading.read_each_suite(path, False)] == ["one", "two"]
     assert "skipped: info.json, results.csv" in caplog.text
-    with pytest.raises(PairscoreError, match="holds 2 suites"):
-        reading.read_suite(path)
     monkeypatch.setattr(reading, "MAX_BYTES", len(suites["json/two.json"]))
-    assert reading.read_suite(path / "json/two.json").name == "two"
+    assert reading.read_each_suite(path / "json/two.json", False)[0].name == "two"
     monkeypatch.setattr(reading, "MAX_BYTES", reading.MAX_BYTES - 1)
     with pytest.raises(PairscoreError, match="the limit for a suite"):
-        reading.read_suite(path / "json/two.json")
+        reading.read_each_suite(path / "json/two.json", False)
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
