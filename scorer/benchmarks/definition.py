@@ -35,6 +35,7 @@ class Benchmark:
     masked_method: str | None = None
     statistic: str = "accuracy"
     by: str | None = None  # the column of the breakdown
+    merge: dict[str, str] = field(default_factory=dict)  # groups that the paper counts as another
     average: str = "pooled"
     score: dict[str, Any] = field(default_factory=dict)
     compare: dict[str, Any] = field(default_factory=dict)
@@ -42,6 +43,13 @@ class Benchmark:
     @property
     def origin(self) -> str:
         return self.source.origin if self.source else "your own copy"
+
+    @property
+    def suits_fast(self) -> bool:
+        """Tell whether it only orders whole texts by their sum or mean, which `--fast` protects."""
+        plain = self.compare.keys() <= {"conditions", "gold", "gold_base", "measure"}
+        measure = self.compare.get("measure", "sum")
+        return plain and self.shape != "suites" and measure in ("sum", "mean")
 
 
 def bundled() -> list[Benchmark]:
@@ -75,8 +83,9 @@ def read_definition(path: Path) -> Benchmark:
 
 def _benchmark(entries: dict[str, Any], path: Path) -> Benchmark:
     texts = ("about", "paper", "licence", "note", "supply", "statistic", "by", *_CHOICES)
-    kinds = {"inputs": list, "exclude": list, "items": int, "checked": bool, "source": dict}
-    _check(entries, dict.fromkeys(texts, str) | kinds | {"score": dict, "compare": dict}, "inputs")
+    kinds = {"inputs": list, "exclude": list, "items": int, "checked": bool}
+    tables = ("source", "merge", "score", "compare")
+    _check(entries, dict.fromkeys(texts, str) | kinds | dict.fromkeys(tables, dict), "inputs")
     for key, choices in _CHOICES.items():
         if entries.get(key, choices[0]) not in choices:
             raise ValueError(f"{key} must be one of {', '.join(filter(None, choices))}")

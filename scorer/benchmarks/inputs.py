@@ -90,6 +90,8 @@ def prepare(
 ) -> Inputs:
     """Give a job its inputs and options. A reshaped table is written into `folder`."""
     options = {"verbatim": True} | benchmark.score | options
+    if not benchmark.suits_fast:
+        options.pop("fast", None)
     if benchmark.shape is None:
         return Inputs(tuple(map(str, files)), options)
     limit, dialect, suites = options.pop("limit", None), take(Dialect, options), []
@@ -128,6 +130,10 @@ def _last_word(table: pl.DataFrame) -> pl.DataFrame:
 
 def _two_contexts(table: pl.DataFrame) -> pl.DataFrame:
     """Make two pairs of each row: each target after its own context, and after the other."""
+    # BabyLM's copy follows each row with its mirror image, which would give the same two pairs.
+    above = pl.col("Context2", "Context1", "Target2", "Target1").shift()
+    mirrored = pl.concat_list(_TWO_CONTEXTS).eq_missing(pl.concat_list(above))
+    table = table.filter(~mirrored)
     rows = [
         table.with_columns(
             item=2 * pl.int_range(pl.len()) + (target - 1),

@@ -15,6 +15,7 @@ from pairscore.io import read_results
 from pairscore.names import SOURCE_COLUMN
 from pairscore.stats import compare, holm
 from pairscore.stats.analysis import ALL, MACRO
+from pairscore.stats.states import STATES
 from pairscore.suites.running import judge
 
 _ESTIMATE = {"value": pl.Float64, "value_low": pl.Float64, "value_high": pl.Float64, "n": pl.Int64}
@@ -52,12 +53,13 @@ def compare_options(benchmark: Benchmark) -> dict[str, Any]:
 
 def measure(
     benchmark: Benchmark, inputs: Inputs, runs: Sequence[Scored]
-) -> dict[str, pl.DataFrame]:
-    """Make the benchmark's rows of `summary`, `breakdown` and `versus`."""
+) -> tuple[dict[str, pl.DataFrame], dict[Path, dict[str, int]]]:
+    """Make the benchmark's rows of each table, and count by cause what each run leaves out."""
     rows: dict[str, list[Row]] = {name: [] for name in SCHEMAS}
+    left_out = {}
     for run in runs:
         whose = {"benchmark": benchmark.name, "model": run.model, "revision": run.revision}
-        overall, groups = _estimates(benchmark, _scores(inputs, run))
+        overall, groups, left_out[run.path] = _estimates(benchmark, _scores(inputs, run))
         rows["summary"].append(whose | overall)
         rows["breakdown"] += [whose | group for group in groups]
     for pair in combinations(_entrants(runs), 2):
@@ -66,7 +68,7 @@ def measure(
     tables = {name: pl.DataFrame(rows[name], schema) for name, schema in SCHEMAS.items()}
     adjusted = holm(tables["versus"]["p"].to_list())
     tables["versus"] = tables["versus"].with_columns(p_holm=pl.Series(adjusted, dtype=pl.Float64))
-    return tables
+    return tables, {path: causes for path, causes in left_out.items() if causes}
 
 
 def _entrants(runs: Sequence[Scored]) -> list[Scored]:
@@ -98,10 +100,12 @@ def _shared_length(lists: list[list[str]]) -> int:
     return len(list(takewhile(lambda entries: len(set(entries)) == 1, places)))
 
 
-def _estimates(benchmark: Benchmark, scores: pl.DataFrame) -> tuple[Row, list[Row]]:
-    """Give one model's statistic, and its breakdown."""
+def _estimates(benchmark: Benchmark, scores: pl.DataFrame) -> tuple[Row, list[Row], Row]:
+    """Give one model's statistic, its breakdown, and the counts of the items that it leaves out."""
     # A copy of part of the benchmark may lack the column, as one file lacks `source_file`.
     by = benchmark.by if benchmark.by in scores.columns else None
+    if by and benchmark.merge:
+        scores = scores.with_columns(pl.col(by).cast(pl.String).replace(benchmark.merge))
     tables = compare(scores, **compare_options(benchmark), by=by)
     if "perplexity" in tables:
         table, column, more = tables["perplexity"], "greedy", ["word_perplexity"]
@@ -116,7 +120,8 @@ def _estimates(benchmark: Benchmark, scores: pl.DataFrame) -> tuple[Row, list[Ro
         if group not in (ALL, MACRO)
     ]
     breakdown += [{"group": ALL, **_estimate(total, name, "perplexity")} for name in more]
-    return _estimate(overall, column, benchmark.statistic) | {"n": total["n"]}, breakdown
+    left_out = {cause: total[cause] for cause in (*STATES[1:], "unlabelled") if total.get(cause)}
+    return _estimate(overall, column, benchmark.statistic) | {"n": total["n"]}, breakdown, left_out
 
 
 def _estimate(row: Row, column: str, statistic: str) -> Row:

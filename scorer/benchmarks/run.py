@@ -40,7 +40,7 @@ _log = logging.getLogger("pairscore")
 class Outcome:
     benchmarks: list[Benchmark]
     tables: dict[str, pl.DataFrame]
-    unscored: dict[str, int]  # items without a score, by the file that holds them
+    left_out: dict[Path, dict[str, int]]  # items, by the file of their scores and by cause
 
 
 def evaluate(
@@ -64,11 +64,16 @@ def evaluate(
         else:
             from pairscore.api import Scorer
 
+            if options.get("ray"):  # its workers would load the weights that the name stands for
+                raise PairscoreError("ray needs a model's name or folder, and not a loaded model")
+            own = {name: options.pop(name) for name in options.keys() & declared(ModelSettings)}
             if not isinstance(model, Scorer):
-                own = options.keys() & declared(ModelSettings)
-                model = Scorer(model, **{name: options.pop(name) for name in own})
+                model = Scorer(model, **own)
+            elif fixed := own.keys() - {"name"}:
+                raise PairscoreError(f"give {min(fixed)} to the Scorer, and not to evaluate")
             engine = stack.enter_context(model.lend())
-            models = (engine.settings,)
+            models = (replace(engine.settings, name=own.get("name", engine.settings.name)),)
+            options = model._defaults | options
         evaluation = Evaluation(Path(folder), models, options, engine)
         return evaluation.run(list(map(os.fspath, names)), keep=out is not None).tables
 
@@ -97,11 +102,11 @@ class Evaluation:
                     self._score(benchmark, settings, backends)
         runs = {each.name: [self._scored(each, m) for m in self.models] for each in benchmarks}
         parts = [measure(each, self._inputs[each.name], runs[each.name]) for each in benchmarks]
-        tables = {name: pl.concat(part[name] for part in parts) for name in SCHEMAS}
+        tables = {name: pl.concat(rows[name] for rows, _ in parts) for name in SCHEMAS}
         if keep:
             self._write(benchmarks, tables)
-        counts = {str(run.path): _unscored(run.path) for each in runs.values() for run in each}
-        return Outcome(benchmarks, tables, {path: n for path, n in counts.items() if n})
+        left_out = {path: causes for _, counts in parts for path, causes in counts.items()}
+        return Outcome(benchmarks, tables, left_out)
 
     def _check(self, found: list[tuple[Benchmark, list[Path]]]) -> None:
         """Refuse, before any model loads, what a definition, its data or the folder has wrong."""
@@ -223,9 +228,3 @@ def _find_all(names: Sequence[str], offline: bool) -> list[tuple[Benchmark, list
     if missing:
         raise DataUnavailable("\n".join(["nothing was scored, since data is missing.", *missing]))
     return found
-
-
-def _unscored(path: Path) -> int:
-    """Count the items of a result that have a sentence without a score."""
-    failed = pl.scan_parquet(path, glob=False).filter(pl.col("status") != "ok")
-    return failed.select(pl.col("item").n_unique()).collect().item()

@@ -66,8 +66,8 @@ def eval(
     NAME is a benchmark of --list, or a .toml file that defines one. =PATH names a local copy of
     its data. After an interruption, the same command resumes.
 
-    Exit status: 0 all scored; 2 a bad call or missing data; 3 finished, but some items could not
-    be scored and are left out.
+    Exit status: 0 all scored; 2 a bad call or missing data; 3 finished, but some items are
+    left out, as when they could not be scored.
     """
     if quiet:
         logging.getLogger("pairscore").setLevel(logging.WARNING)
@@ -83,7 +83,12 @@ def eval(
             if benchmark.note:
                 click.echo(f"{benchmark.name}: {benchmark.note}", err=True)
         click.echo(f"The report is {output / REPORT}", err=True)
-    for path, count in outcome.unscored.items():
-        click.echo(f"{count:,} item(s) could not be scored; `status` in {path} says why", err=True)
-    if outcome.unscored:
+    for path, causes in outcome.left_out.items():
+        counts = ", ".join(f"{count:,} {cause}" for cause, count in causes.items())
+        click.echo(
+            f"{sum(causes.values()):,} item(s) could not be scored or compared ({counts}); "
+            f"see {path}",
+            err=True,
+        )
+    if outcome.left_out:
         sys.exit(3)
