@@ -17,10 +17,8 @@ _LABEL = pl.concat_str("model", "revision", separator=" at ", ignore_nulls=True)
 
 
 def overview(tables: Tables) -> list[Table]:
-    """Make the table of models by benchmarks, and that of the paired tests."""
-    summary = tables["summary"].with_columns(model=_LABEL)
-    extras = tables["breakdown"].filter(group=ALL).with_columns(model=_LABEL).drop("group")
-    rows = pl.concat([summary, extras])
+    """Make the tables of models by benchmarks, of perplexities and of paired tests."""
+    rows = tables["summary"].with_columns(model=_LABEL)
     named = pl.format("{} ({})", "benchmark", "statistic")
     rows = rows.with_columns(
         benchmark=pl.when(statistic="accuracy").then("benchmark").otherwise(named)
@@ -29,6 +27,9 @@ def overview(tables: Tables) -> list[Table]:
     wide = _wide(rows, "benchmark", "model") if few else _wide(rows, "model", "benchmark")
     note = "Accuracy unless named otherwise, with 95% intervals over the items."
     found = [Table("summary", "Each benchmark's statistic", wide, note)]
+    if (perplexity := tables["breakdown"].filter(group=ALL)).height:
+        wide = _wide(perplexity.with_columns(model=_LABEL), "model", "benchmark")
+        found.append(Table("perplexity", "Perplexity by word", wide, digits=2))
     if tables["versus"].height:
         note = (
             "The difference between two models' statistics, paired by item. p_holm allows for the "

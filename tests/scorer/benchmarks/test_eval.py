@@ -13,7 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pairscore import PairscoreError, evaluate
 from pairscore.benchmarks import run
-from pairscore.benchmarks.definition import bundled
+from pairscore.benchmarks.definition import bundled, find_benchmark
+from pairscore.benchmarks.inputs import Inputs
+from pairscore.benchmarks.results import Scored, measure
 from pairscore.cli import main
 from pairscore.engine import engine
 from tests.data import public_data
@@ -196,16 +198,24 @@ def test_checkpoints_give_curves_and_models_a_paired_test(
     assert "sling: learning curve" in page and "<b>tiny" not in page and "&lt;b&gt;tiny" in page
 
 
-def test_the_paired_test_is_of_the_benchmarks_own_average(tmp_path, training_run):
-    pairs_file(tmp_path / "set/short.jsonl", PAIRS[:1])
-    pairs_file(tmp_path / "set/long.jsonl", PAIRS[1:])
-    names = [f"{name}={tmp_path / 'set'}" for name in ("sling", "blimp-supplement")]
-    tables = evaluate(names, training_run)
-    for test in tables["versus"].iter_rows(named=True):
-        first, last = tables["summary"].filter(benchmark=test["benchmark"])["value"]
-        sign = 1 if test["model"].endswith("-100") else -1
-        assert test["difference"] == pytest.approx(sign * (last - first))
-    assert tables["versus"].height == 2 and tables["versus"]["difference"][1] != 0
+def test_the_paired_test_is_of_the_benchmarks_own_average(tmp_path):
+    """The first model wins the one short file, and the second most of the items."""
+    runs, files = [], ["a/short.jsonl"] * 2 + ["a/long.jsonl"] * 8
+    for name, gaps in (("one", [1, -1, -1, 1, 1]), ("two", [-1, 1, 1, 1, 1])):
+        rows = [
+            (item, condition, f"{condition} {item}", -9.0 + gap * (condition == "good"), 3, "ok")
+            for item, gap in enumerate(gaps)
+            for condition in ("good", "bad")
+        ]
+        columns = ["item", "condition", "text", "logprob", "n_tokens", "status"]
+        scores = pl.DataFrame(rows, columns, orient="row").with_columns(
+            source_file=pl.Series(files)
+        )
+        scores.write_parquet(path := tmp_path / f"{name}.parquet")
+        runs.append(Scored(name, None, path))
+    for name, expected in (("blimp", 3 / 5 - 4 / 5), ("blimp-supplement", 3 / 4 - 1 / 2)):
+        test = measure(find_benchmark(name), Inputs((), {}), runs)["versus"].row(0, named=True)
+        assert (test["model"], test["difference"]) == ("one", pytest.approx(expected))
 
 
 def test_a_stopped_run_resumes_and_no_score_is_replaced_unasked(tmp_path, tiny_model, monkeypatch):
