@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import tempfile
@@ -22,6 +23,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """Undo what a command that ran in this process has made of the logger."""
+    yield
+    logging.getLogger("pairscore").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

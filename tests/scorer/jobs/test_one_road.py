@@ -102,6 +102,7 @@ def test_a_table_and_its_file_give_the_same_result(both, same, layout, level):
 def test_so_do_rows_of_words(both, same, seed):
     draw = random.Random(seed)
     table = pl.DataFrame({"item": draw.choices("abc", k=40), "w": draw.choices(WORDS, k=40)})
+    table = table.with_columns(position=pl.int_range(pl.len()).over("item"))
     in_memory, from_file = both(table, draw, word_rows="w")
     assert in_memory["logprob"].count() == 40
     same(from_file, in_memory)

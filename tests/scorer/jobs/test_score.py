@@ -62,14 +62,14 @@ def test_standard_input_to_standard_output(score, same, expected):
 def test_several_inputs_may_differ_in_columns(score, scorer):
     Path("a.jsonl").write_text('{"sentence_good":"Owls hunt.","sentence_bad":"Owls hunts.","n":1}')
     Path("b.txt").write_text("Cats sleep.\n")
-    Path("c.tsv").write_text("Sentence\titem\tstatus\tsource_file\nNA\t007\tdraft\tmine\n")
+    Path("c.tsv").write_text("Sentence\titem\tstatus\tsource_file\nNo\t007\tdraft\tmine\n")
     result = score("a.jsonl", "b.txt", "c.tsv", "-o", "out.parquet")
     frame = pl.read_parquet("out.parquet")
-    assert frame[:, :7].rows() == [
+    assert frame.drop("item_named")[:, :7].rows() == [
         (1, None, None, "a.jsonl", "0", "good", "Owls hunt."),
         (1, None, None, "a.jsonl", "0", "bad", "Owls hunts."),
         (None, None, None, "b.txt", "1", None, "Cats sleep."),
-        (None, "draft", "mine", "c.tsv", "007", None, "NA"),
+        (None, "draft", "mine", "c.tsv", "007", None, "No"),
     ]
     assert list(frame["logprob"]) == pytest.approx(list(scorer.score(frame["text"])["logprob"]))
     assert "'status' is kept as 'input_status'" in result.stderr

@@ -54,7 +54,7 @@ def pickle_an_object(folder):
         ),
         (lambda f: (f / "model.safetensors").write_bytes(b"junk"), "cannot load the weights"),
         (lambda f: [path.unlink() for path in f.glob("tokenizer*")], "tokenizer"),
-        (lambda f: transformers.T5Config().save_pretrained(f), "encoder-decoder"),
+        (lambda f: transformers.T5Config().save_pretrained(f), "lacks .*decoder.block"),
         (lambda f: change_config(f, vocab_size=999), "do not fit config.json"),
         (drop_a_weight, "lacks 1 .*ln_f.weight"),
         (ask_for_remote_code, "--trust-remote-code"),

@@ -66,7 +66,7 @@ def test_tokens_words_and_regions_each_sum_to_the_sentence(scorer):
         whole = scorer.score(table).filter(status="ok")
         assert whole["row"].to_list()[:3] == [0, 1, 2]
         for level in ("token", "word", "region"):
-            units = scorer.score(table, level=level).filter(status="ok")
+            units = scorer.score(table, level=level, words="unidic-lite").filter(status="ok")
             sums = units.group_by("row").agg(pl.sum("logprob", "n_tokens")).sort("row")
             assert sums.select("row", "n_tokens").equals(whole.select("row", "n_tokens"))
             # With no start token, a first word is null even if its later tokens are scored.
