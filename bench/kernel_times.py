@@ -14,7 +14,7 @@ from pairscore.kernels.attention_reference import Scoring
 from pairscore.kernels.linear import linear, pack
 from pairscore.kernels.quantize import quantize
 from pairscore.kernels.reference import log_softmax_gather
-from pairscore.kernels.scores import ONLY_LOGPROBS, Scores
+from pairscore.kernels.scores import ONLY_LOGPROBS
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.models.device import backend
 from pairscore.models.head import LinearHead
@@ -42,14 +42,12 @@ def _linear(x: Tensor) -> Forms:
 def _head(x: Tensor) -> Forms:
     weight, rows = (torch.randn(50257, 768) / 28).to(x), torch.arange(len(x), device=x.device)
     head, case = LinearHead(weight), (x, rows, rows * 3, ONLY_LOGPROBS, 1.0, None)
-    ours: dict[str, Callable[..., Scores[Tensor]]]
+    ours: dict[str, Any] = {}
     if isinstance(head.output, GpuOutput):
-        ours = {"triton rows": head.output.chunked, "triton fused": head.output.fused}
-    elif x.is_cuda:
-        ours = {}
-    else:
+        ours |= {"triton rows": head.output.chunked, "triton fused": head.output.fused}
+    elif not x.is_cuda:
         tiled = CpuOutput(pack(weight))
-        ours = {"numba": tiled.scores}
+        ours["numba"] = tiled.scores
         if INSTRUCTIONS:
             ours["numba, int16"] = tiled.low_precision().scores
     forms: Forms = {"torch": lambda: log_softmax_gather(x @ weight.T, rows, rows * 3).logprob}

@@ -176,7 +176,8 @@ def race(case: Case, contenders: tuple[str, ...], repeats: int) -> dict[str, Any
     best = {name: min(found, key=lambda run: run["seconds"]) for name, found in runs.items()}
     first, results = best[contenders[0]], []
     for name, run in best.items():
-        row = {"contender": name} | {key: run[key] for key in run if key != "scores"}
+        row: dict[str, Any] = {"contender": name}
+        row |= {key: run[key] for key in run if key != "scores"}
         row["load_seconds"] = runs[name][-1]["load_seconds"]  # only a first load has the probe
         row["peak_gb"] = max(one["peak_gb"] for one in runs[name])
         row["share_of_first"] = first["seconds"] / run["seconds"]

@@ -45,9 +45,9 @@ class Scorer:
         options["model"] = _name_of(model)
         options["tokenizer"] = tokenizer if tokenizer_object is None else None
         settings = take(ModelSettings, options)
-        self._defaults = {name: options.pop(name) for name in _CALL_DEFAULTS if name in options}
+        self.call_defaults = {name: options.pop(name) for name in _CALL_DEFAULTS if name in options}
         refuse_unknown(options, "Scorer")
-        check_fast(settings, Request(**self._defaults).fast)
+        check_fast(settings, Request(**self.call_defaults).fast)
         self._in_memory: InMemoryModel | None = None
         if isinstance(model, str | os.PathLike):
             self._engine = Engine(settings, load_model(settings, tokenizer_object))
@@ -84,7 +84,7 @@ class Scorer:
         """
         table = [table] if isinstance(table, str) else table  # R has no list of one
         given = {name: value for name, value in options.items() if value is not None}
-        options = self._defaults | given
+        options = self.call_defaults | given
         if not options.get("chat") and "chat_arg" not in given:
             options.pop("chat_arg", None)
         layout = take(Layout, options)

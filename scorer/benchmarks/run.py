@@ -73,7 +73,7 @@ def evaluate(
                 raise PairscoreError(f"give {min(fixed)} to the Scorer, and not to evaluate")
             engine = stack.enter_context(model.lend())
             models = (replace(engine.settings, name=own.get("name", engine.settings.name)),)
-            options = model._defaults | options
+            options = model.call_defaults | options
         evaluation = Evaluation(Path(folder), models, options, engine)
         return evaluation.run(list(map(os.fspath, names)), keep=out is not None).tables
 
@@ -160,7 +160,8 @@ class Evaluation:
             name: v for name, v in vars(settings).items() if v != getattr(plain, name)
         }
         output = self._scored(benchmark, settings).path
-        job = Job.of(inputs.files, output, **inputs.options | chosen | {"model": settings.model})
+        chosen["model"] = settings.model
+        job = Job.of(inputs.files, output, **inputs.options | chosen)
         ours = replace(settings, bos=job.models[0].bos, separator=job.models[0].separator)
         return replace(job, models=(ours,))
 
