@@ -12,8 +12,9 @@ from pairscore.models.parts.layer import Layer
 from pairscore.models.streaming_tensor import Mapped
 from pairscore.models.weights import Linear
 
-# Bytes for all that is not the model: compiled kernels, chunks of text, results, a head's logits.
-_RESERVE = {"cpu": 400_000_000}
+# Bytes for all that is not the model: compiled kernels, chunks of text, results, a head's logits,
+# and on a CPU the freed memory that the allocator does not give back.
+_RESERVE = {"cpu": 650_000_000}
 _GPU_RESERVE = 1_000_000_000
 # Converting a weight takes as long as this many nodes' work with it. A GPU copies while it works.
 _NODES_A_THREAD, _GPU_NODES = 50, 4000
@@ -111,8 +112,9 @@ def needs_of(
         embedding=0 if on_cpu else embedding.numel() * _stored_dtype(embedding).itemsize,
         working=activations + reading + reserve(device),
         buffers=max(sizes) * (3 if device.type == "cuda" else 1),
-        # Layers with an input of their own also keep keys and values for later layers.
-        node=4 * width * (3 if any(layer.own_input for layer in layers) else 1),
+        # The last layer copies the stream's rows that predict. Layers with an input of their own
+        # also keep keys and values for later layers.
+        node=4 * width * (4 if any(layer.own_input for layer in layers) else 2),
         level=16 * width,
         tokens=tokens,
         conversion_nodes=int(conversion_nodes(device) * effort / (work / 2)),
