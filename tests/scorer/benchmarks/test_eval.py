@@ -214,7 +214,8 @@ def test_the_paired_test_is_of_the_benchmarks_own_average(tmp_path):
         scores.write_parquet(path := tmp_path / f"{name}.parquet")
         runs.append(Scored(name, None, path))
     for name, expected in (("blimp", 3 / 5 - 4 / 5), ("blimp-supplement", 3 / 4 - 1 / 2)):
-        test = measure(find_benchmark(name), Inputs((), {}), runs)["versus"].row(0, named=True)
+        tables, _ = measure(find_benchmark(name), Inputs((), {}), runs)
+        test = tables["versus"].row(0, named=True)
         assert (test["model"], test["difference"]) == ("one", pytest.approx(expected))
 
 

@@ -8,7 +8,7 @@ import transformers
 from pairscore.kernels.simd_int16 import INSTRUCTIONS
 from pairscore.loaders.load import load_model
 from pairscore.models import arithmetic_int16
-from pairscore.models.base import NoLowPrecision, Wanted
+from pairscore.models.base import NoLowPrecision, Wanted, low_precision
 from pairscore.models.plain import PlainModel, SplitModel
 from pairscore.models.readout import Readout
 from pairscore.plan.sequences import Sequences, bounds_of
@@ -97,4 +97,4 @@ def test_the_int16_twin_is_near_float32_and_leaves_it_as_it_was(family, tmp_path
 def test_a_cpu_without_the_instructions_has_no_twin(tiny_model, monkeypatch):
     monkeypatch.setattr(arithmetic_int16, "INSTRUCTIONS", [])
     with pytest.raises(NoLowPrecision, match="AVX2"):
-        load(tiny_model).low_precision()
+        low_precision(load(tiny_model))
