@@ -62,20 +62,17 @@ def _one_model(values: dict[str, Any]) -> ModelSettings:
     return settings
 
 
-def _changed(group: type, name: str, **changes: Any) -> dict[str, Option]:
-    return {name: dataclasses.replace(declared(group)[name], **changes)}
+def _changed(group: type, *names: str, **changes: Any) -> dict[str, Option]:
+    """Copy some of a group's declarations, with the same changes to each."""
+    return {name: dataclasses.replace(declared(group)[name], **changes) for name in names}
 
 
-_repeatable = {
-    name: dataclasses.replace(declared(ModelSettings)[name], repeatable=True) for name in _PER_MODEL
-}
-model_flags = flags(ModelSettings, **_repeatable)
+model_flags = flags(ModelSettings, **_changed(ModelSettings, *_PER_MODEL, repeatable=True))
 _take_dialect = functools.partial(take, Dialect)
 
 model_options = gathered("settings", _one_model, model_flags)
 sweep_options = gathered("models", take_models, model_flags)
 layout_options = gathered("layout", functools.partial(take, Layout), flags(Layout))
-request_options = gathered("request", functools.partial(take, Request), flags(Request))
 dialect_options = gathered("dialect", _take_dialect, flags(Dialect))
 # For a command whose own --format says how it prints.
 input_dialect_options = gathered(
@@ -91,8 +88,3 @@ plain_csv_option = click.option(
     is_flag=True,
     help="Write CSV cells unchanged, even if they look like formulas.",
 )
-
-
-def comma_list(_ctx: click.Context, _param: click.Parameter, value: str | None) -> tuple[str, ...]:
-    """Split an option of the form `A,B,C`, as a click callback."""
-    return tuple(name.strip() for name in value.split(",")) if value else ()

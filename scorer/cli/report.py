@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from pairscore.cli.help import GroupedCommand
-from pairscore.cli.options import comma_list, input_dialect_options, plain_csv_option
+from pairscore.cli.options import input_dialect_options, plain_csv_option
 from pairscore.cli.questions import FILE, HEADINGS, question_options
+from pairscore.options import names
 
 
 @click.command(cls=GroupedCommand, headings=HEADINGS)
@@ -24,7 +25,7 @@ from pairscore.cli.questions import FILE, HEADINGS, question_options
     "--formats",
     default="md,csv,tex,svg,png,pdf",
     show_default=True,
-    callback=comma_list,
+    callback=lambda _context, _parameter, value: names(value),
     help="For --export.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace existing files.")
